@@ -1,0 +1,1 @@
+"""vgpu-extender. Its Python modules are private: docs/interface.md lists what is public."""

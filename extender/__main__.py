@@ -1,0 +1,3 @@
+from extender.cli.main import main
+
+main()

@@ -1,0 +1,16 @@
+"""The `vgpu-extender` command."""
+
+import typer
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+@app.callback()
+def describe() -> None:
+    """Queue jobs and pack HAMi vGPU slices onto real cards."""
+
+
+def main() -> None:
+    app(prog_name="vgpu-extender")

@@ -1,0 +1,1 @@
+"""Reading our, HAMi's and Kueue's configuration files."""

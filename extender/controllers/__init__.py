@@ -1,0 +1,1 @@
+"""Carrying out admissions and evictions, and writing statuses."""

@@ -1,0 +1,1 @@
+"""The objects that a cluster needs in order to use us."""

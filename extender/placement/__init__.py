@@ -1,0 +1,1 @@
+"""The ledger of cards, and choosing nodes, cards and victims."""

@@ -1,0 +1,1 @@
+"""Charges, quota, flavors, order and the admission cycle."""

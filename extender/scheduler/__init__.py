@@ -1,0 +1,1 @@
+"""The extender verbs, the node lock, and waking pods."""

@@ -1,0 +1,1 @@
+"""Watch events in; ledger and queues current."""

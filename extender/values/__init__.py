@@ -1,0 +1,1 @@
+"""Small Kubernetes values that every layer shares."""

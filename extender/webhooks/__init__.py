@@ -1,0 +1,1 @@
+"""Mutation, validation, conversion and their certificates."""
