@@ -1,0 +1,47 @@
+"""How the queue stage behaves: the parts of Kueue's Configuration that we use, and our own additions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from extender.values.selectors import Selector
+
+FRAMEWORKS = frozenset({"batch/job", "pod", "deployment", "statefulset"})
+
+
+@dataclass(frozen=True)
+class Transformation:
+    input: str
+    outputs: Mapping[str, Fraction]
+    multiply_by: str = ""
+    replace: bool = False
+
+
+@dataclass(frozen=True)
+class WaitForPodsReady:
+    timeout: float = 1800
+    recovery_timeout: float = 1800  # 0 turns it off
+    block_admission: bool = False
+    requeue_by_creation: bool = False
+    backoff_limit_count: int | None = None
+    backoff_base_seconds: float = 60
+    backoff_max_seconds: float = 3600
+
+
+@dataclass(frozen=True)
+class QueueingSettings:
+    # From Kueue's Configuration.
+    transformations: tuple[Transformation, ...] = ()
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    ignore_undeclared: bool = False
+    wait_for_pods_ready: WaitForPodsReady | None = WaitForPodsReady()  # noqa: RUF009
+    frameworks: frozenset[str] = FRAMEWORKS
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: Selector | None = None  # None: all but kube-system and our own
+    label_keys_to_copy: tuple[str, ...] = ()
+    # From ours.
+    enabled: bool = True
+    check_fit: bool = True
+    kueue_arithmetic: bool = False
+    require_queue_name: bool = False
+    starvation_seconds: float | None = None
