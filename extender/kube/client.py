@@ -1,0 +1,180 @@
+"""A small API client over raw JSON. Errors are mapped, and throttled calls retried, here alone."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import orjson
+
+from extender.kube.credentials import Transport, open_transport
+from extender.kube.errors import ApiError, NotFoundError, UncertainError, error_for
+from extender.kube.resources import Resource
+from extender.values.objects import Json, Key, key_of
+
+TIMEOUT = 15.0
+_PAGE_SIZE = 250
+_THROTTLED_ATTEMPTS = 6
+
+
+class Client:
+    def __init__(self, transport: Transport, agent: str) -> None:
+        self._transport = transport
+        self._agent = agent
+        self.calls: Counter[tuple[str, int]] = Counter()  # by method and status; 0 is no answer
+
+    async def get(self, resource: Resource, key: Key) -> Json:
+        return await self.call("GET", resource.path(key))
+
+    async def find(self, resource: Resource, key: Key) -> Json | None:
+        try:
+            return await self.get(resource, key)
+        except NotFoundError:
+            return None
+
+    async def pages(self, resource: Resource, namespace: str = "", **query: str) -> AsyncIterator[Json]:
+        """A consistent list, page by page. `query` takes `labelSelector` and `fieldSelector`."""
+        query["limit"] = str(_PAGE_SIZE)
+        while True:
+            page = await self.call("GET", resource.path(Key(namespace, "")), query=query, timeout=60)
+            page["items"] = page.get("items") or []
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def items(self, resource: Resource, namespace: str = "", **query: str) -> list[Json]:
+        return [item async for page in self.pages(resource, namespace, **query) for item in page["items"]]
+
+    async def create(self, resource: Resource, obj: Json, **query: str) -> Json:
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        path = resource.path(Key(obj["metadata"].get("namespace", ""), ""))
+        return await self.call("POST", path, body, query=query)
+
+    async def replace(self, resource: Resource, obj: Json, subresource: str = "") -> Json:
+        """Write the whole object. Its `resourceVersion` is the precondition."""
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        return await self.call("PUT", resource.path(key_of(obj), subresource), body)
+
+    async def patch(
+        self, resource: Resource, key: Key, patch: Json | list[Json], subresource: str = ""
+    ) -> Json:
+        """A mapping is a merge patch, and a list a JSON patch."""
+        flavor = "json" if isinstance(patch, list) else "merge"
+        path = resource.path(key, subresource)
+        return await self.call("PATCH", path, patch, content_type=f"application/{flavor}-patch+json")
+
+    async def delete(self, resource: Resource, key: Key, uid: str = "", **options: Any) -> None:
+        """Delete an object, if it is still there. `options` are DeleteOptions fields."""
+        if uid:
+            options["preconditions"] = {"uid": uid}
+        try:
+            await self.call("DELETE", resource.path(key), options)
+        except NotFoundError:
+            return
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT,
+        attempts: int = _THROTTLED_ATTEMPTS,
+    ) -> Json:
+        data = None if body is None else orjson.dumps(body)
+        limit = aiohttp.ClientTimeout(total=timeout)
+        while True:
+            attempts -= 1
+            async with self._send(method, path, query, data, content_type, limit) as response:
+                content = await response.read()
+            if response.status < 300:
+                return _decode(content)
+            # Only a 429 is known to have changed nothing, so only it is safe to repeat for a write.
+            if response.status != 429 or attempts <= 0:
+                raise _failure(response.status, content)
+            wait = response.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(wait) if wait.isdecimal() else 0.5, 5) * random.uniform(0.5, 1))
+
+    async def watch(
+        self, resource: Resource, version: str, namespace: str = "", **query: str
+    ) -> AsyncGenerator[Json]:
+        """Events after `version`, until the server ends the watch."""
+        seconds = random.randint(300, 600)
+        query |= {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = str(seconds)
+        # Bookmarks come about once a minute, so a longer silence means a dead connection.
+        limit = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=10, sock_read=150)
+        path = resource.path(Key(namespace, ""))
+        async with self._send("GET", path, query, None, "application/json", limit) as response:
+            if response.status != 200:
+                raise _failure(response.status, await response.read())
+            rest = b""
+            async for chunk in response.content.iter_chunked(2**16):
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    event = _decode(line)
+                    if event["type"] == "ERROR":
+                        raise error_for(event["object"].get("code", 500), event["object"].get("message", ""))
+                    yield event
+                if len(lines) > 8:
+                    await asyncio.sleep(0)  # A backlog must not starve the request handlers.
+
+    @asynccontextmanager
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        data: bytes | None,
+        content_type: str,
+        limit: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        configuration = self._transport.configuration
+        headers = await self._transport.headers()
+        headers |= {"Content-Type": content_type, "User-Agent": self._agent, "Accept-Encoding": "identity"}
+        try:
+            async with self._transport.session.request(
+                method,
+                configuration.host.rstrip("/") + path,
+                params=query,
+                data=data,
+                headers=headers,
+                timeout=limit,
+                proxy=configuration.proxy,
+                server_hostname=configuration.tls_server_name,
+            ) as response:
+                self.calls[method, response.status] += 1
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            self.calls[method, 0] += 1
+            cause = str(error) or type(error).__name__
+            raise UncertainError(0, f"no answer from the API server to {method} {path}: {cause}") from error
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None, agent: str = "vgpu-extender") -> AsyncIterator[Client]:
+    async with open_transport(kubeconfig) as transport:
+        yield Client(transport, agent)
+
+
+def _decode(content: bytes) -> Json:
+    try:
+        decoded: Json = orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        raise UncertainError(0, f"the API server's answer is not JSON: {content[:80]!r}") from error
+    return decoded
+
+
+def _failure(status: int, content: bytes) -> ApiError:
+    try:
+        message = orjson.loads(content)["message"]
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        message = f"HTTP {status}: {content[:200].decode(errors='replace').strip()}"
+    return error_for(status, message)

@@ -1,0 +1,36 @@
+"""The few ways in which a call to the API server fails."""
+
+
+class ApiError(Exception):
+    """A failed call. Unless it is an `UncertainError`, the API server changed nothing."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ForbiddenError(ApiError):
+    pass
+
+
+class NotFoundError(ApiError):
+    pass
+
+
+class ConflictError(ApiError):
+    """A precondition failed, or the object exists already."""
+
+
+class ExpiredError(ApiError):
+    """A list or watch has to start over."""
+
+
+class UncertainError(ApiError):
+    """No answer, or a server fault: a write may have landed, or may yet land."""
+
+
+_BY_STATUS = {403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 410: ExpiredError}
+
+
+def error_for(status: int, message: str) -> ApiError:
+    return (UncertainError if status >= 500 else _BY_STATUS.get(status, ApiError))(status, message)

@@ -1,0 +1,149 @@
+"""List, then watch, and tell subscribers of every change once and in order."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from typing import NamedTuple
+
+import orjson
+
+from extender.kube.client import Client
+from extender.kube.errors import ApiError, ExpiredError
+from extender.kube.resources import Resource
+from extender.values.objects import Json, Key, key_of
+
+log = logging.getLogger(__name__)
+
+# Gets the object, or None once it is gone. It must neither change nor keep the object.
+Subscriber = Callable[[Key, Json | None], None]
+
+_OBJECTS_PER_STEP = 25
+
+
+class _Seen(NamedTuple):
+    uid: str
+    version: int
+    content: bytes
+
+
+class Informer:
+    """With `keep`, objects are also cached, as bytes: a sixth of the size, and no work for the collector.
+
+    A name that is reused arrives as a deletion and then an addition.
+    """
+
+    def __init__(
+        self, client: Client, resource: Resource, *, keep: bool = False, namespace: str = "", **query: str
+    ) -> None:
+        self.resource = resource
+        self.synced = asyncio.Event()
+        self.version = 0  # Every change up to here has been delivered.
+        self._client = client
+        self._keep = keep
+        self._namespace = namespace
+        self._query = query
+        self._seen: dict[Key, _Seen] = {}
+        self._subscribers: list[Subscriber] = []
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self._subscribers.append(subscriber)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._seen
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(list(self._seen))
+
+    def get(self, key: Key) -> Json | None:
+        """A private copy of the cached object, without `managedFields`. Needs `keep`."""
+        seen = self._seen.get(key)
+        return None if seen is None else orjson.loads(seen.content)
+
+    def observe(self, obj: Json) -> None:
+        """Take in the answer to a write or a read, ahead of the watch."""
+        # Once the watch has passed this version, the object may have been deleted since.
+        if int(obj["metadata"]["resourceVersion"]) > self.version:
+            self._update(obj)
+
+    async def run(self) -> None:
+        listed = False
+        failures = 0
+        while True:
+            try:
+                if not listed:
+                    await self.relist()
+                    listed = True
+                async with aclosing(
+                    self._client.watch(self.resource, str(self.version), self._namespace, **self._query)
+                ) as events:
+                    async for event in events:
+                        failures = 0
+                        self._apply(event)
+            except ApiError as error:
+                expired = isinstance(error, ExpiredError) or "Too large resource version" in str(error)
+                listed = listed and not expired
+                # One failure is routine. A run of them is reported, but not every time.
+                failures += 1
+                log.log(
+                    logging.WARNING if failures % 20 == 3 else logging.DEBUG,
+                    "cannot watch %s: %s",
+                    self.resource.plural,
+                    error,
+                )
+            await asyncio.sleep(min(0.05 * 2 ** min(failures, 6), 2) * random.uniform(0.5, 1))
+
+    async def relist(self) -> None:
+        """Catch up with everything written before this call. Safe while the watch runs."""
+        missing = set(self._seen)
+        version = 0
+        async for page in self._client.pages(self.resource, self._namespace, **self._query):
+            version = int(page["metadata"]["resourceVersion"])
+            for position, obj in enumerate(page["items"], 1):
+                missing.discard(key_of(obj))
+                self.observe(obj)
+                if position % _OBJECTS_PER_STEP == 0:
+                    await asyncio.sleep(0)
+        for key in missing:
+            self._remove(key, version)
+        self.version = max(self.version, version)
+        self.synced.set()
+
+    def _apply(self, event: Json) -> None:
+        obj = event["object"]
+        version = int(obj["metadata"]["resourceVersion"])
+        if version <= self.version:
+            return
+        if event["type"] == "DELETED":
+            self._remove(key_of(obj), version)
+        elif event["type"] != "BOOKMARK":
+            self._update(obj)
+        self.version = version
+
+    def _update(self, obj: Json) -> None:
+        key, metadata = key_of(obj), obj["metadata"]
+        version = int(metadata["resourceVersion"])
+        seen = self._seen.get(key)
+        if seen is not None and seen.version >= version:
+            return
+        if seen is not None and seen.uid != metadata["uid"]:
+            self._remove(key, version)
+        metadata.pop("managedFields", None)
+        # orjson leaves spare room in its result, which the copy gives back.
+        content = bytes(memoryview(orjson.dumps(obj))) if self._keep else b""
+        self._seen[key] = _Seen(metadata["uid"], version, content)
+        self._notify(key, obj)
+
+    def _remove(self, key: Key, version: int) -> None:
+        seen = self._seen.get(key)
+        if seen is not None and seen.version <= version:
+            del self._seen[key]
+            self._notify(key, None)
+
+    def _notify(self, key: Key, obj: Json | None) -> None:
+        for subscriber in self._subscribers:
+            try:
+                subscriber(key, obj)
+            except Exception:  # One odd object must not stop the news of all the others.
+                log.exception("cannot take in %s %s", self.resource.kind, key)

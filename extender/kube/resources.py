@@ -1,0 +1,59 @@
+"""The kinds of object that we read and write, and their URL paths."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from extender.values.objects import Key
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+
+    def path(self, key: Key, subresource: str = "") -> str:
+        """The path of an object or, with an empty name, of a collection."""
+        root = "/api" if self.api_version == "v1" else "/apis"
+        scope = f"/namespaces/{quote(key.namespace, safe='')}" if key.namespace else ""
+        tail = "".join(f"/{quote(part, safe='')}" for part in (self.plural, key.name, subresource) if part)
+        return f"{root}/{self.api_version}{scope}{tail}"
+
+
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+EVENTS = Resource("v1", "Event", "events")
+LIMIT_RANGES = Resource("v1", "LimitRange", "limitranges")
+NAMESPACES = Resource("v1", "Namespace", "namespaces")
+NODES = Resource("v1", "Node", "nodes")
+PODS = Resource("v1", "Pod", "pods")
+RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+SECRETS = Resource("v1", "Secret", "secrets")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
+JOBS = Resource("batch/v1", "Job", "jobs")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+MUTATING_WEBHOOKS = Resource(_ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+VALIDATING_WEBHOOKS = Resource(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)
+
+_DRA = "resource.k8s.io/v1"
+DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses")
+RESOURCE_CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
+RESOURCE_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices")
+
+_KUEUE = "kueue.x-k8s.io/v1beta2"
+CLUSTER_QUEUES = Resource(_KUEUE, "ClusterQueue", "clusterqueues")
+COHORTS = Resource(_KUEUE, "Cohort", "cohorts")
+LOCAL_QUEUES = Resource(_KUEUE, "LocalQueue", "localqueues")
+RESOURCE_FLAVORS = Resource(_KUEUE, "ResourceFlavor", "resourceflavors")
+WORKLOADS = Resource(_KUEUE, "Workload", "workloads")
+WORKLOAD_PRIORITY_CLASSES = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
