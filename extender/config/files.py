@@ -1,0 +1,83 @@
+"""Reading a YAML file into a model, with errors that name the file, the key and what is allowed."""
+
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from extender.values.objects import Json
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class ConfigError(Exception):
+    """A mistake in a file that the user gave us. The message is ready to print."""
+
+
+class _UniqueKeys(yaml.SafeLoader):
+    """YAML lets a repeated key win silently, which would hide half of a section."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key {key.value} is repeated", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_documents(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as stream:
+            return [document for document in yaml.load_all(stream, _UniqueKeys) if document is not None]
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from error
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def read_mapping(path: Path) -> Json:
+    match read_documents(path):
+        case []:
+            return {}
+        case [dict() as mapping]:
+            return mapping
+    raise ConfigError(f"{path}: expected one YAML mapping of keys to values")
+
+
+def validate(model: type[M], content: object, path: Path) -> M:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        raise ConfigError(
+            "\n".join(f"{path}: {_describe(model, item)}" for item in error.errors())
+        ) from error
+
+
+def _describe(model: type[BaseModel], error: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in error["loc"])
+    if error["type"] == "extra_forbidden":
+        return f"{key}: unknown key; allowed here: {', '.join(_keys_at(model, error['loc'][:-1]))}"
+    message = error["msg"].removeprefix("Value error, ")
+    got = "" if isinstance(error["input"], dict | list) else f" (got {error['input']!r:.60})"
+    return f"{key}: {message}{got}" if key else message
+
+
+def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    for part in location:
+        for name, field in model.model_fields.items():
+            if part == (field.alias or name):
+                model = _model_in(field.annotation) or model
+                break
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
