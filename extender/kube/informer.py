@@ -41,7 +41,7 @@ class Informer:
         self.synced = asyncio.Event()
         self.version = 0  # Every change up to here has been delivered.
         self._client = client
-        self._keep = keep
+        self.keep = keep
         self._namespace = namespace
         self._query = query
         self._seen: dict[Key, _Seen] = {}
@@ -131,7 +131,7 @@ class Informer:
             self._remove(key, version)
         metadata.pop("managedFields", None)
         # orjson leaves spare room in its result, which the copy gives back.
-        content = bytes(memoryview(orjson.dumps(obj))) if self._keep else b""
+        content = bytes(memoryview(orjson.dumps(obj))) if self.keep else b""
         self._seen[key] = _Seen(metadata["uid"], version, content)
         self._notify(key, obj)
 

@@ -10,8 +10,6 @@ WORKLOAD = f"{GROUP}/workload"
 ADMISSION_GATE = f"{GROUP}/admission"
 RESOURCE_IN_USE = f"{GROUP}/resource-in-use"
 
-# On a Workload: the cards held for its pods.
-HOLDS = "vgpu-extender/holds"
 # On a Workload: its owner's resourceVersion when we first saw it, which orders arrivals within a second.
 ARRIVAL = "vgpu-extender/arrival"
 # On a ClusterQueue: "false" admits on quota alone, for pools that scale up on demand.

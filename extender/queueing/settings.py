@@ -34,7 +34,7 @@ class QueueingSettings:
     transformations: tuple[Transformation, ...] = ()
     exclude_resource_prefixes: tuple[str, ...] = ()
     ignore_undeclared: bool = False
-    wait_for_pods_ready: WaitForPodsReady | None = WaitForPodsReady()  # noqa: RUF009
+    wait_for_pods_ready: WaitForPodsReady | None = WaitForPodsReady()
     frameworks: frozenset[str] = FRAMEWORKS
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: Selector | None = None  # None: all but kube-system and our own
