@@ -1,0 +1,217 @@
+"""The CRDs of kueue.x-k8s.io, and the policies and the webhook that go with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from extender.api.cluster_queues import ClusterQueue, ClusterQueueV1Beta1
+from extender.api.flavors import ResourceFlavor
+from extender.api.local_queues import LocalQueue, LocalQueueV1Beta1
+from extender.api.quotas import Cohort
+from extender.api.schema import Model, structural_schema
+from extender.api.workloads import Workload, WorkloadPriorityClass
+from extender.kube import resources
+from extender.kube.resources import Resource
+from extender.manifests.registration import WebhookTarget, rule, webhook
+from extender.queueing.keys import GROUP
+from extender.values.objects import Json
+
+_OLDER, _STORED = _VERSIONS = ("v1beta1", "v1beta2")
+
+
+@dataclass(frozen=True)
+class _Kind:
+    resource: Resource
+    model: type[Model]
+    short_names: Sequence[str]
+    columns: Sequence[Json] = ()
+    namespaced: bool = False
+    selectable: Sequence[str] = ()
+    # Set where v1beta1 differs, which takes a conversion webhook.
+    older_model: type[Model] | None = None
+    older_columns: Sequence[Json] = ()
+
+
+def _column(name: str, path: str, type_: str = "string", *, wide: bool = False) -> Json:
+    return {"name": name, "jsonPath": path, "type": type_} | ({"priority": 1} if wide else {})
+
+
+_PENDING = _column("Pending Workloads", ".status.pendingWorkloads", "integer")
+_ADMITTED = _column("Admitted Workloads", ".status.admittedWorkloads", "integer")
+_AFTER_COHORT = (
+    _column("Strategy", ".spec.queueingStrategy", wide=True),
+    _PENDING,
+    _ADMITTED | {"priority": 1},
+)
+_KINDS = (
+    _Kind(resources.RESOURCE_FLAVORS, ResourceFlavor, ("flavor", "flavors", "rf")),
+    _Kind(
+        resources.CLUSTER_QUEUES,
+        ClusterQueue,
+        ("cq",),
+        (_column("Cohort", ".spec.cohortName"), *_AFTER_COHORT),
+        older_model=ClusterQueueV1Beta1,
+        older_columns=(_column("Cohort", ".spec.cohort"), *_AFTER_COHORT),
+    ),
+    _Kind(
+        resources.LOCAL_QUEUES,
+        LocalQueue,
+        ("queue", "queues", "lq"),
+        (_column("ClusterQueue", ".spec.clusterQueue"), _PENDING, _ADMITTED),
+        namespaced=True,
+        older_model=LocalQueueV1Beta1,
+    ),
+    _Kind(
+        resources.WORKLOADS,
+        Workload,
+        ("kwl", "kueueworkload", "kueueworkloads"),
+        (
+            _column("Queue", ".spec.queueName"),
+            _column("Reserved in", ".status.admission.clusterQueue"),
+            _column("Admitted", ".status.conditions[?(@.type=='Admitted')].status"),
+            _column("Finished", ".status.conditions[?(@.type=='Finished')].status"),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+        ),
+        namespaced=True,
+        selectable=(".status.admission.clusterQueue",),
+    ),
+    _Kind(resources.COHORTS, Cohort, ("co",)),
+    _Kind(
+        resources.WORKLOAD_PRIORITY_CLASSES,
+        WorkloadPriorityClass,
+        ("wpc",),
+        (_column("Value", ".value", "integer"),),
+    ),
+)
+
+
+def custom_resource_definitions(target: WebhookTarget) -> list[Json]:
+    return [_definition(kind, target) for kind in _KINDS]
+
+
+def _definition(kind: _Kind, target: WebhookTarget) -> Json:
+    conversion: Json = {"strategy": "None"}
+    if kind.older_model:
+        conversion = {
+            "strategy": "Webhook",
+            "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": target.client_config("/convert")},
+        }
+    return {
+        "apiVersion": resources.CRDS.api_version,
+        "kind": resources.CRDS.kind,
+        "metadata": {"name": f"{kind.resource.plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": {
+                "kind": kind.resource.kind,
+                "listKind": f"{kind.resource.kind}List",
+                "plural": kind.resource.plural,
+                "singular": kind.resource.kind.lower(),
+                "shortNames": [*kind.short_names],
+            },
+            "conversion": conversion,
+            "versions": [
+                _version(kind, _OLDER, kind.older_model or kind.model, kind.older_columns or kind.columns),
+                _version(kind, _STORED, kind.model, kind.columns),
+            ],
+        },
+    }
+
+
+def _version(kind: _Kind, name: str, model: type[Model], columns: Sequence[Json]) -> Json:
+    schema = structural_schema(model)
+    schema["properties"] |= {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+    }
+    version: Json = {
+        "name": name,
+        "served": True,
+        "storage": name == _STORED,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    if "status" in schema["properties"]:
+        version["subresources"] = {"status": {}}
+    if columns:
+        version["additionalPrinterColumns"] = [dict(column) for column in columns]
+    if kind.selectable:
+        version["selectableFields"] = [{"jsonPath": path} for path in kind.selectable]
+    return version
+
+
+def api_policies() -> list[Json]:
+    """The rules that do arithmetic on many quantities.
+
+    A CRD's rules must fit a worst-case estimate, and before Kubernetes 1.34 that takes each quantity
+    to be as long as a whole request. A policy is charged only for the work that it really does.
+    """
+    return [
+        *_policy(
+            "lending-limits",
+            rule(resources.CLUSTER_QUEUES.api_version, ["clusterqueues"], ["CREATE", "UPDATE"]),
+            when="has(object.spec.resourceGroups)",
+            holds="object.spec.resourceGroups.all(g, g.flavors.all(f, f.resources.all(r, !has(r.lendingLimit)"
+            " || !quantity(string(r.lendingLimit)).isGreaterThan(quantity(string(r.nominalQuota))))))",
+            message="spec.resourceGroups: lendingLimit must be less than or equal to the nominalQuota",
+        ),
+        *_policy(
+            "resource-usage",
+            rule(resources.WORKLOADS.api_version, ["workloads/status"], ["UPDATE"]),
+            when="has(object.status) && has(object.status.admission)"
+            " && !(has(oldObject.status) && has(oldObject.status.admission))",
+            # Quantities cannot be divided, and floats are exact only up to 2^53.
+            holds="object.status.admission.podSetAssignments.all(a,"
+            " !has(a.count) || a.count <= 1 || !has(a.resourceUsage) || a.resourceUsage.all(name,"
+            " [quantity(string(a.resourceUsage[name])).asApproximateFloat() * (name == 'cpu' ? 1000.0 : 1.0)]"
+            ".all(amount, amount > 4e15 || int(amount + 0.5) % a.count == 0)))",
+            message="status.admission.podSetAssignments: each resourceUsage must be a multiple of the count",
+        ),
+    ]
+
+
+def _policy(name: str, matches: Json, *, when: str, holds: str, message: str) -> list[Json]:
+    """A policy and its binding, for both versions so that the check needs no conversion."""
+    name = f"vgpu-extender-{name}"
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "failurePolicy": "Fail",
+            "matchConstraints": {"resourceRules": [matches | {"apiVersions": [*_VERSIONS]}]},
+            "matchConditions": [{"name": "applies", "expression": when}],
+            "validations": [{"expression": holds, "message": message}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
+    }
+    return [
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        }
+        for kind, spec in specs.items()
+    ]
+
+
+def workload_webhook(target: WebhookTarget) -> Json:
+    """Called only for a write that would leave the two spellings of a Workload's field at odds."""
+    ref, name, source = (f"object.spec.priorityClass{part}" for part in ("Ref", "Name", "Source"))
+    classes_differ = (
+        f"(has({ref}) ? {ref}.group + '/' + {ref}.kind.lowerAscii() + '/' + {ref}.name : '')"
+        f" != (has({name}) && has({source}) && {source} != '' ? {source} + '/' + {name} : '')"
+    )
+    times_differ = (
+        "object.?status.?accumulatedPastExecutionTimeSeconds.orValue(-1)"
+        " != object.?status.?accumulatedPastExexcutionTimeSeconds.orValue(-1)"
+    )
+    to_status = "request.?subResource.orValue('') == 'status'"
+    # Both versions are listed so that the hook sees which one the client speaks.
+    writes = rule(resources.WORKLOADS.api_version, ["workloads", "workloads/status"], ["CREATE", "UPDATE"])
+    return webhook(
+        "workloads",
+        target,
+        "/mutate-workload",
+        [writes | {"apiVersions": [*_VERSIONS]}],
+        fail_closed=False,
+        when={"spellings-differ": f"{to_status} ? {times_differ} : {classes_differ}"},
+    )

@@ -1,0 +1,188 @@
+"""Between v1beta1 and v1beta2.
+
+ClusterQueues and LocalQueues are converted on the API server's request. Workloads never are: both
+versions carry both spellings of each renamed field, and we keep the two in step.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import orjson
+
+from extender.queueing.keys import GROUP
+from extender.values.objects import Json
+from extender.webhooks.review import Review
+
+V1BETA1, V1BETA2 = f"{GROUP}/v1beta1", f"{GROUP}/v1beta2"
+
+# On a stored ClusterQueue: what was written in v1beta1 words that v1beta2 lacks, to be given back as written.
+OLDER_SPELLING = "vgpu-extender/v1beta1-spelling"
+
+_RENAMED = {
+    "ClusterQueue": ("spec", "cohort", "cohortName"),
+    "LocalQueue": ("status", "flavorUsage", "flavorsUsage"),
+}
+_OLDER_WORDS = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
+
+
+def convert(review: Json) -> Json:
+    """Answer a ConversionReview. One refusal fails a whole list, so odd parts pass through unchanged."""
+    request = _part(review, "request")
+    version, objects = request.get("desiredAPIVersion"), request.get("objects")
+    response: Json = {"uid": request.get("uid", "")}
+    if version not in (V1BETA1, V1BETA2):
+        response["result"] = {"status": "Failure", "message": f"cannot convert to {version!r:.80}"}
+    elif not isinstance(objects, list) or not all(isinstance(obj, dict) for obj in objects):
+        response["result"] = {"status": "Failure", "message": "request.objects must be a list of objects"}
+    else:
+        response["result"] = {"status": "Success"}
+        response["convertedObjects"] = [_converted(obj, version) for obj in objects]
+    return {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}
+
+
+def _part(obj: object, key: str) -> Json:
+    value = obj.get(key) if isinstance(obj, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _converted(original: Json, version: str) -> Json:
+    kind = str(original.get("kind"))
+    obj: Json = _copy(original) | {"apiVersion": version}
+    if original.get("apiVersion") == version or kind not in _RENAMED:
+        return obj
+    section, older, newer = _RENAMED[kind]
+    source, target = (older, newer) if version == V1BETA2 else (newer, older)
+    if source in _part(obj, section):
+        obj[section][target] = obj[section].pop(source)
+    if kind == "ClusterQueue":
+        noted = _take_note(obj)
+        if version == V1BETA1:
+            _restore_older_words(_part(obj, "spec"), noted)
+        elif note := _replace_older_words(_part(obj, "spec")):
+            annotations = _part(obj.get("metadata"), "annotations")
+            annotations[OLDER_SPELLING] = orjson.dumps(note).decode()
+            obj["metadata"] = _part(obj, "metadata") | {"annotations": annotations}
+    return obj
+
+
+def _copy(value: Json) -> Json:
+    return {key: _copy(child) if isinstance(child, dict) else child for key, child in value.items()}
+
+
+def _take_note(obj: Json) -> list[Any]:
+    annotations = _part(obj.get("metadata"), "annotations")
+    if OLDER_SPELLING not in annotations:
+        return []
+    text = annotations.pop(OLDER_SPELLING)
+    if not annotations:
+        del obj["metadata"]["annotations"]
+    try:
+        fields = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return []
+    return fields if isinstance(fields, list) else []
+
+
+def _replace_older_words(spec: Json) -> list[str]:
+    """Returns the names of the fields that were replaced."""
+    replaced = []
+    fungibility = _part(spec, "flavorFungibility")
+    for field, word in _OLDER_WORDS.items():
+        if fungibility.get(field) == word:
+            fungibility[field] = "MayStopSearch"
+            replaced.append(field)
+    names = spec.pop("admissionChecks", None)
+    if names and isinstance(names, list):
+        rules = _check_rules(spec)
+        for name in names:
+            if all(rule.get("name") != name for rule in rules):
+                rules.append({"name": name})
+        spec["admissionChecksStrategy"] = {"admissionChecks": rules}
+        replaced.append("admissionChecks")
+    return replaced
+
+
+def _restore_older_words(spec: Json, fields: list[Any]) -> None:
+    """A field that has since been edited in v1beta2 gets its older form only if that means the same."""
+    fungibility = _part(spec, "flavorFungibility")
+    for field, word in _OLDER_WORDS.items():
+        if field in fields and fungibility.get(field) == "MayStopSearch":
+            fungibility[field] = word
+    rules = _check_rules(spec)
+    if "admissionChecks" in fields and rules and all(rule.keys() == {"name"} for rule in rules):
+        spec["admissionChecks"] = [rule["name"] for rule in rules]
+        del spec["admissionChecksStrategy"]
+
+
+def _check_rules(spec: Json) -> list[Json]:
+    rules = _part(spec, "admissionChecksStrategy").get("admissionChecks")
+    return [rule for rule in rules if isinstance(rule, dict)] if isinstance(rules, list) else []
+
+
+class _Spelling(NamedTuple):
+    """One way to write a value into a Workload's spec or status. None stands for no value."""
+
+    read: Callable[[Json], Any]
+    write: Callable[[Json, Any], None]
+
+
+def _plain(field: str) -> _Spelling:
+    def write(section: Json, value: Any) -> None:
+        if value is None:
+            section.pop(field, None)
+        else:
+            section[field] = value
+
+    return _Spelling(lambda section: section.get(field), write)
+
+
+_CLASS_KINDS = {
+    f"{GROUP}/workloadpriorityclass": {"group": GROUP, "kind": "WorkloadPriorityClass"},
+    "scheduling.k8s.io/priorityclass": {"group": "scheduling.k8s.io", "kind": "PriorityClass"},
+}
+
+
+def _read_older_class(spec: Json) -> Json | None:
+    kind, name = _CLASS_KINDS.get(str(spec.get("priorityClassSource"))), spec.get("priorityClassName")
+    return kind | {"name": name} if kind and name else None
+
+
+def _write_older_class(spec: Json, ref: Any) -> None:
+    spec.pop("priorityClassName", None)
+    spec.pop("priorityClassSource", None)
+    for source, kind in _CLASS_KINDS.items():
+        # A malformed reference is left for the schema to refuse.
+        if isinstance(ref, dict) and ref == kind | {"name": ref.get("name")}:
+            spec |= {"priorityClassName": ref["name"], "priorityClassSource": source}
+
+
+_SPELLINGS = (
+    ("spec", _plain("priorityClassRef"), _Spelling(_read_older_class, _write_older_class)),
+    ("status", _plain("accumulatedPastExecutionTimeSeconds"), _plain("accumulatedPastExexcutionTimeSeconds")),
+)
+
+
+def align_workload(obj: Json) -> None:
+    """Fill each spelling from the other; v1beta2's wins if both are set. To remove a value, remove both."""
+    _align(obj, obj, speaks_older=False)
+
+
+async def mutate_workload(review: Review) -> None:
+    older = review.object.get("apiVersion") == V1BETA1
+    _align(review.object, review.old_object or {}, speaks_older=older)
+
+
+def _align(obj: Json, before: Json, *, speaks_older: bool) -> None:
+    for name, newer, older in _SPELLINGS:
+        section, was = _part(obj, name), _part(before, name)
+        own, other = (older, newer) if speaks_older else (newer, older)
+        ours, theirs = own.read(section), other.read(section)
+        if ours == theirs:
+            continue
+        # A typed client drops the spelling that it does not know, so only removing its own one counts.
+        if ours != own.read(was):
+            other.write(section, ours)
+        elif theirs is not None and (ours is None or theirs != other.read(was)):
+            own.write(section, theirs)
+        else:
+            other.write(section, ours)
