@@ -122,6 +122,6 @@ class WorkloadStatus(Model):
     admission_checks: Annotated[list[AdmissionCheckState], Field(max_length=8), BY_NAME] | None = None
     """Kept, but admission checks are not implemented."""
     preemption_gates: Annotated[list[PreemptionGateState], BY_NAME] | None = None
-    unhealthy_nodes: list[Named] | None = None
+    unhealthy_nodes: Annotated[list[Named], BY_NAME] | None = None
     cluster_name: str | None = None
     nominated_cluster_names: list[str] | None = None

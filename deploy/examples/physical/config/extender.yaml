@@ -1,0 +1,3 @@
+# For --config. A Job that names no queue is refused.
+queueing:
+  requireQueueName: true

@@ -1,0 +1,236 @@
+"""Reading Kueue's Configuration as it stands. Like Kueue, we refuse keys that it does not have."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, Field, NonNegativeInt, PlainValidator, field_validator, model_validator
+
+from extender.api.fields import LabelSelector, QualifiedName
+from extender.api.schema import Model
+from extender.config.files import ConfigError, _UniqueKeys, read_mapping, validate
+from extender.queueing.settings import FRAMEWORKS, QueueingSettings, Transformation, WaitForPodsReady
+from extender.values.objects import Json
+from extender.values.quantities import parse_quantity
+from extender.values.selectors import Selector, matches, parse_selector
+
+_V1BETA1 = "config.kueue.x-k8s.io/v1beta1"
+_CONFIG_MAP_KEY = "controller_manager_config.yaml"
+_DISABLE_WAIT = "DisableWaitForPodsReady"
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_SECONDS)})")
+
+
+def _seconds(value: object) -> float:
+    text = str(value)
+    if text != "0" and (not text or _DURATION_PART.sub("", text)):
+        raise ValueError("expected a duration such as 90s, 5m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+
+
+_Duration = Annotated[float, PlainValidator(_seconds)]
+_Factor = Annotated[Fraction, PlainValidator(parse_quantity)]
+# A setting of Kueue's that we accept with a warning, whatever it holds.
+_UNUSED = "unused"
+_Unused = Annotated[Any, _UNUSED]
+
+
+class _Section(Model):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, content: object) -> object:
+        if isinstance(content, dict):
+            return {key: value for key, value in content.items() if value is not None}
+        return content
+
+
+class _Transformation(_Section):
+    input: QualifiedName
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    multiply_by: str = ""
+    outputs: dict[QualifiedName, _Factor] = Field(default_factory=dict)
+
+
+class _Resources(_Section):
+    transformations: list[_Transformation] | None = None
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    device_class_mappings: _Unused = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        inputs = [transformation.input for transformation in self.transformations or ()]
+        if repeated := sorted({name for name in inputs if inputs.count(name) > 1}):
+            raise ValueError(f"transformations: only one is allowed for the input {', '.join(repeated)}")
+        if self.exclude_resource_prefixes and self.quota_check_strategy == "IgnoreUndeclared":
+            raise ValueError(
+                "excludeResourcePrefixes is allowed only with quotaCheckStrategy BlockUndeclared"
+            )
+        return self
+
+
+class _Requeuing(_Section):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: NonNegativeInt | None = None
+    backoff_base_seconds: NonNegativeInt = 60
+    backoff_max_seconds: NonNegativeInt = 3600
+
+
+class _Wait(_Section):
+    timeout: _Duration = 0
+    recovery_timeout: _Duration | None = None
+    block_admission: bool = False
+    requeuing_strategy: _Requeuing = _Requeuing()
+
+    def settings(self) -> WaitForPodsReady | None:
+        timeout, requeuing = self.timeout or WaitForPodsReady.timeout, self.requeuing_strategy
+        return WaitForPodsReady(
+            timeout=timeout,
+            recovery_timeout=timeout if self.recovery_timeout is None else self.recovery_timeout,
+            block_admission=self.block_admission,
+            requeue_by_creation=requeuing.timestamp == "Creation",
+            backoff_limit_count=requeuing.backoff_limit_count,
+            backoff_base_seconds=requeuing.backoff_base_seconds,
+            backoff_max_seconds=requeuing.backoff_max_seconds,
+        )
+
+
+class _WaitV1Beta1(_Wait):
+    enable: bool = False
+    timeout: _Duration = 300
+    block_admission: bool = True
+
+    def settings(self) -> WaitForPodsReady | None:
+        return super().settings() if self.enable else None
+
+
+class _Integrations(_Section):
+    frameworks: tuple[str, ...] = ()
+    label_keys_to_copy: tuple[str, ...] = ()
+    external_frameworks: _Unused = None
+    pod_options: _Unused = None
+
+
+class _Configuration(_Section):
+    api_version: Literal["config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"]
+    kind: Literal["Configuration"]
+    resources: _Resources = _Resources()
+    wait_for_pods_ready: _Wait = _Wait()
+    integrations: _Integrations = _Integrations()
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: LabelSelector | None = None
+    feature_gates: dict[str, bool] = Field(default_factory=dict)
+    admission_fair_sharing: _Unused = None
+    client_connection: _Unused = None
+    controller: _Unused = None
+    fair_sharing: _Unused = None
+    health: _Unused = None
+    internal_cert_management: _Unused = None
+    leader_election: _Unused = None
+    metrics: _Unused = None
+    multi_kueue: _Unused = None
+    namespace: _Unused = None
+    object_retention_policies: _Unused = None
+    pprof_bind_address: _Unused = None
+    queue_visibility: _Unused = None
+    tls: _Unused = None
+    visibility_server: _Unused = None
+    webhook: _Unused = None
+
+    @field_validator("managed_jobs_namespace_selector")
+    @classmethod
+    def _spares_kube_system(cls, value: LabelSelector) -> LabelSelector:
+        selector = _selector(value)
+        for key, operator, values in selector:
+            if bool(values) != (operator in ("In", "NotIn")):
+                raise ValueError(f"{key}: values must be given for In and NotIn, and only for them")
+        if matches(selector, {"kubernetes.io/metadata.name": "kube-system"}):
+            raise ValueError("must not match the namespace kube-system")
+        return value
+
+
+class _ConfigurationV1Beta1(_Configuration):
+    wait_for_pods_ready: _WaitV1Beta1 = _WaitV1Beta1()
+
+
+def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, list[str]]:
+    """The settings, and a warning for each thing in the file that has no effect here."""
+    content = _unwrap(read_mapping(path), path)
+    if content.get("kind") != "Configuration":
+        raise ConfigError(
+            f"{path}: kind: expected Kueue's Configuration, or the ConfigMap that holds it"
+            f" (got {content.get('kind')!r:.60})"
+        )
+    model = _ConfigurationV1Beta1 if content.get("apiVersion") == _V1BETA1 else _Configuration
+    config = validate(model, content, path)
+    resources, integrations = config.resources, config.integrations
+    selector = config.managed_jobs_namespace_selector
+    transformations = defaults.transformations
+    if "transformations" in (content.get("resources") or {}):
+        transformations = tuple(
+            Transformation(each.input, each.outputs, each.multiply_by, each.strategy == "Replace")
+            for each in resources.transformations or ()
+        )
+    settings = replace(
+        defaults,
+        transformations=transformations,
+        exclude_resource_prefixes=resources.exclude_resource_prefixes,
+        ignore_undeclared=resources.quota_check_strategy == "IgnoreUndeclared",
+        wait_for_pods_ready=(
+            None if config.feature_gates.get(_DISABLE_WAIT) else config.wait_for_pods_ready.settings()
+        ),
+        frameworks=FRAMEWORKS.intersection(integrations.frameworks or FRAMEWORKS),
+        manage_jobs_without_queue_name=config.manage_jobs_without_queue_name,
+        managed_jobs_namespace_selector=None if selector is None else _selector(selector),
+        label_keys_to_copy=integrations.label_keys_to_copy,
+    )
+    return settings, [f"{path}: {warning}" for warning in _warnings(config, settings)]
+
+
+def _unwrap(content: Json, path: Path) -> Json:
+    if content.get("kind") != "ConfigMap":
+        return content
+    data, key = content.get("data"), f"data.{_CONFIG_MAP_KEY}"
+    text = data.get(_CONFIG_MAP_KEY) if isinstance(data, dict) else None
+    try:
+        inner = yaml.load(text, _UniqueKeys) if isinstance(text, str) else None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path}: {key}: not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(inner, dict):
+        raise ConfigError(f"{path}: {key}: expected the text of Kueue's Configuration")
+    return inner
+
+
+def _selector(selector: LabelSelector) -> Selector:
+    return parse_selector(selector.model_dump(by_alias=True))
+
+
+def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[str]:
+    unused = [*_unused(config), *(f"featureGates.{g}" for g in config.feature_gates if g != _DISABLE_WAIT)]
+    yield from (f"{key} is not used" for key in unused)
+    for framework in dict.fromkeys(config.integrations.frameworks):
+        if framework not in FRAMEWORKS:
+            yield (
+                f"integrations.frameworks: {framework} is not supported, so that kind is not queued;"
+                f" supported: {', '.join(sorted(FRAMEWORKS))}"
+            )
+    wait = config.wait_for_pods_ready.model_fields_set
+    if settings.wait_for_pods_ready is None and wait and "enable" not in wait:
+        cause = (
+            f"{_DISABLE_WAIT} is on" if config.feature_gates.get(_DISABLE_WAIT) else "it lacks enable: true"
+        )
+        yield f"waitForPodsReady is not used, because {cause}"
+
+
+def _unused(section: BaseModel, prefix: str = "") -> Iterator[str]:
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, BaseModel):
+            yield from _unused(value, f"{prefix}{field.alias}.")
+        elif _UNUSED in field.metadata and value is not None:
+            yield f"{prefix}{field.alias}"
