@@ -1,0 +1,121 @@
+"""Vendors as data. The names are HAMi's, and configuration can change every one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vendor:
+    word: str  # HAMi's type word, in allocation annotations
+    noun: str  # what messages call a card
+    count_resource: str
+    memory_resource: str
+    cores_resource: str
+    register_annotation: str
+    to_allocate_annotation: str
+    allocated_annotation: str
+    use_type_annotation: str = ""
+    nouse_type_annotation: str = ""
+    use_uuid_annotation: str = ""
+    nouse_uuid_annotation: str = ""
+    percentage_resource: str = ""
+    priority_resource: str = ""
+    score_annotation: str = ""
+    numa_bind_annotation: str = ""
+    mode_annotation: str = ""
+    default_count: int = 0
+    default_memory_mib: int = 0
+    default_cores: int = 0
+    memory_factor: int = 1
+    exclusive_default: bool = False  # a container that asks for all the memory gets all the cores too
+    simple_slices: bool = False  # the plugin slices only one card, and only for app containers
+    plain_resource: str = ""  # what the vendor's own plugin, which cannot slice, advertises
+    overwrite_env: bool = False
+    core_policy: str = "default"
+    runtime_class_name: str = ""
+
+    def __repr__(self) -> str:
+        return self.word
+
+    @cached_property
+    def sizing_resources(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.memory_resource, self.percentage_resource, self.cores_resource)))
+
+    @cached_property
+    def resources(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.count_resource, *self.sizing_resources, self.priority_resource)))
+
+
+NVIDIA = Vendor(
+    word="NVIDIA",
+    noun="GPU",
+    count_resource="nvidia.com/gpu",
+    memory_resource="nvidia.com/gpumem",
+    cores_resource="nvidia.com/gpucores",
+    percentage_resource="nvidia.com/gpumem-percentage",
+    priority_resource="nvidia.com/priority",
+    register_annotation="hami.io/node-nvidia-register",
+    score_annotation="hami.io/node-nvidia-score",
+    to_allocate_annotation="hami.io/vgpu-devices-to-allocate",
+    allocated_annotation="hami.io/vgpu-devices-allocated",
+    use_type_annotation="nvidia.com/use-gputype",
+    nouse_type_annotation="nvidia.com/nouse-gputype",
+    use_uuid_annotation="nvidia.com/use-gpuuuid",
+    nouse_uuid_annotation="nvidia.com/nouse-gpuuuid",
+    numa_bind_annotation="nvidia.com/numa-bind",
+    mode_annotation="nvidia.com/vgpu-mode",
+    default_count=1,
+    exclusive_default=True,
+    plain_resource="nvidia.com/gpu",
+)
+
+HYGON = Vendor(
+    word="DCU",
+    noun="DCU",
+    count_resource="hygon.com/dcunum",
+    memory_resource="hygon.com/dcumem",
+    cores_resource="hygon.com/dcucores",
+    register_annotation="hami.io/node-dcu-register",
+    to_allocate_annotation="hami.io/dcu-devices-to-allocate",
+    allocated_annotation="hami.io/dcu-devices-allocated",
+    use_type_annotation="hygon.com/use-dcutype",
+    nouse_type_annotation="hygon.com/nouse-dcutype",
+    use_uuid_annotation="hygon.com/use-gpuuuid",
+    nouse_uuid_annotation="hygon.com/nouse-gpuuuid",
+    default_cores=100,
+    simple_slices=True,
+)
+
+# Resources of the vendors that HAMi schedules and we do not. Their plugins expect an allocation from the
+# scheduler, so a pod that asks for one must not be bound by us.
+UNSUPPORTED_RESOURCES = {
+    "Ascend": ("huawei.com/Ascend",),
+    "AMD": ("amd.com/gpu",),
+    "AWS Neuron": ("aws.amazon.com/neuron",),
+    "Biren": ("birentech.com/",),
+    "Cambricon": ("cambricon.com/",),
+    "Enflame": ("enflame.com/",),
+    "Hygon": ("hygon.com/dcunum", "hygon.com/hcunum"),
+    "Iluvatar": ("iluvatar.ai/",),
+    "Kunlunxin": ("kunlunxin.com/",),
+    "MetaX": ("metax-tech.com/",),
+    "Moore Threads": ("mthreads.com/",),
+    "Vastai": ("vastaitech.com/",),
+}
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    vendors: tuple[Vendor, ...] = (NVIDIA, HYGON)
+    plain_substrings: bool = False  # let the type A10 match an A100, as HAMi does
+
+    @cached_property
+    def resources(self) -> frozenset[str]:
+        return frozenset(name for vendor in self.vendors for name in vendor.resources)
+
+    def unsupported_vendor(self, resource: str) -> str | None:
+        if resource in self.resources or "/" not in resource:
+            return None
+        return next(
+            (name for name, starts in UNSUPPORTED_RESOURCES.items() if resource.startswith(starts)), None
+        )

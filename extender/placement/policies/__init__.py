@@ -1,0 +1,1 @@
+"""Policies rank the nodes and cards that fit. They never decide whether something fits."""
