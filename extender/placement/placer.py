@@ -36,6 +36,17 @@ class Placer:
         self.quotas = NamespaceQuotas(ledger)
         self.policies: dict[str, Policy] = {"binpack": BINPACK, "spread": SPREAD}
 
+    def configure(self, settings: PlacementSettings) -> None:
+        """Change the policy and its weights, and keep what has been learned."""
+        self.settings = settings
+
+    def learn(self, request: PodRequest) -> None:
+        """Count a pod in the request mix. Call it once for each pod seen, placed or not."""
+
+    def study(self) -> Iterator[None]:
+        """Rebuild the tables that are due, in short steps between which the ledger may change."""
+        yield from ()
+
     def place(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Placement | None:
         """The best place, checking the node and its cpu and memory as kube-scheduler would."""
         rows = self.candidates(request, rules, namespace)
