@@ -2,9 +2,12 @@
 
 import typer
 
+from extender.cli.sandbox import sandbox
+
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(sandbox)
 
 
 @app.callback()

@@ -1,0 +1,86 @@
+"""vgpu-extender in the sandbox, installed and run through its own command line as an operator would."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import yaml
+
+from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.errors import SandboxError
+from extender.sandbox.probes import Reply, answers, request
+from extender.sandbox.processes import HOST
+from extender.values.objects import Json
+
+_PROGRAM = (sys.executable, "-m", "extender")
+
+
+class Extender:
+    """Its ports stay the same across restarts. `config` is the CONFIG flags, such as `--config F`.
+
+    `process` has `stop`, `kill`, `pause`, `resume` and `log`.
+    """
+
+    def __init__(self, control_plane: ControlPlane, config: Sequence[str] = ()) -> None:
+        self.config = config
+        self._control_plane = control_plane
+        workspace = control_plane.workspace
+        self.port, self.webhook_port, self.metrics_port = (workspace.free_port() for _ in range(3))
+        self.process = workspace.process("vgpu-extender", ())
+
+    def deploy(self) -> None:
+        """Apply the manifests, serve, and point the main kube-scheduler at us."""
+        self.install(*self.manifests())
+
+    def manifests(self) -> tuple[list[Json], Json]:
+        """The cluster's objects, and the KubeSchedulerConfiguration."""
+        with ThreadPoolExecutor() as pool:
+            cluster = pool.submit(
+                self._render, "cluster", "--webhook-url", f"https://{HOST}:{self.webhook_port}"
+            )
+            scheduler = pool.submit(self._render, "scheduler", "--url", f"http://{HOST}:{self.port}")
+            return cluster.result(), scheduler.result()[0]
+
+    def install(self, objects: Sequence[Json], scheduler_config: Json) -> None:
+        self._control_plane.apply(objects, "kube-system")
+        self.start(wait=False)
+        self._control_plane.use_scheduler(scheduler_config)
+        self.wait_ready()
+
+    def start(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> None:
+        self.process.command = [
+            *(*_PROGRAM, "serve", "--kubeconfig", kubeconfig or self._control_plane.kubeconfig),
+            *("--listen", f"{HOST}:{self.port}"),
+            *("--webhook-listen", f"{HOST}:{self.webhook_port}"),
+            *("--metrics-listen", f"{HOST}:{self.metrics_port}"),
+            *self.config,
+            *flags,
+        ]
+        self.process.spawn()
+        if wait:
+            self.wait_ready()
+
+    def ready(self) -> bool:
+        return answers(self.metrics_port)
+
+    def wait_ready(self) -> None:
+        self.process.wait_until(self.ready, timeout=60)
+
+    def post(self, path: str, body: Json | bytes) -> Reply:
+        """Call a scheduler verb."""
+        return request(self.port, path, body)
+
+    def get(self, path: str) -> Reply:
+        """Read from the metrics listener."""
+        return request(self.metrics_port, path)
+
+    def _render(self, *arguments: str) -> list[Json]:
+        done = subprocess.run(
+            [*_PROGRAM, "manifests", *arguments, *self.config], capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            raise SandboxError(done.stderr.strip())
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        return [document for document in yaml.load_all(done.stdout, loader) if document]

@@ -1,0 +1,41 @@
+"""Plain HTTP calls to our own children on loopback, past any proxy in the environment."""
+
+import ssl
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import NamedTuple
+
+import orjson
+
+from extender.sandbox.processes import HOST
+from extender.values.objects import Json
+
+
+class Reply(NamedTuple):
+    status: int
+    text: str
+
+
+def request(
+    port: int, path: str, body: Json | bytes | None = None, tls: ssl.SSLContext | None = None
+) -> Reply:
+    """A GET or, with a body, a POST."""
+    connection = (
+        HTTPSConnection(HOST, port, timeout=60, context=tls)
+        if tls
+        else HTTPConnection(HOST, port, timeout=60)
+    )
+    content = orjson.dumps(body) if isinstance(body, dict) else body
+    with closing(connection):
+        connection.request(
+            "GET" if body is None else "POST", path, content, {"Content-Type": "application/json"}
+        )
+        response = connection.getresponse()
+        return Reply(response.status, response.read().decode(errors="replace"))
+
+
+def answers(port: int, path: str = "/readyz", tls: ssl.SSLContext | None = None) -> bool:
+    try:
+        return request(port, path, tls=tls).status == 200
+    except (OSError, HTTPException):
+        return False

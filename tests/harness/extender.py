@@ -1,0 +1,49 @@
+"""The extender process as a test sees it."""
+
+from pathlib import Path
+
+import orjson
+
+from extender.sandbox.extender import Extender
+from extender.values.objects import Json
+
+
+class ExtenderUnderTest(Extender):
+    customized = False  # It runs with a test's own flags or kubeconfig, so the next test cannot have it.
+    _log_offset = 0
+
+    def start(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> None:
+        self.customized = bool(flags or kubeconfig)
+        super().start(*flags, kubeconfig=kubeconfig, wait=wait)
+
+    def restart(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> None:
+        self.kill()
+        self.start(*flags, kubeconfig=kubeconfig, wait=wait)
+
+    def stop(self) -> int | None:
+        return self.process.stop()
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def pause(self) -> None:
+        self.process.pause()
+
+    def resume(self) -> None:
+        self.process.resume()
+
+    def call(self, path: str, body: Json) -> Json:
+        reply = self.post(path, body)
+        assert reply.status == 200, reply.text
+        return orjson.loads(reply.text)
+
+    def log(self) -> str:
+        return self.process.log(self._log_offset)
+
+    def take_log(self) -> str:
+        """The log so far, which `log` leaves out from now on."""
+        text, self._log_offset = self.log(), self.process.log_file.stat().st_size
+        return text
+
+    def reusable(self) -> bool:
+        return self.process.running and not self.process.paused and not self.customized and self.ready()

@@ -1,0 +1,147 @@
+"""Sets the shared sandbox up for one test, checks it afterwards, and clears it."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import yaml
+
+from extender.kube.resources import PODS
+from extender.sandbox.audit import audit as find_problems
+from extender.sandbox.cluster import Sandbox
+from extender.sandbox.pods import ADMISSION_ERROR
+from extender.values.objects import Json
+from tests.harness.api import Api, describe_pod
+from tests.harness.cleanup import remove_admission, sweep
+from tests.harness.extender import ExtenderUnderTest
+
+ConfigSource = Json | str | Path | None
+
+
+class Cluster(Api):
+    def __init__(self, sandbox: Sandbox, exits: ExitStack, extender: ExtenderUnderTest) -> None:
+        super().__init__(sandbox, exits)
+        self.extender = extender
+        self.extenders = [extender]
+
+    def add_extender(self) -> ExtenderUnderTest:
+        other = ExtenderUnderTest(self.control_plane, self.extender.config)
+        self._exits.callback(other.kill)
+        self.extenders.append(other)
+        return other
+
+
+class Stage:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._plane = sandbox.control_plane
+        self._extender = ExtenderUnderTest(self._plane)
+        self._manifests: dict[tuple[str, ...], tuple[list[Json], Json]] = {}
+        self._installed = False
+
+    @contextmanager
+    def bare(self) -> Iterator[Api]:
+        if self._installed:
+            self._uninstall()
+        self._plane.use_scheduler({})
+        try:
+            with ExitStack() as exits:
+                yield Api(self._sandbox, exits)
+                self._show_pods()
+        finally:
+            self._revive()
+            self._uninstall()
+            sweep(self._plane.api)
+
+    @contextmanager
+    def with_extender(
+        self,
+        config: ConfigSource = None,
+        hami: ConfigSource = None,
+        kueue: ConfigSource = None,
+        audit: bool = True,
+    ) -> Iterator[Cluster]:
+        extender = self._extender
+        self._install(
+            (
+                *self._flag("config", config),
+                *self._flag("hami-config", hami),
+                *self._flag("kueue-config", kueue),
+            )
+        )
+        self._sandbox.agent.rejections.clear()
+        try:
+            with ExitStack() as exits:
+                cluster = Cluster(self._sandbox, exits, extender)
+                yield cluster
+                self._show_pods()
+                problems = self._audit() if audit else []
+                if extender.customized:
+                    extender.kill()  # Before its proxy goes.
+        finally:
+            self._revive()
+            if not extender.reusable():
+                self._uninstall()
+            sweep(self._plane.api)
+        for each in cluster.extenders:
+            log = each.take_log()
+            print(f"--- {each.process.log_file.name}\n{log}")  # pytest shows it if the test failed.
+            if "Traceback (most recent call last)" in log:
+                problems.append(
+                    f"the extender logged a traceback:\n{log[log.index('Traceback (most') :][:4000]}"
+                )
+        assert not problems, "\n".join(problems)
+
+    def _install(self, flags: tuple[str, ...]) -> None:
+        extender = self._extender
+        if self._installed and flags == extender.config and extender.reusable():
+            self._plane.use_scheduler(self._manifests[flags][1])
+            return
+        if self._installed and flags != extender.config:
+            self._uninstall(settle=False)
+        extender.kill()
+        extender.take_log()
+        extender.config = flags
+        if flags not in self._manifests:
+            self._manifests[flags] = extender.manifests()
+        self._installed = True
+        try:
+            extender.install(*self._manifests[flags])
+        except BaseException:
+            self._uninstall()
+            raise
+
+    def _uninstall(self, *, settle: bool = True) -> None:
+        self._extender.kill()
+        remove_admission(self._plane.api, settle=settle)
+        self._installed = False
+
+    def _flag(self, name: str, source: ConfigSource) -> tuple[str, ...]:
+        if source is None:
+            return ()
+        text = source.read_text() if isinstance(source, Path) else source
+        text = text if isinstance(text, str) else yaml.safe_dump(text, sort_keys=False)
+        path = self._plane.workspace.folder / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.yaml"
+        path.write_text(text)
+        return f"--{name}", str(path)
+
+    def _revive(self) -> None:
+        for server in (self._plane.api_server, self._plane.controller_manager):
+            server.process.resume()
+            if not server.process.running:
+                server.start()
+
+    def _show_pods(self) -> None:
+        self._revive()
+        for pod in self._plane.api.items(PODS)[:30]:
+            print(describe_pod(pod))
+
+    def _audit(self) -> list[str]:
+        # The agent also remembers refused pods that have been deleted since.
+        refused = [
+            f"the plugin refused {key}: {rejection.message}"
+            for key, rejection in self._sandbox.agent.rejections
+            if rejection.reason == ADMISSION_ERROR
+        ]
+        return find_problems(self._plane.api) + refused
