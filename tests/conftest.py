@@ -13,11 +13,11 @@ FIXTURES (each test has its own namespace, and all that it made is removed after
   api      No extender, webhook or admission policy; kube-scheduler has only `default-scheduler`. CRDs that
            earlier tests applied stay, with conversion off. A pod with `scheduler="none"` stays unbound.
   cluster  The same, with manifests applied, `serve` running and kube-scheduler using it. The marker takes
-           `config=`, `hami=` and `kueue=` (a dict, YAML text or a Path). The process is reused while those are
-           equal. The test fails on a traceback in its log, an overcommitted card or a pod refused by the
+           `config=`, `hami=` and `kueue=` (a dict, YAML text or a Path). Equal ones share a process.
+           The test fails on a traceback in its log, an overcommitted card or a pod refused by the
            plugin; `audit=False` in the marker is for tests that cause the last two on purpose.
   client   The asynchronous `extender.kube` Client, for async tests of `api`. Calls on `api` block the
-           loop, so use `client` (or `asyncio.to_thread`) for writes that call back into the test's own server.
+           loop, so use `client` (or `asyncio.to_thread`) for writes that call the test's own webhook.
 
 `api` AND `cluster` (tests/harness/api.py). A target is `(RESOURCE, "name")`, `(RESOURCE, Key)` or an object.
 Names are in `.namespace` unless the kind is cluster-scoped. Failures raise `extender.kube.errors.*`.
@@ -43,7 +43,8 @@ Names are in `.namespace` unless the kind is cluster-scoped. Failures raise `ext
 
 `cluster.extender` (tests/harness/extender.py); `cluster.add_extender()` is a second one, not yet started
   post("/filter", dict or bytes) -> (.status, .text)    call("/filter", dict) -> decoded answer of a 200
-  get("/metrics") -> (.status, .text)    ready()    log() -> this test's part    port, webhook_port, metrics_port
+  get("/metrics") -> (.status, .text)    ready()    log() -> this test's part
+  port, webhook_port, metrics_port
   kill()  stop() -> exit code  pause()  resume()
   start(*flags, kubeconfig=None, wait=True)   restart(...the same)   # restart is kill -9, then start
   The watch is down: `proxy = cluster.proxy(); cluster.extender.restart(kubeconfig=proxy.kubeconfig)`.
