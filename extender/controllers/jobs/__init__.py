@@ -1,0 +1,1 @@
+"""Keeping jobs and their Workloads in step."""

@@ -1,0 +1,159 @@
+"""Carries out the steps that `extender.jobs.plan` decides on."""
+
+import asyncio
+import time
+from copy import deepcopy
+
+from extender.controllers.jobs.priorities import Priorities
+from extender.controllers.jobs.store import Snapshot, Store
+from extender.jobs.job import Outcome
+from extender.jobs.plan import World, finish, next_step
+from extender.jobs.pods import let_go
+from extender.jobs.scope import JobKey, Scope
+from extender.jobs.writes import Event, Step
+from extender.kube.client import Client
+from extender.kube.errors import ApiError, ConflictError
+from extender.kube.events import Recorder
+from extender.kube.informers import Informers
+from extender.kube.resources import RESOURCE_FLAVORS
+from extender.kube.workqueue import WorkQueue
+from extender.queueing.settings import QueueingSettings
+from extender.values.objects import Json, Key, key_of
+
+_SOURCE = "kueue-job-controller"
+_REFUSED = (400, 403, 422)  # How webhooks and admission policies say no.
+_START_PATIENCE_SECONDS = 3.0
+_RECHECK_SECONDS = 5.0
+
+
+class JobController:
+    def __init__(
+        self,
+        client: Client,
+        informers: Informers,
+        recorder: Recorder,
+        settings: QueueingSettings,
+        namespace: str,
+    ) -> None:
+        self._recorder = recorder
+        self._settings = settings
+        self._scope = Scope(settings, namespace)
+        self._queue = WorkQueue("job", self._reconcile, workers=8)
+        # One at a time, or a later job could be admitted before an earlier one has its Workload.
+        self._creations = WorkQueue("Workload of", self._create, workers=1)
+        self._store = Store(client, informers, self._scope, self._queue.add)
+        self._priorities = Priorities(client, informers, self._scope, self._retry_warned)
+        self._flavors: dict[str, Json] = {}
+        self._warned: dict[JobKey, Event] = {}
+        self._refused_since: dict[JobKey, float] = {}
+        informers.of(RESOURCE_FLAVORS).subscribe(self._on_flavor)
+
+    async def run(self) -> None:
+        self._warned.clear()
+        self._refused_since.clear()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._creations.run(), name="create-workloads")
+            group.create_task(self._queue.run(self._store.jobs), name="reconcile-jobs")
+            group.create_task(self._priorities.run(), name="follow-priorities")
+
+    def _on_flavor(self, key: Key, flavor: Json | None) -> None:
+        if flavor is None:
+            self._flavors.pop(key.name, None)
+        else:
+            self._flavors[key.name] = deepcopy(flavor.get("spec") or {})
+
+    def _retry_warned(self) -> None:
+        for key in self._warned:
+            self._queue.add(key)
+
+    def _plan(self, key: JobKey, snapshot: Snapshot) -> Step:
+        job = snapshot.job
+        if job is None and (writes := let_go(snapshot.pods)):
+            return Step(writes)
+        queued = job is not None and self._store.is_queued(job.object)
+        arrival = self._store.arrival(key)
+        world = World(self._settings, self._priorities, self._flavors, time.time(), queued, arrival)
+        return next_step(job, snapshot.workloads, world) or Step()
+
+    async def _reconcile(self, key: JobKey) -> None:
+        """Take one step. Its writes come back through the store and bring on the next."""
+        snapshot = self._store.cached(key)
+        step = self._plan(key, snapshot)
+        if step.destructive:
+            snapshot = await self._store.fresh(key)
+            step = self._plan(key, snapshot)
+        if step.starts is None:
+            self._refused_since.pop(key, None)
+        if _creates(step) or (step.lacks and self._warned.get(key) != step.event):
+            self._creations.add(key)
+        elif step.starts is not None:
+            await self._start(key, snapshot, step, step.starts)
+        else:
+            await self._carry_out(key, snapshot, step)
+
+    async def _create(self, key: JobKey) -> None:
+        snapshot = self._store.cached(key)
+        step = self._plan(key, snapshot)
+        if step.lacks:  # The class may have come in the same file, and the job must not lose its turn.
+            await self._priorities.look_up(*step.lacks)
+            snapshot = self._store.cached(key)
+            step = self._plan(key, snapshot)
+        if not _creates(step) and not step.lacks:
+            return
+        try:
+            await self._carry_out(key, snapshot, step)
+        except ApiError as error:
+            foreign = False
+            if isinstance(error, ConflictError):
+                existing = await self._store.look_up_workload(step.writes[0].key)
+                foreign = existing is not None and self._scope.job_of_workload(existing) != key
+            if foreign or error.status in _REFUSED:
+                self._tell(key, snapshot, Event("FailedCreateWorkload", str(error), warning=True))
+            raise
+
+    async def _start(self, key: JobKey, snapshot: Snapshot, step: Step, workload: Json) -> None:
+        try:
+            await self._carry_out(key, snapshot, step)
+        except ApiError as error:
+            if error.status not in _REFUSED:
+                raise
+            self._tell(key, snapshot, Event("FailedToStart", str(error), warning=True))
+            now = time.monotonic()
+            if now - self._refused_since.setdefault(key, now) < _START_PATIENCE_SECONDS:
+                self._queue.add_after(key, _START_PATIENCE_SECONDS / 4)
+            elif last := finish(workload, Outcome("FailedToStart", str(error)), time.time()):
+                await self._carry_out(key, snapshot, last)
+        else:
+            self._refused_since.pop(key, None)
+
+    async def _carry_out(self, key: JobKey, snapshot: Snapshot, step: Step) -> None:
+        for write in step.writes:
+            await self._store.write(write)
+        if step.event is None or not step.event.warning:
+            self._warned.pop(key, None)
+        if step.event is not None:
+            self._tell(key, snapshot, step.event)
+        if step.waits:
+            self._queue.add_after(key, _RECHECK_SECONDS)
+
+    def _tell(self, key: JobKey, snapshot: Snapshot, event: Event) -> None:
+        """Record an event on the job. A warning is not repeated while its cause lasts."""
+        job = snapshot.job
+        if job is None or self._warned.get(key) == event:
+            return
+        if event.warning:
+            self._warned[key] = event
+        resource, uid = self._store.resource(job.kind), job.object["metadata"]["uid"]
+        self._recorder.record(
+            resource,
+            key_of(job.object),
+            uid,
+            event.reason,
+            event.message,
+            warning=event.warning,
+            source=_SOURCE,
+        )
+
+
+def _creates(step: Step) -> bool:
+    return any(write.verb == "create" for write in step.writes)

@@ -1,0 +1,63 @@
+"""Reading and marking the metadata of jobs and pods."""
+
+import hashlib
+import re
+
+from extender.queueing import keys
+from extender.values.objects import Json, labels_of
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
+
+
+def queue_of(obj: Json) -> str:
+    return labels_of(obj).get(keys.QUEUE_NAME, "")
+
+
+def is_deleting(obj: Json) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def owners_of(obj: Json) -> list[Json]:
+    return obj["metadata"].get("ownerReferences") or []
+
+
+def controller_of(obj: Json) -> Json | None:
+    return next((owner for owner in owners_of(obj) if owner.get("controller")), None)
+
+
+def reference_to(api_version: str, kind: str, obj: Json) -> Json:
+    metadata = obj["metadata"]
+    return {"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"]}
+
+
+def workload_name(api_version: str, kind: str, owner: Json) -> str:
+    name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
+    identity = "\n".join((kind, api_version.rpartition("/")[0], name, uid))
+    digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
+    return f"{kind.lower()}-{name}"[:247].rstrip(".") + f"-{digest[:5]}"
+
+
+def mark(obj: Json, section: str, key: str, value: str | None) -> None:
+    """Set one of the `labels` or `annotations` in place, or remove it with None."""
+    entries = (obj.get("metadata") or {}).get(section) or {}
+    if value is not None:
+        obj["metadata"] = (obj.get("metadata") or {}) | {section: entries | {key: value}}
+    elif key in entries:
+        del entries[key]
+        if not entries:
+            del obj["metadata"][section]
+
+
+def is_label_value(text: str) -> bool:
+    return _LABEL_VALUE.fullmatch(text) is not None
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and _OBJECT_NAME.fullmatch(text) is not None
+
+
+def parse_count(text: str | None) -> int | None:
+    """A positive 32-bit integer, or None for anything else."""
+    return int(text) if text and _COUNT.fullmatch(text) and 0 < int(text) < 2**31 else None

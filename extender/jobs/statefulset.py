@@ -1,0 +1,86 @@
+"""StatefulSets: all replicas are reserved at once, and each pod is released as it appears."""
+
+from collections.abc import Iterator, Mapping
+
+from extender.jobs import templates
+from extender.jobs.deployment import PARENT_PATH, has_no_ready_replica, queue_removal
+from extender.jobs.job import Kind, Stop
+from extender.jobs.metadata import is_deleting, mark, owners_of, queue_of
+from extender.jobs.pods import GatedPods, is_alive, is_released, let_go, release
+from extender.jobs.templates import MAIN, Injection, is_gated
+from extender.jobs.writes import Step, Write
+from extender.queueing import keys
+from extender.values.objects import Json, annotations_of
+
+_FRAMEWORK = "statefulset"
+
+
+class StatefulSet(GatedPods):
+    api_version = "apps/v1"
+    kind = "StatefulSet"
+
+    def __init__(self, owner: Json, pods: list[Json]) -> None:
+        self.object = owner
+        uid = owner["metadata"]["uid"]
+        self.pods = [pod for pod in pods if any(each["uid"] == uid for each in owners_of(pod))]
+        self._template: Json = owner["spec"]["template"]
+        self._replicas: int = owner["spec"].get("replicas", 1)
+
+    def pod_sets(self) -> list[Json]:
+        # Without the mark, its pods are not gated as its own, and would be charged twice or not stop.
+        marked = annotations_of(self._template).get(keys.SUSPENDING_PARENT) == _FRAMEWORK
+        return [templates.pod_set(MAIN, self._template, self._replicas)] if marked and self._replicas else []
+
+    def matches(self, workload: Json) -> bool:
+        counts = [each.get("count", 1) for each in workload["spec"]["podSets"]]
+        return counts == [self._replicas] and templates.same_shape(self._template, workload)
+
+    def is_ready(self) -> bool:
+        return self.ready_pods() >= self._replicas
+
+    def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
+        injection = injections[workload["spec"]["podSets"][0]["name"]]
+        room = max(0, injection.size - sum(map(is_released, self.pods)))
+        waiting = [pod for pod in self.pods if is_alive(pod) and is_gated(pod)]
+        return [release(pod, injection) for pod in waiting[:room]]
+
+    def stop(self, workload: Json | None, why: Stop) -> list[Write]:
+        # Scaled to zero, it ends its pods itself, and in their order.
+        return super().stop(workload, why) if self._replicas else []
+
+    def upkeep(self, workload: Json | None) -> Step | None:
+        writes = let_go(filter(is_deleting, self.pods))  # Kueue may have left finalizers on them.
+        return Step(writes) if writes else None
+
+
+def _hold(owner: Json) -> None:
+    mark(owner["spec"]["template"], "annotations", keys.SUSPENDING_PARENT, _FRAMEWORK)
+
+
+def _faults(owner: Json, old: Json | None) -> Iterator[str]:
+    yield from queue_removal(owner, old)
+    if old is None or not queue_of(old):
+        return
+    before, after = old["spec"].get("replicas", 1), owner["spec"].get("replicas", 1)
+    if before and after and before != after:
+        yield "spec.replicas: a queued StatefulSet can be scaled only to or from 0"
+    if (
+        before
+        and after
+        and templates.shape(old["spec"]["template"]) != templates.shape(owner["spec"]["template"])
+    ):
+        yield "spec.template: resources and placement of a queued StatefulSet can change only at 0 replicas"
+
+
+KIND = Kind(
+    _FRAMEWORK,
+    StatefulSet.api_version,
+    StatefulSet.kind,
+    "statefulsets",
+    hold=_hold,
+    is_held=has_no_ready_replica,
+    faults=_faults,
+    checked=(("spec", "replicas"), ("spec", "template")),
+    held_by=(PARENT_PATH,),
+    load=StatefulSet,
+)

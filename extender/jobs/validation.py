@@ -1,0 +1,47 @@
+"""The rules for Kueue's labels, which are the same on every kind."""
+
+from collections.abc import Iterator
+
+from extender.jobs.job import Kind
+from extender.jobs.metadata import is_object_name, parse_count
+from extender.queueing import keys
+from extender.values.objects import Json, annotations_of, labels_of
+
+CHECKED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME)
+
+_PREBUILT = f"{keys.GROUP}/prebuilt-workload-name"
+_ELASTIC = f"{keys.GROUP}/elastic-job"
+
+
+def faults(kind: Kind, obj: Json, old: Json | None) -> list[str]:
+    """Why a queued object must be refused. Each reason names its field."""
+    found = [*_values(obj, old), *kind.faults(obj, old)]
+    return found + list(_unsupported(obj) if old is None else _changes(kind, obj, old))
+
+
+def _values(obj: Json, old: Json | None) -> Iterator[str]:
+    changed = dict(labels_of(obj).items() - labels_of(old or {}).items())
+    if (queue := changed.get(keys.QUEUE_NAME)) and not is_object_name(queue):
+        yield f"metadata.labels[{keys.QUEUE_NAME}]: must be the name of a LocalQueue, not {queue!r}"
+    if (seconds := changed.get(keys.MAX_EXEC_TIME)) is not None and parse_count(seconds) is None:
+        yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: must be a whole number above 0, not {seconds!r}"
+
+
+def _unsupported(obj: Json) -> Iterator[str]:
+    if _PREBUILT in labels_of(obj) or _PREBUILT in annotations_of(obj):
+        yield f"{_PREBUILT}: prebuilt Workloads are not supported"
+    if annotations_of(obj).get(_ELASTIC) == "true":
+        yield f"metadata.annotations[{_ELASTIC}]: elastic jobs are not supported"
+
+
+def _changes(kind: Kind, obj: Json, old: Json) -> Iterator[str]:
+    before, after = labels_of(old), labels_of(obj)
+    running = not kind.is_held(obj)
+    for key in (keys.QUEUE_NAME, keys.MAX_EXEC_TIME):
+        if running and before.get(key) != after.get(key):
+            yield f"metadata.labels[{key}]: cannot change while the {kind.kind} is running"
+    had, has = before.get(keys.PRIORITY_CLASS), after.get(keys.PRIORITY_CLASS)
+    if had and not has:
+        yield f"metadata.labels[{keys.PRIORITY_CLASS}]: cannot be removed"
+    if has and not had and running:
+        yield f"metadata.labels[{keys.PRIORITY_CLASS}]: cannot be added while the {kind.kind} is running"

@@ -1,0 +1,103 @@
+"""Registrations of the queue stage's hooks.
+
+Only objects that are to be queued depend on us. Whatever needs no answer is sorted out by the API server,
+so that it neither waits for us nor fails while we are down.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from extender.jobs.job import Kind, Path
+from extender.jobs.scope import KINDS, POD, Scope
+from extender.jobs.validation import CHECKED_LABELS
+from extender.manifests.registration import WebhookTarget, rule, webhook
+from extender.queueing import keys
+from extender.queueing.settings import QueueingSettings
+from extender.values.objects import Json
+
+MUTATE_PATH = "/mutate-queued"
+VALIDATE_PATH = "/validate-queued"
+
+_LABELS = tuple(("metadata", "labels", key) for key in CHECKED_LABELS)
+
+
+def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
+    scope = Scope(settings, target.namespace)
+    hooks = []
+    for kind in _kinds(scope):
+        when = {"queued": _queued(scope, kind, "object")}
+        if kind.held_by:
+            when["relevant"] = _new_or_changed(_LABELS + kind.held_by)
+        operations = ("CREATE", "UPDATE") if kind.held_by else ("CREATE",)
+        hooks.append(_hook("hold", target, scope, kind, MUTATE_PATH, operations, when))
+    # These come second, so that an object which gets the default queue is not sent twice.
+    for kind in () if scope.forced else scope.kinds.values():
+        when = {"not-queued": f"!({_queued(scope, kind, 'object')})"}
+        hooks.append(_hook("default", target, scope, kind, MUTATE_PATH, ("CREATE",), when))
+    return hooks
+
+
+def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
+    scope = Scope(settings, target.namespace)
+    hooks = []
+    for kind in _kinds(scope):
+        now, before = _queued(scope, kind, "object"), _queued(scope, kind, "oldObject")
+        queued = f"{now} || (oldObject != null && ({before}))"
+        if settings.require_queue_name and kind.kind == "Job":
+            queued = f"oldObject == null || {queued}"
+        when = {"queued": queued, "relevant": _new_or_changed(_LABELS + kind.checked)}
+        hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE", "UPDATE"), when))
+    return hooks
+
+
+def _kinds(scope: Scope) -> list[Kind]:
+    return [kind for kind in KINDS if kind.kind in scope.kinds or (kind.kind == POD and scope.gating_parents)]
+
+
+def _hook(
+    action: str,
+    target: WebhookTarget,
+    scope: Scope,
+    kind: Kind,
+    path: str,
+    operations: Sequence[str],
+    when: Json,
+) -> Json:
+    parents = [each.kind for each in scope.kinds.values() if each.covers_children]
+    if kind.kind == POD and parents:
+        released = _field("object", ("metadata", "annotations", keys.WORKLOAD))
+        controlled = f"o.?controller.orValue(false) && o.kind in {parents}"
+        owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {controlled})"
+        when = when | {"not-of-an-admitted-job": f"!({released}.hasValue() && {owned})"}
+    expressions = [
+        {"key": each.key, "operator": each.operator} | ({"values": [*each.values]} if each.values else {})
+        for each in (scope.exempt, *scope.selector)
+    ]
+    return webhook(
+        f"{action}-{kind.plural}.queues",
+        target,
+        path,
+        [rule(kind.api_version, [kind.plural], operations)],
+        fail_closed=action != "default",
+        when=when,
+        namespaceSelector={"matchExpressions": expressions},
+    )
+
+
+def _queued(scope: Scope, kind: Kind, root: str) -> str:
+    reasons = []
+    if kind.kind in scope.kinds:
+        reasons.append("true" if scope.forced else f"{_field(root, _LABELS[0])}.orValue('') != ''")
+    if kind.kind == POD and scope.gating_parents:
+        parent = _field(root, ("metadata", "annotations", keys.SUSPENDING_PARENT))
+        reasons.append(f"{parent}.orValue('') in {scope.gating_parents}")
+    return " || ".join(reasons)
+
+
+def _new_or_changed(paths: Iterable[Path]) -> str:
+    changes = " || ".join(f"{_field('object', path)} != {_field('oldObject', path)}" for path in paths)
+    return f"oldObject == null || (!has(object.metadata.deletionTimestamp) && ({changes}))"
+
+
+def _field(root: str, path: Path) -> str:
+    """A CEL optional, which is empty if anything on the path is absent."""
+    return root + "".join(f".?{part}" if part.isidentifier() else f"[?'{part}']" for part in path)
