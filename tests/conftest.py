@@ -16,6 +16,7 @@ FIXTURES (each test has its own namespace, and all that it made is removed after
            `config=`, `hami=` and `kueue=` (a dict, YAML text or a Path). Equal ones share a process.
            The test fails on a traceback in its log, an overcommitted card or a pod refused by the
            plugin; `audit=False` in the marker is for tests that cause the last two on purpose.
+           A test that adds or edits webhooks or policies ends with `extender.kill()`, which resets them.
   client   The asynchronous `extender.kube` Client, for async tests of `api`. Calls on `api` block the
            loop, so use `client` (or `asyncio.to_thread`) for writes that call the test's own webhook.
 

@@ -32,7 +32,7 @@ class BlockingClient:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def run_all(self, coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-        """Run calls side by side, a few at a time."""
+        """Run calls side by side, a few at a time. The first failure is raised once all have ended."""
 
         async def gather() -> list[T]:
             turns = asyncio.Semaphore(16)
@@ -41,7 +41,9 @@ class BlockingClient:
                 async with turns:
                     return await coroutine
 
-            return await asyncio.gather(*map(in_turn, coroutines))
+            tasks = [asyncio.create_task(in_turn(coroutine)) for coroutine in coroutines]
+            await asyncio.gather(*tasks, return_exceptions=True)
+            return [task.result() for task in tasks]
 
         return self.run(gather())
 
