@@ -89,7 +89,8 @@ def custom_resource_definitions(target: WebhookTarget) -> list[Json]:
 
 
 def _definition(kind: _Kind, target: WebhookTarget) -> Json:
-    conversion: Json = {"strategy": "None"}
+    # The null makes `kubectl apply` remove the webhook that Kueue's CRD has.
+    conversion: Json = {"strategy": "None", "webhook": None}
     if kind.older_model:
         conversion = {
             "strategy": "Webhook",
