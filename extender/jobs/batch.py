@@ -5,9 +5,9 @@ from copy import deepcopy
 
 from extender.jobs import templates
 from extender.jobs.job import Job, Kind, Outcome, Stop
-from extender.jobs.metadata import mark, parse_count
+from extender.jobs.metadata import is_adopted, mark, parse_count
 from extender.jobs.templates import MAIN, Injection
-from extender.jobs.workloads import admitted_counts, reclaimed
+from extender.jobs.workloads import admission_of, admitted_counts, reclaimed
 from extender.jobs.writes import Write, difference, patch
 from extender.queueing import keys
 from extender.values.conditions import find_condition
@@ -48,17 +48,19 @@ class BatchJob(Job):
     def matches(self, workload: Json) -> bool:
         main, *others = workload["spec"]["podSets"]
         template, count = self._spec["template"], main.get("count", 1)
-        if others:
+        if others or self._needs_reclaimed_pods(workload):
             return False
         if self._pristine:
             same_counts = (count, main.get("minCount")) == (_count(self.object), self._min_count())
             return same_counts and templates.same_shape(template, workload)
-        return (
-            _count(self.object) == admitted_counts(workload).get(main["name"], count)
-            and templates.demand(template) == templates.demand(main["template"])
-            # More completions can call back pods whose quota has been given away.
-            and sum(reclaimed(workload).values()) <= sum(self.reclaimable(workload).values())
-        )
+        same_count = _count(self.object) == admitted_counts(workload).get(main["name"], count)
+        return same_count and templates.demand(template) == templates.demand(main["template"])
+
+    def _needs_reclaimed_pods(self, workload: Json) -> bool:
+        """More completions can call back pods whose quota has been given away."""
+        if is_adopted(workload) or not admission_of(workload):
+            return False
+        return sum(reclaimed(workload).values()) > sum(self.reclaimable(workload).values())
 
     def is_running(self) -> bool:
         return not self._spec.get("suspend")
@@ -89,7 +91,7 @@ class BatchJob(Job):
     def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
         if self.is_running():
             # If its user resumed it just before we could, its pods lack their flavor and their cards.
-            bypassed = not self._injected and keys.ARRIVAL in annotations_of(workload)
+            bypassed = not self._injected and not is_adopted(workload)
             return self._suspend() if bypassed else []
         main = workload["spec"]["podSets"][0]
         job = self._restored(workload)

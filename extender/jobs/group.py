@@ -8,7 +8,7 @@ import orjson
 
 from extender.jobs import templates
 from extender.jobs.job import Outcome
-from extender.jobs.metadata import is_deleting, owners_of, parse_count, queue_of, reference_to
+from extender.jobs.metadata import is_adopted, is_deleting, owners_of, parse_count, queue_of, reference_to
 from extender.jobs.pods import TERMINATION_TARGET, GatedPods, has_ended, is_alive, let_go, phase_of, release
 from extender.jobs.templates import Injection, is_gated
 from extender.jobs.workloads import admission_of
@@ -64,14 +64,15 @@ class PodGroup(GatedPods):
     def _roles(self, workload: Json | None) -> dict[str, list[Json]]:
         """The members by pod set, eldest first."""
         pod_sets = workload["spec"]["podSets"] if workload else []
-        ours = workload is None or keys.ARRIVAL in annotations_of(workload)
+        ours = workload is None or not is_adopted(workload)
         names = {_hash(each["template"], ours): each["name"] for each in pod_sets}
+        counts = _counts(workload) if workload else {}
         roles = defaultdict(list)
         for pod in self._members:
             # Release changes a pod's shape, so from then on it is known by its label.
             role = None if is_gated(pod) else labels_of(pod).get(keys.POD_SET)
-            if not role and not ours:
-                role = annotations_of(pod).get(_ROLE_HASH)
+            if not role and not ours and annotations_of(pod).get(_ROLE_HASH) in counts:
+                role = annotations_of(pod)[_ROLE_HASH]
             if not role:
                 digest = _hash(pod, ours)
                 role = names.get(digest, digest)
@@ -90,7 +91,7 @@ class PodGroup(GatedPods):
 
     def pod_sets(self) -> list[Json]:
         roles = self._roles(None)
-        if not self._is_complete() or len(roles) > _MAX_ROLES:
+        if not self._is_complete() or len(roles) > _MAX_ROLES or not any(map(is_alive, self.pods)):
             return []
         if self._fast:
             role, pods = next(iter(roles.items()))
@@ -144,7 +145,8 @@ class PodGroup(GatedPods):
             if any(pod["metadata"]["uid"] not in known for pod in self._members):
                 owners = self.workload_metadata()["ownerReferences"]
                 return Step([patch("Workload", workload, {"metadata": {"ownerReferences": owners}})])
-        if writes := let_go(filter(self._is_spent, self.pods)):
+        over = workload is None and not any(map(is_alive, self.pods))
+        if writes := let_go(pod for pod in self.pods if over or self._is_spent(pod)):
             return Step(writes)
         if surplus := [pod for pod in self._surplus(workload) if is_gated(pod)]:
             names = ", ".join(key_of(pod).name for pod in surplus)

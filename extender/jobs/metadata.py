@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from extender.queueing import keys
-from extender.values.objects import Json, labels_of
+from extender.values.objects import Json, annotations_of, labels_of
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -17,6 +17,11 @@ def queue_of(obj: Json) -> str:
 
 def is_deleting(obj: Json) -> bool:
     return "deletionTimestamp" in obj["metadata"]
+
+
+def is_adopted(workload: Json) -> bool:
+    """Whether Kueue made it. Such a Workload records less, and must not cost its job a restart."""
+    return keys.ARRIVAL not in annotations_of(workload)
 
 
 def owners_of(obj: Json) -> list[Json]:

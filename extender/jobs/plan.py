@@ -50,10 +50,11 @@ def next_step(job: Job | None, found: Sequence[Json], world: World) -> Step | No
     uids = {each["metadata"]["uid"] for each in (job.object, *job.pods)} if job else set()
     own = []
     for workload in found:
+        live = not is_true(workload, "Finished")
         if any(owner["uid"] in uids for owner in owners_of(workload)):
             own.append(workload)
         elif step := finish(workload, _OWNER_GONE, world.now):
-            return replace(step, event=None, destructive=not is_true(workload, "Finished"))
+            return replace(step, event=None, destructive=live)
         elif job is not None and key_of(workload).name == job.workload_metadata()["name"]:
             return _discard(workload)  # A group's name is used again.
     if job is None:
@@ -203,6 +204,9 @@ class _Plan:
         if admission_of(workload) or not self._job.pod_sets():
             message = "No matching Workload; restoring pod templates according to existent Workload"
             return self._drain(workload, "NoMatchingWorkload", message) or _discard(workload)
+        if workloads.reclaimed(workload):  # The counts must fit the pod sets, which are about to change.
+            del workload["status"]["reclaimablePods"]
+            return Step([_status(workload)])
         workloads.describe(workload, self._job)
         return _update(workload, "not matching Workload for suspended job")
 

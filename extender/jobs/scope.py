@@ -43,6 +43,13 @@ class Scope:
     def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return namespace not in self.exempt.values and matches(self.selector, labels)
 
+    def is_marked(self, kind: str, obj: Json) -> bool:
+        """Whether this is a pod from the template of a queued Deployment or StatefulSet."""
+        return kind == POD and annotations_of(obj).get(keys.SUSPENDING_PARENT) in self.gating_parents
+
+    def handles(self, kind: str, obj: Json) -> bool:
+        return kind in self.kinds or self.is_marked(kind, obj)
+
     def asks(self, obj: Json) -> bool:
         """Whether the object is to be queued, if neither its namespace nor an ancestor says otherwise."""
         return self.forced or bool(queue_of(obj))

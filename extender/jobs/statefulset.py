@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from extender.jobs import templates
 from extender.jobs.deployment import PARENT_PATH, has_no_ready_replica, queue_removal
 from extender.jobs.job import Kind, Stop
-from extender.jobs.metadata import is_deleting, mark, owners_of, queue_of
+from extender.jobs.metadata import is_adopted, is_deleting, mark, owners_of, queue_of
 from extender.jobs.pods import GatedPods, is_alive, is_released, let_go, release
 from extender.jobs.templates import MAIN, Injection, is_gated
+from extender.jobs.workloads import admission_of
 from extender.jobs.writes import Step, Write
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
@@ -33,7 +34,9 @@ class StatefulSet(GatedPods):
 
     def matches(self, workload: Json) -> bool:
         counts = [each.get("count", 1) for each in workload["spec"]["podSets"]]
-        return counts == [self._replicas] and templates.same_shape(self._template, workload)
+        # Some releases of Kueue took the template from the first pod, with all that was added to it.
+        trusted = is_adopted(workload) and admission_of(workload) is not None
+        return counts == [self._replicas] and (trusted or templates.same_shape(self._template, workload))
 
     def is_ready(self) -> bool:
         return self.ready_pods() >= self._replicas

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import NamedTuple
 
-from extender.jobs.metadata import is_label_value, mark
+from extender.jobs.metadata import is_adopted, is_label_value, mark
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of, labels_of
 
@@ -79,10 +79,10 @@ def shape(template: Json, *, annotations: bool = True) -> Json:
     return fields
 
 
-def same_shape(template: Json, workload: Json, position: int = 0) -> bool:
+def same_shape(template: Json, workload: Json) -> bool:
     # Kueue leaves the annotations of pods out of the Workloads that it makes.
-    ours = keys.ARRIVAL in annotations_of(workload)
-    recorded = workload["spec"]["podSets"][position]["template"]
+    ours = not is_adopted(workload)
+    recorded = workload["spec"]["podSets"][0]["template"]
     return shape(template, annotations=ours) == shape(recorded, annotations=ours)
 
 

@@ -37,7 +37,7 @@ class QueueHooks:
         creating = review.old_object is None
         if kind is None or not (creating or kind.held_by):
             return
-        if self._is_marked(kind, obj) and self._scope.gating_owner(obj):
+        if self._scope.is_marked(kind.kind, obj) and self._scope.gating_owner(obj):
             kind.hold(obj)
             return
         # A pod that names its node cannot wait, and a default must not make it invalid.
@@ -61,26 +61,20 @@ class QueueHooks:
                 f"metadata.labels[{keys.QUEUE_NAME}]: a Job in namespace {review.namespace} must name a "
                 f"LocalQueue; `kubectl get localqueues -n {review.namespace}` lists them"
             )
-        queued = self._scope.asks(obj) or queue_of(old or {}) or self._is_marked(kind, obj)
+        queued = self._scope.asks(obj) or queue_of(old or {}) or self._scope.is_marked(kind.kind, obj)
         if queued and (faults := validation.faults(kind, obj, old)):
             raise DeniedError("; ".join(faults))
 
     async def _kind(self, review: Review) -> Kind | None:
         """The object's kind, or None if the object is none of our business."""
         obj, kind = review.object, _KINDS.get(review.kind)
-        if kind is None or not (kind.kind in self._scope.kinds or self._is_marked(kind, obj)):
+        if kind is None or not self._scope.handles(kind.kind, obj):
             return None
         if "kubernetes.io/config.mirror" in annotations_of(obj):  # A kubelet runs it already.
             return None
         if not await self._covers(review.namespace) or await self._has_queued_ancestor(obj, review.namespace):
             return None
         return kind
-
-    def _is_marked(self, kind: Kind, obj: Json) -> bool:
-        """Whether this is a pod from the template of a queued Deployment or StatefulSet."""
-        return (
-            kind.kind == POD and annotations_of(obj).get(keys.SUSPENDING_PARENT) in self._scope.gating_parents
-        )
 
     async def _covers(self, namespace: str) -> bool:
         if self._namespaces is None:

@@ -70,7 +70,7 @@ class JobController:
         job = snapshot.job
         if job is None and (writes := let_go(snapshot.pods)):
             return Step(writes)
-        queued = job is not None and self._store.is_queued(job.object)
+        queued = job is not None and self._store.is_queued(job)
         arrival = self._store.arrival(key)
         world = World(self._settings, self._priorities, self._flavors, time.time(), queued, arrival)
         return next_step(job, snapshot.workloads, world) or Step()

@@ -84,7 +84,10 @@ class Store:
     def resource(self, kind: str) -> Resource:
         return self._informers[kind].resource
 
-    def is_queued(self, obj: Json) -> bool:
+    def is_queued(self, job: Job) -> bool:
+        obj = job.object
+        if not self._scope.handles(job.kind, obj):
+            return False
         namespace = obj["metadata"]["namespace"]
         if not self._scope.asks(obj) or not self._scope.covers(
             namespace, self._namespaces.get(namespace, {})

@@ -1,0 +1,98 @@
+"""A queue of whole cards, and ways to look at what it does."""
+
+from extender.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, PODS, RESOURCE_FLAVORS, WORKLOADS
+from extender.queueing import keys
+from extender.values.conditions import find_condition
+from extender.values.objects import Json, key_of, labels_of
+from tests.harness import until
+from tests.harness.api import Api
+
+GPU = "nvidia.com/gpu"
+TOLERATION = {"key": "gpu", "operator": "Exists", "effect": "NoSchedule"}
+
+
+def resource_groups(**quotas: int) -> list[Json]:
+    flavors = [{"name": name, "resources": [{"name": GPU, "nominalQuota": n}]} for name, n in quotas.items()]
+    return [{"coveredResources": [GPU], "flavors": flavors}]
+
+
+def add_flavor(api: Api, name: str) -> None:
+    api.add_node(name, cards=4, labels={f"pool-{name}": "yes"})
+    spec = {"nodeLabels": {f"pool-{name}": "yes"}, "tolerations": [TOLERATION]}
+    api.create(RESOURCE_FLAVORS, {"metadata": {"name": name}, "spec": spec})
+
+
+def add_queue(api: Api, gpus: int, name: str = "q") -> None:
+    add_flavor(api, "a")
+    spec = {"namespaceSelector": {}, "resourceGroups": resource_groups(a=gpus)}
+    api.create(CLUSTER_QUEUES, {"metadata": {"name": "cq"}, "spec": spec})
+    api.create(LOCAL_QUEUES, {"metadata": {"name": name}, "spec": {"clusterQueue": "cq"}})
+
+
+def set_quota(api: Api, **quotas: int) -> None:
+    api.patch(CLUSTER_QUEUES, "cq", {"spec": {"resourceGroups": resource_groups(**quotas)}})
+
+
+def wait_for_usage(api: Api, gpus: int) -> None:
+    def reached() -> bool:
+        flavors = api.get(CLUSTER_QUEUES, "cq")["status"]["flavorsUsage"]
+        assert sum(int(each["total"]) for flavor in flavors for each in flavor["resources"]) == gpus
+        return True
+
+    until(reached)
+
+
+def workloads_of(api: Api, job: str) -> list[Json]:
+    return api.items(WORKLOADS, labelSelector=f"{keys.JOB_NAME}={job}")
+
+
+def workload_of(api: Api, job: str) -> Json:
+    return until(lambda: workloads_of(api, job))[0]
+
+
+def condition(api: Api, job: str, kind: str, status: str = "True") -> Json:
+    """Wait for a condition of the job's Workload."""
+
+    def reached() -> Json:
+        workload = workload_of(api, job)
+        found = find_condition(workload, kind)
+        assert found, workload.get("status")
+        assert found["status"] == status, workload["status"]
+        return found
+
+    return until(reached)
+
+
+def set_active(api: Api, job: str, active: bool) -> None:
+    api.patch(workload_of(api, job), {"spec": {"active": active}})
+
+
+def running_pods(api: Api, app: str, count: int) -> list[Json]:
+    def reached() -> list[Json]:
+        pods = [pod for pod in api.items(PODS) if labels_of(pod).get("app") == app]
+        pods = [
+            p for p in pods if p["status"]["phase"] == "Running" and "deletionTimestamp" not in p["metadata"]
+        ]
+        assert len(pods) == count, [key_of(pod).name for pod in pods]
+        return pods
+
+    return until(reached)
+
+
+def is_suspended(api: Api, job: str) -> bool:
+    return api.get(JOBS, job)["spec"]["suspend"]
+
+
+def is_gated(api: Api, pod: str) -> bool:
+    return {"name": keys.ADMISSION_GATE} in api.get(PODS, pod)["spec"].get("schedulingGates", ())
+
+
+def event(api: Api, name: str, reason: str) -> Json:
+    def mine() -> list[Json]:
+        return [
+            e
+            for e in api.events(name)
+            if (e["reason"], e["metadata"]["namespace"]) == (reason, api.namespace)
+        ]
+
+    return until(mine)[0]

@@ -1,0 +1,147 @@
+import pytest
+
+from extender.jobs import gating
+from extender.jobs.group import FAST_ADMISSION, RETRIABLE, SERVING, TOTAL_COUNT, PodGroup
+from extender.jobs.pods import SinglePod
+from extender.jobs.statefulset import KIND, StatefulSet
+from extender.queueing import keys
+from extender.values.objects import annotations_of
+from extender.values.timestamps import format_time
+from tests.harness import pod, stateful_set
+from tests.jobs.objects import NOW, admit, evict, patched, plan, stored, workload_for
+
+
+def gated(name, **options):
+    made = stored(pod(name, **{"queue": "q", "gpu": 1} | options))
+    gating.KIND.hold(made)
+    return made
+
+
+def member(name, total=2, annotations=None, **options):
+    annotations = {TOTAL_COUNT: str(total)} | (annotations or {})
+    return gated(name, labels={keys.POD_GROUP_NAME: "g"}, annotations=annotations, **options)
+
+
+def running(*pods):
+    workload = admit(workload_for(PodGroup(list(pods))))
+    writes = {write.key.name: write for write in plan(PodGroup(list(pods)), workload).writes}
+    return [in_phase(patched(p, writes[p["metadata"]["name"]]), "Running") for p in pods], workload
+
+
+def in_phase(obj, phase):
+    return obj | {"status": {"phase": phase}}
+
+
+def test_a_pod_that_kueue_gated_loses_both_gates_and_at_last_its_finalizer():
+    obj = gated("p", annotations={"nvidia.com/use-gputype": "T4"})
+    obj["spec"]["schedulingGates"].append({"name": keys.TOPOLOGY_GATE})
+    obj["metadata"]["finalizers"] = [keys.MANAGED]
+    workload = admit(workload_for(SinglePod(obj)))
+    del workload["metadata"]["annotations"], workload["spec"]["podSets"][0]["template"]["metadata"]
+    obj = patched(obj, *plan(SinglePod(obj), workload).writes)
+    assert "schedulingGates" not in obj["spec"]
+    assert patched(obj, *plan(SinglePod(in_phase(obj, "Failed"))).writes)["metadata"]["finalizers"] == []
+
+
+def test_a_copy_of_a_released_pod_claims_no_workload():
+    assert keys.WORKLOAD not in annotations_of(gated("p", annotations={keys.WORKLOAD: "other"}))
+
+
+@pytest.mark.parametrize(
+    ("second", "counts"),
+    [
+        ({}, [2]),
+        ({"annotations": {"note": "x"}}, [2]),
+        ({"gpu": 2}, [1, 1]),
+        ({"spec": {"nodeSelector": {"disk": "ssd"}}}, [1, 1]),
+        ({"annotations": {"nvidia.com/use-gputype": "T4"}}, [1, 1]),
+        ({"annotations": {"hami.io/gpu-scheduler-policy": "spread"}}, [1, 1]),
+    ],
+)
+def test_each_shape_is_a_role(second, counts):
+    assert [each["count"] for each in PodGroup([member("a"), member("b", **second)]).pod_sets()] == counts
+
+
+@pytest.mark.parametrize(
+    ("pods", "complaint"),
+    [
+        ([member("a")], "fewer than its 2 pods"),
+        ([member("a"), member("b", queue="other")], "Pod b differs"),
+        ([member("a"), member("b", total=3)], "Pod b differs"),
+        ([member(f"p{n}", total=19, gpu=n) for n in range(19)], "19 shapes"),
+    ],
+)
+def test_a_group_that_cannot_be_queued_says_why(pods, complaint):
+    step = plan(PodGroup(pods))
+    assert not step.writes
+    assert complaint in step.event.message
+
+
+def test_fast_admission_reserves_for_all_from_the_first_pod():
+    (pod_set,) = PodGroup([member("a", 5, {FAST_ADMISSION: "true"})]).pod_sets()
+    assert pod_set["count"] == 5
+
+
+def test_a_group_that_lost_a_pod_while_it_waited_does_not_start_in_part():
+    first = member("a")
+    step = plan(PodGroup([first]), admit(workload_for(PodGroup([first, member("b")]))))
+    assert [write.kind for write in step.writes] == ["Workload"]
+
+
+def test_a_pod_of_another_shape_cannot_use_the_groups_quota():
+    (first, _), workload = running(member("a"), member("b"))
+    group = PodGroup([first, member("b", gpu=8)])
+    step = plan(group, workload)
+    assert not step.writes
+    assert "Pod b fits no pod set" in step.event.message
+
+
+def test_a_group_that_kueue_queued_starts_under_kueues_roles():
+    pods = [member(name, annotations={f"{keys.GROUP}/role-hash": "0a1b2c3d"}) for name in "ab"]
+    workload = workload_for(PodGroup(pods))
+    del workload["metadata"]["annotations"][keys.ARRIVAL]
+    workload["spec"]["podSets"][0]["name"] = "0a1b2c3d"
+    assert plan(PodGroup(pods), workload) is None
+    writes = plan(PodGroup(pods), admit(workload)).writes
+    assert [write.body["metadata"]["labels"][keys.POD_SET] for write in writes] == ["0a1b2c3d"] * 2
+
+
+@pytest.mark.parametrize(
+    ("annotations", "phases", "reason"),
+    [
+        ({}, ("Succeeded", "Succeeded"), "Succeeded"),
+        ({}, ("Succeeded", "Failed"), None),
+        ({RETRIABLE: "false"}, ("Succeeded", "Failed"), "Failed"),
+        ({RETRIABLE: "false"}, ("Running", "Failed"), None),
+        ({SERVING: "true"}, ("Succeeded", "Succeeded"), None),
+    ],
+)
+def test_when_a_group_has_finished(annotations, phases, reason):
+    pods, _ = running(member("a", 2, annotations), member("b", 2, annotations))
+    outcome = PodGroup(list(map(in_phase, pods, phases))).outcome()
+    assert (outcome and outcome.reason) == reason
+
+
+@pytest.mark.parametrize(("grace_left", "waits"), [(30, True), (-1, False)])
+def test_an_evicted_group_keeps_its_quota_through_the_grace_period(grace_left, waits):
+    pods, workload = running(member("a"), member("b"))
+    leaving = [stored(each, deletionTimestamp=format_time(NOW + grace_left), finalizers=[]) for each in pods]
+    step = plan(PodGroup(leaving), evict(workload))
+    assert (step.waits, not step.writes) == (waits, waits)
+
+
+def test_ended_pods_of_a_group_with_no_workload_are_let_go():
+    fast = {FAST_ADMISSION: "true"}
+    pods, _ = running(member("a", 2, fast), member("b", 2, fast))
+    done = in_phase(pods[0], "Succeeded")
+    done = patched(done, *plan(PodGroup([done])).writes)
+    assert done["metadata"]["finalizers"] == []
+    assert plan(PodGroup([done])) is None
+
+
+def test_a_stateful_set_releases_no_more_pods_than_were_admitted():
+    owner = stored(stateful_set("s", replicas=2, queue="q", gpu=1))
+    KIND.hold(owner)
+    pods = [stored(gated(f"s-{n}"), ownerReferences=[{"uid": "uid-s"}]) for n in range(3)]
+    step = plan(StatefulSet(owner, pods), admit(workload_for(StatefulSet(owner, []))))
+    assert [write.key.name for write in step.writes] == ["s-0", "s-1"]
