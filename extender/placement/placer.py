@@ -15,15 +15,17 @@ from extender.placement.eligibility import Eligibility
 from extender.placement.feasibility import fitting
 from extender.placement.ledger import Ledger
 from extender.placement.policies.base import Policy
-from extender.placement.policies.fullness import BINPACK, SPREAD
+from extender.placement.policies.fullness import Fullness
 from extender.placement.policies.topology import choices_by_links
+from extender.placement.policies.value import Value
 from extender.placement.quotas import NamespaceQuotas
 from extender.placement.search import Choice, allocations, choices_in_order
 from extender.placement.settings import PlacementSettings
-from extender.placement.trial import Trial
+from extender.placement.trial import Trial, roomy
 from extender.values.selectors import NodeRules
 
 _TIE = 1e-5
+_NO_PREFERENCES = Preferences()
 
 
 class Placer:
@@ -34,18 +36,22 @@ class Placer:
         self.settings = settings
         self.eligibility = Eligibility(ledger)
         self.quotas = NamespaceQuotas(ledger)
-        self.policies: dict[str, Policy] = {"binpack": BINPACK, "spread": SPREAD}
+        binpack, spread = Fullness(ledger, spread=False), Fullness(ledger, spread=True)
+        self._value = Value(ledger, self.eligibility, settings, fallback=binpack)
+        self.policies: dict[str, Policy] = {"value": self._value, "binpack": binpack, "spread": spread}
 
     def configure(self, settings: PlacementSettings) -> None:
         """Change the policy and its weights, and keep what has been learned."""
         self.settings = settings
+        self._value.configure(settings)
 
     def learn(self, request: PodRequest) -> None:
         """Count a pod in the request mix. Call it once for each pod seen, placed or not."""
+        self._value.learn(request)
 
     def study(self) -> Iterator[None]:
         """Rebuild the tables that are due, in short steps between which the ledger may change."""
-        yield from ()
+        return self._value.study()
 
     def place(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Placement | None:
         """The best place, checking the node and its cpu and memory as kube-scheduler would."""
@@ -58,7 +64,12 @@ class Placer:
 
     def fitting(self, request: PodRequest, rows: Rows, namespace: str = "") -> Mask:
         """For each of `rows`, whether its cards have room. Cpu and memory are not checked."""
-        return fitting(self.ledger, self.eligibility, request, rows, self.quotas.budget(namespace, request))
+        budget = self.quotas.budget(namespace, request)
+        if budget or len(request.slices) < 2:
+            return fitting(self.ledger, self.eligibility, request, rows, budget)
+        mask = roomy(self.ledger, self.eligibility, request)[rows]
+        mask[~mask] = fitting(self.ledger, self.eligibility, request, rows[~mask], None)
+        return mask
 
     def costs(self, request: PodRequest, rows: Rows) -> Floats:
         """The policy's cost of each of `rows`, all of which must fit."""
@@ -71,7 +82,7 @@ class Placer:
             costs = self.costs(request, rows) if costs is None else costs
             rows = rows[costs <= costs.min() + _TIE]
         if len(rows) > 1:
-            costs = BINPACK.node_costs(self._trial(request, rows))
+            costs = self.policies["binpack"].node_costs(self._trial(request, rows))
             rows = rows[costs <= costs.min() + _TIE]
         return int(rows.min())
 
@@ -91,13 +102,16 @@ class Placer:
             self.policies[name] for name in self._gpu_policies(request.preferences) if name in self.policies
         )
         costs = partial(policy.card_costs, preferences=request.preferences)
-        return Trial(self.ledger, self.eligibility, request, rows, costs)
+        return Trial(self.ledger, self.eligibility, request, rows, costs, policy)
 
     def _gpu_policies(self, preferences: Preferences) -> tuple[str, ...]:
         """The pod's chain; then the cluster's, unless the pod says how to sort; then binpack for ties."""
         own = preferences.gpu_policies
         sorts = any(name in self.policies for name in own)
-        return tuple(dict.fromkeys((*own, *(() if sorts else self.settings.gpu_policies), "binpack")))
+        cluster = () if sorts else self.settings.gpu_policies
+        if preferences.weights != _NO_PREFERENCES.weights:  # They weigh fullness, which `value` ignores.
+            cluster = tuple(name for name in cluster if name != "value")
+        return tuple(dict.fromkeys((*own, *cluster, "binpack")))
 
     def _choices(
         self,

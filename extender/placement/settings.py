@@ -5,5 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class PlacementSettings:
-    node_policy: str = "binpack"
-    gpu_policies: tuple[str, ...] = ("binpack",)
+    node_policy: str = "value"
+    gpu_policies: tuple[str, ...] = ("value",)
+    # The rest is for `value`.
+    half_life_pods: int = 2000
+    stranding: float = 0.5
+    scarcity: float = 4.0
+    multi_card: float = 0.04

@@ -19,13 +19,23 @@ class Trial:
     """Columns here are indexed like `rows`. Nothing is computed until it is asked for."""
 
     def __init__(
-        self, ledger: Ledger, eligibility: Eligibility, request: PodRequest, rows: Rows, card_costs: CardCosts
+        self,
+        ledger: Ledger,
+        eligibility: Eligibility,
+        request: PodRequest,
+        rows: Rows,
+        card_costs: CardCosts,
+        card_policy: object = None,
     ) -> None:
         self.ledger = ledger
         self.request = request
         self.rows = rows
+        self.card_policy = card_policy  # whose `card_costs` they are
         self._eligibility = eligibility
         self._card_costs = card_costs
+
+    def on(self, rows: Rows) -> "Trial":
+        return Trial(self.ledger, self._eligibility, self.request, rows, self._card_costs, self.card_policy)
 
     @cached_property
     def before(self) -> Cards:
@@ -54,6 +64,21 @@ class Trial:
                 placed &= per_node(candidates) >= wanted.count
                 cards.give(cheapest(self._card_costs(cards, wanted), candidates, wanted.count), wanted)
         return cards, placed
+
+
+def steady_slices(request: PodRequest) -> list[SliceRequest]:
+    """What the pod holds once it runs, largest first. If that is nothing, its largest init container's."""
+    slices = packing_order(request)
+    return [wanted for wanted in slices if wanted.phase is not Phase.INIT] or slices[:1]
+
+
+def roomy(ledger: Ledger, eligibility: Eligibility, request: PodRequest) -> Mask:
+    """By row: where each container has so many cards to choose from that the others cannot take them all."""
+    needed = sum(wanted.count for wanted in request.slices)
+    mask = np.full(len(ledger.nodes), not any(wanted.filter.numa_bind for wanted in request.slices))
+    for wanted in request.slices:
+        mask &= per_node(eligibility.cards(wanted) & ledger.cards.with_room(wanted)) >= needed
+    return mask
 
 
 def cheapest(costs: Floats, candidates: Mask, count: int) -> Mask:

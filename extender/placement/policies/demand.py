@@ -1,0 +1,100 @@
+"""The request mix, restated for the kinds of card that the cluster has."""
+
+from collections import defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from typing import NamedTuple
+
+from extender.devices.cards import CardKind
+from extender.devices.fit import empty_room, has_room, kind_is_eligible
+from extender.devices.requests import PodRequest, SliceRequest
+from extender.placement.trial import steady_slices
+
+Kinds = tuple[int, ...]  # indexes into `Ledger.kinds`, all of one vendor
+
+_PAIRS_PER_STEP = 200
+
+
+class Shape(NamedTuple):
+    """What a container takes of one card."""
+
+    memory_mib: int
+    percentage: int
+    cores: int
+
+    def size_on(self, kind: CardKind) -> float:
+        """In cards. A slice with no compute limit counts by its memory alone."""
+        memory = self.memory_mib / kind.memory_mib if self.memory_mib else self.percentage / 100
+        return (memory + self.cores / kind.cores) / 2 if self.cores and self != WHOLE else memory
+
+
+WHOLE = Shape(0, 100, 100)
+
+
+class Appetite(NamedTuple):
+    """What a pod takes of its node for one slice."""
+
+    cards: float
+    cpu: int
+    memory: int
+
+
+class MultiCard(NamedTuple):
+    """A pod that needs several idle cards on one node."""
+
+    cards: int
+    cpu: int
+    memory: int
+    kinds: Kinds
+
+
+class Demand:
+    def __init__(self, kinds: Sequence[CardKind | None], card_counts: Sequence[int]) -> None:
+        self.kinds = {index: kind for index, kind in enumerate(kinds) if kind and not kind.unusable}
+        self._card_counts = card_counts
+        # Weighed in pods:
+        self.shapes: dict[int, dict[Shape, float]] = {index: defaultdict(float) for index in self.kinds}
+        self.appetites: dict[Appetite, float] = defaultdict(float)
+        # Weighed in cards:
+        self.by_kinds: dict[Kinds, float] = defaultdict(float)
+        self.multi_card: dict[MultiCard, float] = defaultdict(float)
+
+    def read(self, mix: Mapping[PodRequest, float]) -> Generator[None, None, None]:
+        work = 0
+        for request, weight in list(mix.items()):
+            self._add(request, weight)
+            work += len(request.slices) * (len(self.kinds) + 2)
+            if work > _PAIRS_PER_STEP:
+                work = 0
+                yield
+
+    def _add(self, request: PodRequest, weight: float) -> None:
+        slices = steady_slices(request)
+        cpu, memory = request.amount("cpu"), request.amount("memory")
+        count = sum(wanted.count for wanted in slices)
+        idle: dict[Kinds, int] = defaultdict(int)
+        for wanted in slices:
+            if not (kinds := self._serving(wanted)):
+                continue
+            shape = WHOLE if wanted.whole else Shape(wanted.memory_mib, wanted.percentage, wanted.cores)
+            size = self._mean_size(shape, kinds)
+            self.by_kinds[kinds] += weight * wanted.count * size
+            for index in kinds:
+                self.shapes[index][shape] += weight
+            self.appetites[Appetite(size, cpu // count, memory // count)] += weight
+            if wanted.whole or wanted.cores == 100 or wanted.filter.mutex:
+                idle[kinds] += wanted.count
+        for kinds, cards in idle.items():
+            if cards > 1:
+                self.multi_card[MultiCard(cards, cpu, memory, kinds)] += weight * cards
+
+    def _serving(self, wanted: SliceRequest) -> Kinds:
+        return tuple(
+            index
+            for index, kind in self.kinds.items()
+            if kind_is_eligible(kind, wanted) and has_room(kind, empty_room(kind), wanted)
+        )
+
+    def _mean_size(self, shape: Shape, kinds: Kinds) -> float:
+        counts = [self._card_counts[index] or 1e-6 for index in kinds]
+        sizes = (shape.size_on(self.kinds[index]) * n for index, n in zip(kinds, counts, strict=True))
+        return round(sum(sizes) / sum(counts), 4)

@@ -1,0 +1,184 @@
+"""The `value` policy: put a pod where the cluster loses the least of what it can still hand out.
+
+docs/packing.md explains the terms of a node's worth. Requests only read tables, which `study` rebuilds.
+"""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from extender.devices.preferences import Preferences
+from extender.devices.requests import PodRequest, SliceRequest
+from extender.placement.columns import Cards, Floats, per_node
+from extender.placement.eligibility import Eligibility
+from extender.placement.ledger import Ledger
+from extender.placement.policies.base import Policy
+from extender.placement.policies.card_worth import Worths, build_card_worth
+from extender.placement.policies.demand import Demand
+from extender.placement.policies.mix import Mix
+from extender.placement.policies.node_worth import NodeWorth, Tables
+from extender.placement.policies.scarcity import kind_sets, multi_card_room
+from extender.placement.policies.stranding import HOST_RESOURCES, build_stranding
+from extender.placement.settings import PlacementSettings
+from extender.placement.trial import Trial, steady_slices
+
+_NEW_SHARE = 0.5  # Tables are rebuilt when the new pods are this share of those in the mix.
+_NODES_PER_CHANGE = 32  # Prices are renewed after one change for this many nodes.
+_NUDGE = 1e-3
+_LAST_IDLE = 2.0
+_UNFIT = np.float32(1e9)
+_CARD_TIE = np.float32(4e-6)
+_MOST = 2**61
+
+
+class Value:
+    def __init__(
+        self, ledger: Ledger, eligibility: Eligibility, settings: PlacementSettings, fallback: Policy
+    ) -> None:
+        self._ledger = ledger
+        self._eligibility = eligibility
+        self._settings = settings
+        self._fallback = fallback
+        self._mix = Mix()
+        self._worth: NodeWorth | None = None
+        self._tables_due = False
+        self._priced = settings, -1  # and the ledger's revision then
+        self._most_free = dict.fromkeys(HOST_RESOURCES, 0)
+
+    def configure(self, settings: PlacementSettings) -> None:
+        self._settings = settings
+
+    def learn(self, request: PodRequest) -> None:
+        # Pods without cards would only push the others out of the mix.
+        if request.slices:
+            self._mix.add(request)
+
+    def study(self) -> Iterator[None]:
+        settings, ledger, mix = self._settings, self._ledger, self._mix
+        if mix.unfolded > _NEW_SHARE * min(mix.total, settings.half_life_pods):
+            self._tables_due = True
+            yield from mix.fold(settings.half_life_pods)
+        if not mix.total or "value" not in (settings.node_policy, *settings.gpu_policies):
+            return
+        priced_with, priced_at = self._priced
+        changed = ledger.revision - priced_at > len(ledger.rows) // _NODES_PER_CHANGE
+        worth = self._worth
+        if (
+            worth is None
+            or self._tables_due
+            or self._current() is None
+            or (changed and self._outgrown(worth))
+        ):
+            tables = yield from self._build()
+            worth = NodeWorth(ledger, tables, np.ones(len(tables.cards.worths), np.float32), 0)
+            yield from worth.fill()
+        elif priced_with == settings and not changed:
+            return
+        yield
+        revision, worth = ledger.revision, worth.repriced(settings)
+        yield from worth.fill()
+        self._worth, self._priced, self._tables_due = worth, (settings, revision), False
+
+    def card_costs(self, cards: Cards, wanted: SliceRequest, preferences: Preferences) -> Floats:
+        if (worth := self._current()) is None:
+            return self._fallback.card_costs(cards, wanted, preferences)
+        costs: Worths = worth.cards.now(cards) - worth.cards.after(cards, wanted)
+        costs += (cards.free_slots == cards.slots) * self._opening_cost(worth, wanted)
+        return costs.astype(np.float64)
+
+    def node_costs(self, trial: Trial) -> Floats:
+        request, rows, ledger = trial.request, trial.rows, self._ledger
+        if (worth := self._current()) is None:
+            if request.slices:
+                return self._fallback.node_costs(trial)
+            return (ledger.cards.kind[0].take(rows) > 0).astype(np.float64)
+        worth.refresh()
+        cards, idle_cards = worth.of_cards.take(rows), worth.idle_cards.take(rows, axis=1)
+        if request.slices:
+            lost, opened, extra = (self._by_value if trial.card_policy is self else self._by_other)(
+                worth, trial
+            )
+            cards -= lost
+            idle_cards -= opened
+        else:  # All else being equal, it stays away from nodes that have cards to give.
+            extra = (cards > 0) * np.float32(_NUDGE)
+        cpu, memory = (
+            ledger.free(name).take(rows) - min(request.amount(name), _MOST) for name in HOST_RESOURCES
+        )
+        costs: Worths = worth.total.take(rows) - worth.of(rows, cards, idle_cards, cpu, memory) + extra
+        return costs.astype(np.float64)
+
+    def _current(self) -> NodeWorth | None:
+        """None before there is any history, and from the arrival of a new kind of card until `study`."""
+        worth = self._worth
+        return worth if worth is not None and len(worth.prices) == len(self._ledger.kinds) else None
+
+    def _opening_cost(self, worth: NodeWorth, wanted: SliceRequest) -> np.float32:
+        """The extra cost of slicing an idle card. The last one is kept whole, whatever the mix says."""
+        if wanted.whole:
+            return np.float32(0)
+        worth.refresh()
+        idle = max(1, int(np.count_nonzero(worth.idle & self._eligibility.cards(wanted))))
+        return np.float32(_NUDGE + _LAST_IDLE * worth.prices.max() / idle**2)
+
+    def _by_value(self, worth: NodeWorth, trial: Trial) -> tuple[Worths, Worths, Worths]:
+        """By node: what its cheapest cards lose, how many were idle, and the cost of opening those."""
+        cards, before, idle, rows = self._ledger.cards, worth.by_card, worth.idle, trial.rows
+        few = len(rows) * 3 < before.shape[1]  # Otherwise gathering them costs more than it saves.
+        if few:
+            cards, before, idle = trial.before, before.take(rows, 1), idle.take(rows, 1)
+        slices = steady_slices(trial.request)
+        if len(slices) > 1:
+            cards = cards.copy()
+        sums = np.zeros((3, before.shape[1]), np.float32)
+        for wanted in slices:
+            eligible = trial.eligible(wanted) if few else self._eligibility.cards(wanted)
+            opening, after = self._opening_cost(worth, wanted), worth.cards.after(cards, wanted)
+            costs = before - after
+            costs += idle * opening
+            costs += ~(eligible & cards.with_room(wanted)) * _UNFIT
+            if wanted is not slices[-1]:  # The next container must know which card it was, so break ties.
+                costs += np.arange(len(costs), dtype=np.float32)[:, None] * _CARD_TIE
+            cheapest = (
+                costs.min(axis=0)[None] if wanted.count == 1 else np.sort(costs, axis=0)[: wanted.count]
+            )
+            chosen = costs <= cheapest[-1]
+            opened = np.maximum(len(cheapest) - per_node(chosen & ~idle).astype(np.float32), 0)
+            sums += cheapest.sum(axis=0) - opened * opening, opened, opened * opening
+            if wanted is not slices[-1]:
+                cards.give(chosen, wanted)
+                before, idle = before + (after - before) * chosen, idle & ~chosen
+        lost, opened, extra = sums if few else sums.take(rows, axis=1)
+        # Where only the exact search finds a way, the loss is not known, so it is taken to be everything.
+        return np.minimum(lost, worth.of_cards.take(rows)), opened, extra
+
+    def _by_other(self, worth: NodeWorth, trial: Trial) -> tuple[Worths, Worths, Worths]:
+        """The same, when another policy chooses the cards."""
+        before, after = trial.before, trial.after
+        lost = worth.of_cards.take(trial.rows) - worth.cards.now(after).sum(axis=0)
+        opened = per_node((before.free_slots == after.slots) & (after.free_slots < after.slots)).astype(
+            np.float32
+        )
+        return lost, opened, opened * self._opening_cost(worth, trial.request.slices[0])
+
+    def _most(self, resource: str) -> int:
+        """The most of it that a node with cards has been seen to have free."""
+        free = self._ledger.free(resource) * (self._ledger.cards.kind[0] > 0)
+        self._most_free[resource] = int(free.max(initial=self._most_free[resource]))
+        return self._most_free[resource]
+
+    def _outgrown(self, worth: NodeWorth) -> bool:
+        width, tables = len(self._ledger.cards.kind), worth.tables
+        return not (
+            tables.cpu.covers(width, self._most("cpu")) and tables.memory.covers(width, self._most("memory"))
+        )
+
+    def _build(self) -> Generator[None, None, Tables]:
+        kind, kinds = self._ledger.cards.kind, list(self._ledger.kinds)
+        demand = Demand(kinds, np.bincount(kind.ravel(), minlength=len(kinds)).tolist())
+        yield from demand.read(self._mix.weights)
+        cards = yield from build_card_worth(demand, len(kinds))
+        cpu = yield from build_stranding(demand.appetites, "cpu", len(kind), self._most("cpu"))
+        memory = yield from build_stranding(demand.appetites, "memory", len(kind), self._most("memory"))
+        yield
+        return Tables(cards, cpu, memory, kind_sets(demand, len(kinds)), multi_card_room(demand, len(kinds)))

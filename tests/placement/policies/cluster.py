@@ -1,0 +1,62 @@
+"""A ledger and a placer, driven as the server drives them."""
+
+from dataclasses import replace
+from typing import Any
+
+from extender.devices.cards import Card, CardKind, Node
+from extender.devices.requests import PodRequest, read_request
+from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.placement.bookings import Placement
+from extender.placement.ledger import Ledger
+from extender.placement.placer import Placer
+from extender.placement.settings import PlacementSettings
+from extender.values.selectors import NodeRules
+from tests.harness.builders import pod
+
+T4 = CardKind(NVIDIA, "NVIDIA-T4", 16000)
+A100 = replace(T4, type="NVIDIA-A100", memory_mib=80000)
+
+
+def ask(**options: Any) -> PodRequest:
+    built = pod("pod", **options)
+    return read_request(built["spec"], built["metadata"]["annotations"], DeviceSettings())
+
+
+class Cluster:
+    def __init__(self, **settings: Any) -> None:
+        self.ledger = Ledger()
+        self.placer = Placer(self.ledger, PlacementSettings(**settings))
+
+    def add(self, name: str, *kinds: CardKind, cpus: int = 64, gib: int = 256) -> None:
+        cards = tuple(Card(f"{name}{index}", index, kind) for index, kind in enumerate(kinds))
+        self.ledger.set_node(Node(name, cards, {"cpu": cpus * 1000, "memory": gib << 30, "pods": 110}))
+
+    def teach(self, *requests: PodRequest, times: int = 50) -> None:
+        for request in requests * times:
+            self.placer.learn(request)
+        self.study()
+
+    def study(self) -> int:
+        return sum(1 for _ in self.placer.study())
+
+    def put(self, node: str, request: PodRequest) -> None:
+        """Book a pod on the first card of the node, among those idle, whatever the policy."""
+        spread = replace(request, preferences=replace(request.preferences, gpu_policies=("spread",)))
+        self._book(self.placer.place_on(self.ledger.rows[node], spread))
+
+    def where(self, request: PodRequest) -> str | None:
+        """The cards that the pod would get, or its node if it asks for none."""
+        placement = self.placer.place(request, NodeRules())
+        return placement and (
+            " ".join(sorted(use.uuid for use in placement.booking.usage)) or placement.booking.node
+        )
+
+    def run(self, request: PodRequest) -> str | None:
+        where = self.where(request)
+        if where:
+            self._book(self.placer.place(request, NodeRules()))
+        return where
+
+    def _book(self, placement: Placement | None) -> None:
+        assert placement
+        self.ledger.book(str(self.ledger.revision), placement.booking)
