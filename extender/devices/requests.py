@@ -158,6 +158,17 @@ def unsupported_request(spec: Json, settings: DeviceSettings) -> str | None:
     return None
 
 
+def uncounted_request(spec: Json, request: PodRequest) -> str | None:
+    """Kubelet calls a device plugin only for a count, which a pod that bypassed our webhook may lack."""
+    containers = [container for _, container in containers_of(spec)]
+    for wanted in request.slices:
+        if wanted.vendor.count_resource not in written_resources(containers[wanted.position]):
+            return (
+                f"a container asks for part of a {wanted.vendor.noun} without {wanted.vendor.count_resource}"
+            )
+    return None
+
+
 def _check_simple(vendor: Vendor, where: str, phase: Phase, count: int) -> None:
     sizing = f"{vendor.memory_resource} and {vendor.cores_resource}"
     if phase is not Phase.APP:

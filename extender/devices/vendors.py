@@ -88,19 +88,23 @@ HYGON = Vendor(
 
 # Resources of the vendors that HAMi schedules and we do not. Their plugins expect an allocation from the
 # scheduler, so a pod that asks for one must not be bound by us.
+_ASCEND = ("310P", "910", "910A", "910B", "910B2", "910B3", "910B4", "910B4-1", "910C")
 UNSUPPORTED_RESOURCES = {
-    "Ascend": ("huawei.com/Ascend",),
+    "Ascend": tuple(f"huawei.com/Ascend{chip}" for chip in _ASCEND),
     "AMD": ("amd.com/gpu",),
-    "AWS Neuron": ("aws.amazon.com/neuron",),
-    "Biren": ("birentech.com/",),
-    "Cambricon": ("cambricon.com/",),
-    "Enflame": ("enflame.com/",),
+    "AWS Neuron": ("aws.amazon.com/neuron", "aws.amazon.com/neuroncore"),
+    "Biren": ("birentech.com/gpu",),
+    "Cambricon": ("cambricon.com/vmlu", "cambricon.com/mlu"),
+    "Enflame": ("enflame.com/gcu", "enflame.com/vgcu", "enflame.com/drs-gcu"),
     "Hygon": ("hygon.com/dcunum", "hygon.com/hcunum"),
-    "Iluvatar": ("iluvatar.ai/",),
-    "Kunlunxin": ("kunlunxin.com/",),
-    "MetaX": ("metax-tech.com/",),
-    "Moore Threads": ("mthreads.com/",),
-    "Vastai": ("vastaitech.com/",),
+    "Iluvatar": (
+        "iluvatar.ai/vgpu",
+        *(f"iluvatar.ai/{chip}-vgpu" for chip in ("MR-V100", "MR-V50", "BI-V150", "BI-V100")),
+    ),
+    "Kunlunxin": ("kunlunxin.com/xpu", "kunlunxin.com/vxpu"),
+    "MetaX": ("metax-tech.com/gpu", "metax-tech.com/sgpu"),
+    "Moore Threads": ("mthreads.com/vgpu",),
+    "Vastai": ("vastaitech.com/va",),
 }
 
 
@@ -113,9 +117,19 @@ class DeviceSettings:
     def resources(self) -> frozenset[str]:
         return frozenset(name for vendor in self.vendors for name in vendor.resources)
 
+    @cached_property
+    def unsupported_resources(self) -> dict[str, str]:
+        """The vendor's name, by resource. Longer names that start with one of these count too."""
+        return {
+            resource: vendor
+            for vendor, resources in UNSUPPORTED_RESOURCES.items()
+            for resource in resources
+            if resource not in self.resources
+        }
+
     def unsupported_vendor(self, resource: str) -> str | None:
         if resource in self.resources or "/" not in resource:
             return None
         return next(
-            (name for name, starts in UNSUPPORTED_RESOURCES.items() if resource.startswith(starts)), None
+            (v for start, v in self.unsupported_resources.items() if resource.startswith(start)), None
         )

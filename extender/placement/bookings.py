@@ -1,6 +1,5 @@
 """What one owner takes of one node, and the room that a set of bookings leaves."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -38,18 +37,19 @@ def placement_on(node: Node, request: PodRequest, allocation: Allocation, namesp
     if not plain:
         return Placement(Booking(node.name, namespace, request.host, usage_of(allocation)), allocation)
     named = tuple(each for each in allocation if each.vendor not in plain)
-    unnamed = tuple((vendor, count) for vendor, count in peak_counts(request).items() if vendor in plain)
+    unnamed = tuple(
+        (vendor, peak_count((s.phase, s.count) for s in request.slices if s.vendor is vendor))
+        for vendor in dict.fromkeys(s.vendor for s in request.slices if s.vendor in plain)
+    )
     return Placement(Booking(node.name, namespace, request.host, usage_of(named), unnamed), named)
 
 
-def peak_counts(request: PodRequest) -> dict[Vendor, int]:
-    """The most cards that the pod's containers have at one time, if none are shared."""
-    running: Counter[Vendor] = Counter()
-    peak: dict[Vendor, int] = {}
-    for wanted in request.slices:
-        peak[wanted.vendor] = max(peak.get(wanted.vendor, 0), running[wanted.vendor] + wanted.count)
-        if wanted.phase is not Phase.INIT:
-            running[wanted.vendor] += wanted.count
+def peak_count(containers: Iterable[tuple[Phase, int]]) -> int:
+    """The most whole cards that containers with these counts, in the pod's order, have at one time."""
+    running = peak = 0
+    for phase, count in containers:
+        peak = max(peak, running + count)
+        running += 0 if phase is Phase.INIT else count
     return peak
 
 
@@ -57,9 +57,13 @@ def rooms_left(node: Node, bookings: Iterable[Booking]) -> list[Room]:
     rooms = {card.uuid: empty_room(card.kind) for card in node.cards}
     unnamed: dict[Vendor, int] = {}
     for booking in bookings:
-        for _, uuid, slots, memory_mib, cores in booking.usage:
+        for vendor, uuid, slots, memory_mib, cores in booking.usage:
             if uuid in rooms:
                 rooms[uuid] = rooms[uuid].less(memory_mib, cores, slots)
+            elif any(card.kind.whole_only and card.kind.vendor is vendor for card in node.cards):
+                unnamed[vendor] = (
+                    unnamed.get(vendor, 0) + 1
+                )  # The annotation is stale, but the card is in use.
         for vendor, count in booking.unnamed:
             unnamed[vendor] = unnamed.get(vendor, 0) + count
     if unnamed:
@@ -92,9 +96,10 @@ def cards_hold(node: Node, others: Iterable[Booking], booking: Booking) -> bool:
         if uuid not in usable:
             return False
         kind, room = usable[uuid]
-        if min(room.less(memory_mib, cores, slots)) < 0 or (kind.cores and not room.cores):
-            return False
-        if room.slots < kind.slots and slots == 1 and cores == kind.cores == 100:
+        # A card's users as (containers, cores). One container with all 100 cores tolerates no other.
+        users = (slots, cores), (kind.slots - room.slots, kind.cores - room.cores)
+        shared_exclusive = kind.cores == 100 and room.slots < kind.slots and (1, 100) in users
+        if shared_exclusive or min(room.less(memory_mib, cores, slots)) < 0:
             return False
     return all(
         sum(kind.vendor is vendor and kind.whole_only and room.slots > 0 for kind, room in usable.values())

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.devices.cards import CardKind, Node
-from extender.devices.requests import HostRequest
+from extender.devices.requests import HostRequest, PodRequest
 from extender.devices.vendors import Vendor
 from extender.placement.bookings import Booking, host_left, rooms_left
 from extender.placement.columns import FIELDS, Cards, Mask, fixed_fields, free_fields
@@ -40,6 +40,7 @@ class Ledger:
         self._kind_indexes: dict[CardKind, int] = {}
         self._by_node: dict[str, dict[str, Booking]] = {}
         self._namespace_use: dict[tuple[str, Vendor], tuple[int, int]] = {}
+        self._unreadable: dict[int, set[Vendor]] = {}
         self._spare_rows: list[int] = []
         self._stale: set[int] = set()
         self._undo: list[tuple[str, Booking | None]] | None = None
@@ -75,6 +76,15 @@ class Ledger:
         """What is left of a host resource, by row. Negative where plain pods have spoiled a hold."""
         self._refresh()
         return self._host[resource] if resource in self._host else np.zeros(len(self.nodes), np.int64)
+
+    def unreadable_rows(self, request: PodRequest | None = None) -> list[int]:
+        """The nodes whose cards, or those that the request needs, are blocked by an unreadable allocation."""
+        self._refresh()
+        return [
+            row
+            for row, vendors in self._unreadable.items()
+            if request is None or any(wanted.vendor in vendors for wanted in request.slices)
+        ]
 
     def hosts_with_room(self, host: HostRequest) -> Mask:
         mask = np.ones(len(self.nodes), np.bool_)
@@ -184,9 +194,14 @@ class Ledger:
     def _refresh(self) -> None:
         while self._stale:
             row = self._stale.pop()
+            self._unreadable.pop(row, None)
             if (node := self.nodes[row]) is not None:
                 bookings = self.bookings_on(node.name).values()
                 self._cards.block[5:, : len(node.cards), row] = free_fields(rooms_left(node, bookings))
+                if unnamed := {vendor for booking in bookings for vendor, _ in booking.unnamed}:
+                    sliced = {card.kind.vendor for card in node.cards if not card.kind.whole_only}
+                    if unnamed & sliced:
+                        self._unreadable[row] = unnamed & sliced
                 for resource, left in host_left(node, bookings).items():
                     self._host[resource][row] = max(-_HOST_LIMIT, min(left, _HOST_LIMIT - 1))
 

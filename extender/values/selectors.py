@@ -120,13 +120,24 @@ class NodeRules:
         return NodeRules(self.selector + equal_to(labels), self.terms, self.tolerations + tolerations)
 
 
+def parse_preferred_terms(spec: Json) -> tuple[tuple[int, AffinityTerm], ...]:
+    """Preferred node affinity, as weights and terms."""
+    preferred = _node_affinity(spec).get("preferredDuringSchedulingIgnoredDuringExecution") or ()
+    return tuple((int(entry["weight"]), _term(entry["preference"])) for entry in preferred)
+
+
+def _node_affinity(spec: Json) -> Json:
+    return (spec.get("affinity") or {}).get("nodeAffinity") or {}
+
+
+def _term(term: Json) -> AffinityTerm:
+    return AffinityTerm(_requirements(term.get("matchExpressions")), _requirements(term.get("matchFields")))
+
+
 def parse_node_rules(spec: Json) -> NodeRules:
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    affinity = _node_affinity(spec)
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
-    terms = tuple(
-        AffinityTerm(_requirements(term.get("matchExpressions")), _requirements(term.get("matchFields")))
-        for term in required.get("nodeSelectorTerms") or ()
-    )
+    terms = tuple(map(_term, required.get("nodeSelectorTerms") or ()))
     return NodeRules(
         equal_to(spec.get("nodeSelector") or {}), terms, parse_tolerations(spec.get("tolerations"))
     )
