@@ -50,6 +50,21 @@ def read_mapping(path: Path) -> Json:
     raise ConfigError(f"{path}: expected one YAML mapping of keys to values")
 
 
+def unwrap_config_map(content: Json, key: str, path: Path) -> Json:
+    """HAMi's and Kueue's files live in ConfigMaps, so those are accepted in their place."""
+    if content.get("kind") != "ConfigMap":
+        return content
+    data = content.get("data")
+    text = data.get(key) if isinstance(data, dict) else None
+    try:
+        inner = yaml.load(text, _UniqueKeys) if isinstance(text, str) else None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path}: data.{key}: not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(inner, dict):
+        raise ConfigError(f"{path}: data.{key}: expected the text of the configuration file")
+    return inner
+
+
 def validate(model: type[M], content: object, path: Path) -> M:
     try:
         return model.model_validate(content)

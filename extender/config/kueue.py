@@ -7,14 +7,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import BaseModel, Field, NonNegativeInt, PlainValidator, field_validator, model_validator
 
 from extender.api.fields import LabelSelector, QualifiedName
 from extender.api.schema import Model
-from extender.config.files import ConfigError, _UniqueKeys, read_mapping, validate
+from extender.config.files import ConfigError, read_mapping, unwrap_config_map, validate
 from extender.queueing.settings import FRAMEWORKS, QueueingSettings, Transformation, WaitForPodsReady
-from extender.values.objects import Json
 from extender.values.quantities import parse_quantity
 from extender.values.selectors import Selector, matches, parse_selector
 
@@ -160,7 +158,7 @@ class _ConfigurationV1Beta1(_Configuration):
 
 def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, list[str]]:
     """The settings, and a warning for each thing in the file that has no effect here."""
-    content = _unwrap(read_mapping(path), path)
+    content = unwrap_config_map(read_mapping(path), _CONFIG_MAP_KEY, path)
     if content.get("kind") != "Configuration":
         raise ConfigError(
             f"{path}: kind: expected Kueue's Configuration, or the ConfigMap that holds it"
@@ -190,20 +188,6 @@ def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingS
         label_keys_to_copy=integrations.label_keys_to_copy,
     )
     return settings, [f"{path}: {warning}" for warning in _warnings(config, settings)]
-
-
-def _unwrap(content: Json, path: Path) -> Json:
-    if content.get("kind") != "ConfigMap":
-        return content
-    data, key = content.get("data"), f"data.{_CONFIG_MAP_KEY}"
-    text = data.get(_CONFIG_MAP_KEY) if isinstance(data, dict) else None
-    try:
-        inner = yaml.load(text, _UniqueKeys) if isinstance(text, str) else None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{path}: {key}: not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(inner, dict):
-        raise ConfigError(f"{path}: {key}: expected the text of Kueue's Configuration")
-    return inner
 
 
 def _selector(selector: LabelSelector) -> Selector:

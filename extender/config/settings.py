@@ -1,0 +1,113 @@
+"""Our config file, and the settings that it makes together with HAMi's and Kueue's files."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from extender.config.files import read_mapping, validate
+from extender.config.kueue import read_kueue_config
+from extender.config.model import Section
+from extender.config.placement import PlacementSection
+from extender.config.vendors import (
+    VendorSection,
+    check_distinct,
+    default_vendors,
+    read_hami_config,
+    with_sections,
+)
+from extender.devices.vendors import DeviceSettings, Vendor
+from extender.placement.settings import PlacementSettings
+from extender.queueing.settings import QueueingSettings, Transformation
+
+ServiceAccount = Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")]
+
+
+class QueueingSection(Section):
+    enabled: bool = True
+    check_fit: bool = True
+    charge: Literal["cards", "kueue"] = "cards"
+    require_queue_name: bool = False
+    starvation_seconds: float | None = Field(None, gt=0)
+
+
+class ConfigFile(Section):
+    mode: Literal["device-plugin", "dra"] = "device-plugin"
+    pod_preemption: bool = False
+    scheduler_name: str = Field("hami-scheduler", pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")
+    route_cpu_pods: bool = False
+    type_matching: Literal["whole-numbers", "substring"] = "whole-numbers"
+    trusted_service_accounts: tuple[ServiceAccount, ...] = ()
+    vendors: dict[str, VendorSection] = Field(default_factory=dict)
+    placement: PlacementSection = Field(default_factory=PlacementSection)
+    queueing: QueueingSection = Field(default_factory=QueueingSection)
+
+
+@dataclass(frozen=True)
+class ConfigPaths:
+    config: Path | None = None
+    hami: Path | None = None
+    kueue: Path | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    devices: DeviceSettings
+    placement: PlacementSettings
+    queueing: QueueingSettings
+    dra: bool
+    pod_preemption: bool
+    scheduler_name: str
+    route_cpu_pods: bool
+    trusted_service_accounts: tuple[str, ...]
+    warnings: tuple[str, ...]  # settings in HAMi's and Kueue's files that we do not use
+
+
+def read_config_file(path: Path | None) -> ConfigFile:
+    if path is None:
+        return ConfigFile()
+    # A section with nothing under it is null in YAML.
+    return validate(
+        ConfigFile, {key: value for key, value in read_mapping(path).items() if value is not None}, path
+    )
+
+
+def load_settings(paths: ConfigPaths) -> Settings:
+    file = read_config_file(paths.config)
+    vendors, warnings = read_hami_config(paths.hami) if paths.hami else (default_vendors(), [])
+    if paths.hami:
+        check_distinct(vendors, paths.hami)
+    if paths.config:
+        vendors = with_sections(vendors, file.vendors, paths.config)
+        check_distinct(vendors, paths.config)
+    queueing = QueueingSettings(transformations=tuple(t for v in vendors.values() for t in _totals(v)))
+    if paths.kueue:
+        queueing, unused = read_kueue_config(paths.kueue, queueing)
+        warnings += unused
+    return Settings(
+        devices=DeviceSettings(tuple(vendors.values()), plain_substrings=file.type_matching == "substring"),
+        placement=file.placement.settings(),
+        queueing=replace(
+            queueing,
+            enabled=file.queueing.enabled,
+            check_fit=file.queueing.check_fit,
+            kueue_arithmetic=file.queueing.charge == "kueue",
+            require_queue_name=file.queueing.require_queue_name,
+            starvation_seconds=file.queueing.starvation_seconds,
+        ),
+        dra=file.mode == "dra",
+        pod_preemption=file.pod_preemption,
+        scheduler_name=file.scheduler_name,
+        route_cpu_pods=file.route_cpu_pods,
+        trusted_service_accounts=file.trusted_service_accounts,
+        warnings=tuple(warnings),
+    )
+
+
+def _totals(vendor: Vendor) -> list[Transformation]:
+    return [
+        Transformation(name, {name.replace("/", "/total-"): Fraction(1)}, vendor.count_resource, replace=True)
+        for name in (vendor.memory_resource, vendor.cores_resource)
+    ]
