@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from typing import NamedTuple
 
 import orjson
 
 from extender.kube.client import Client
-from extender.kube.errors import ApiError, ExpiredError
+from extender.kube.errors import ApiError, ExpiredError, NotFoundError
 from extender.kube.resources import Resource
 from extender.values.objects import Json, Key, key_of
 
@@ -82,7 +82,9 @@ class Informer:
                         failures = 0
                         self._apply(event)
             except ApiError as error:
-                expired = isinstance(error, ExpiredError) or "Too large resource version" in str(error)
+                expired = isinstance(
+                    error, ExpiredError | NotFoundError
+                ) or "Too large resource version" in str(error)
                 listed = listed and not expired
                 # One failure is routine. A run of them is reported, but not every time.
                 failures += 1
@@ -96,19 +98,28 @@ class Informer:
 
     async def relist(self) -> None:
         """Catch up with everything written before this call. Safe while the watch runs."""
-        missing = set(self._seen)
+        listed = set()
         version = 0
-        async for page in self._client.pages(self.resource, self._namespace, **self._query):
+        async for page in self._pages():
             version = int(page["metadata"]["resourceVersion"])
             for position, obj in enumerate(page["items"], 1):
-                missing.discard(key_of(obj))
+                listed.add(key_of(obj))
                 self.observe(obj)
                 if position % _OBJECTS_PER_STEP == 0:
                     await asyncio.sleep(0)
-        for key in missing:
+        for key in self._seen.keys() - listed:
             self._remove(key, version)
         self.version = max(self.version, version)
         self.synced.set()
+
+    async def _pages(self) -> AsyncIterator[Json]:
+        try:
+            async for page in self._client.pages(self.resource, self._namespace, **self._query):
+                yield page
+        except NotFoundError:
+            # A kind that is not installed has no objects. The watch keeps failing, and says so.
+            for key, seen in list(self._seen.items()):
+                self._remove(key, seen.version)
 
     def _apply(self, event: Json) -> None:
         obj = event["object"]

@@ -1,0 +1,172 @@
+"""The bind verb: commit in memory, lock the node, and write the Binding with the allocation on it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+
+from extender.devices import keys
+from extender.devices.allocations import encode_allocation
+from extender.kube.client import Client
+from extender.kube.errors import ApiError, ConflictError, UncertainError
+from extender.kube.resources import PODS
+from extender.kube.workqueue import WorkQueue
+from extender.placement.bookings import Booking, Placement
+from extender.placement.decisions import PendingPod
+from extender.placement.refusals import Refusal
+from extender.scheduler.nodelock import NodeLocks
+from extender.scheduler.touching import touch
+from extender.sync.cluster import Cluster
+from extender.sync.pods import Pod
+from extender.values.objects import Json, Key
+
+log = logging.getLogger(__name__)
+
+HTTP_TIMEOUT_SECONDS = 30  # kube-scheduler's, in the profile that we generate
+_DEADLINE_SECONDS = 22.0
+_CLEAN_UP_SECONDS = 3.0
+_MAX_LABEL_LENGTH = 63
+_ATTEMPTS = 3
+
+
+class BindError(Exception):
+    pass
+
+
+class Binder:
+    def __init__(self, client: Client, cluster: Cluster, leading: Callable[[], bool]) -> None:
+        self._client = client
+        self._cluster = cluster
+        self._leading = leading
+        self.locks = NodeLocks(client, cluster)
+        self._under_way: set[str] = set()
+        self._in_doubt: set[str] = set()  # A Binding was sent, and may land or have landed.
+        self._doubts: WorkQueue[tuple[Key, str, str]] = WorkQueue("settle", self._settle)
+
+    async def run(self) -> None:
+        try:
+            await self._doubts.run()
+        finally:
+            self._in_doubt.clear()
+
+    async def drained(self) -> None:
+        while self._under_way:  # noqa: ASYNC110 (only at shutdown)
+            await asyncio.sleep(0.02)
+
+    async def bind(self, key: Key, uid: str, node: str) -> None:
+        if uid in self._under_way or uid in self._in_doubt:
+            raise BindError("an earlier bind of this pod has not ended")
+        self._under_way.add(uid)
+        try:
+            async with asyncio.timeout(_DEADLINE_SECONDS):
+                await self._bind(key, uid, node)
+        except (ApiError, BindError, TimeoutError) as error:
+            if not await self._clean_up(key, uid, node):
+                reason = (
+                    str(error) or f"timed out waiting for the device plugin of node {node} or the API server"
+                )
+                log.info("cannot bind %s to %s: %s", key, node, reason)
+                raise BindError(reason) from error
+        except BaseException:
+            self._doubts.add((key, uid, node))
+            raise
+        finally:
+            self._under_way.remove(uid)
+
+    async def _bind(self, key: Key, uid: str, node: str) -> None:
+        record = await self._unbound(key, uid)
+        if record.request is None:
+            raise BindError("the pod's request for cards is not valid")
+        pod = PendingPod(uid, key.namespace, record.request, record.pod_set)
+        placement = self._commit(pod, node)
+        if placement.allocation and len(node) <= _MAX_LABEL_LENGTH:
+            # HAMi's monitor finds pods by this label, and a Binding can carry only annotations.
+            label = {"metadata": {"uid": uid, "labels": {keys.NODE: node}}}
+            self._cluster.pod_informer.observe(await self._client.patch(PODS, key, label))
+        async with AsyncExitStack() as stack:
+            if placement.allocation:
+                vendors = len({each.vendor for each in placement.allocation})
+                await stack.enter_async_context(self.locks.taken(node, key, vendors=vendors))
+            await self._write_binding(key, pod, node, placement)
+
+    def _commit(self, pod: PendingPod, node: str) -> Placement:
+        if not pod.request.slices and node not in self._cluster.ledger.rows:
+            return Placement(Booking(node), ())
+        placement = self._cluster.decider.commit(pod, node)
+        if isinstance(placement, Refusal):
+            raise BindError(f"node {node} no longer fits: {placement.reason}")
+        return placement
+
+    async def _write_binding(self, key: Key, pod: PendingPod, node: str, placement: Placement) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            record = await self._unbound(key, pod.uid, fresh=attempt > 1)
+            # Nothing is awaited from these checks until the Binding is on its way.
+            if not self._leading():
+                raise BindError("this replica no longer leads")
+            if pod.request.slices and not self._cluster.holds.is_sound(pod.uid):
+                raise BindError(f"the cards of node {node} changed while the pod waited for its lock")
+            metadata = {"name": key.name, "uid": pod.uid, "resourceVersion": record.version}
+            binding = {
+                "apiVersion": "v1",
+                "kind": "Binding",
+                "metadata": metadata | {"annotations": _annotations(pod, node, placement)},
+                "target": {"kind": "Node", "name": node},
+            }
+            self._in_doubt.add(pod.uid)
+            try:
+                await self._client.call("POST", PODS.path(key, "binding"), binding, timeout=10, attempts=1)
+            except UncertainError:
+                raise
+            except ApiError as error:
+                self._in_doubt.discard(pod.uid)
+                if attempt == _ATTEMPTS or not (isinstance(error, ConflictError) or error.status == 429):
+                    raise
+            else:
+                self._in_doubt.discard(pod.uid)
+                return
+
+    async def _unbound(self, key: Key, uid: str, *, fresh: bool = False) -> Pod:
+        """The pod's record. Once the watch knows a pod it reports its end, so its booking cannot leak."""
+        record = self._cluster.pods.get(key)
+        if fresh or record is None or record.uid != uid:
+            self._cluster.pod_informer.observe(await self._client.get(PODS, key))
+            record = self._cluster.pods.get(key)
+        if record is None or record.uid != uid or record.finished:
+            raise BindError(f"pod {key} with UID {uid} is gone")
+        if record.node:
+            raise BindError(f"pod {key} is already bound to {record.node}")
+        return record
+
+    async def _clean_up(self, key: Key, uid: str, node: str) -> bool:
+        """Undo a failed bind, and say whether the pod is on the node after all."""
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_CLEAN_UP_SECONDS):
+                await self._settle((key, uid, node))
+        if uid in self._in_doubt:
+            self._doubts.add((key, uid, node))
+        record = self._cluster.pods.get(key)
+        return record is not None and (record.uid, record.node) == (uid, node)
+
+    async def _settle(self, bind: tuple[Key, str, str]) -> None:
+        key, uid, node = bind
+        if uid in self._in_doubt:
+            await touch(self._client, self._cluster, key, uid)
+            self._in_doubt.discard(uid)
+        record = self._cluster.pods.get(key)
+        if record is None or record.uid != uid or not record.node:
+            self._cluster.holds.withdraw(uid)
+        if record is None or (
+            record.node != node and (record.uid == uid or record.uid not in self._under_way)
+        ):
+            await self.locks.release(node, key)
+
+
+def _annotations(pod: PendingPod, node: str, placement: Placement) -> Json:
+    if not placement.allocation:
+        return {}
+    now = str(int(time.time()))
+    annotations = {keys.NODE: node, keys.TIME: now, keys.BIND_PHASE: "allocating", keys.BIND_TIME: now}
+    for vendor, text in encode_allocation(placement.allocation, pod.request.container_count).items():
+        annotations[vendor.to_allocate_annotation] = annotations[vendor.allocated_annotation] = text
+    return annotations

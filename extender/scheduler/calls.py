@@ -1,0 +1,98 @@
+"""Decoding kube-scheduler's calls. Whatever is wrong with one becomes a `CallError`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from extender.values.objects import Json, Key
+
+MAX_BODY_BYTES = 256 * 2**20
+MAX_NODES = 100_000
+
+
+class CallError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class NodesCall:
+    """A filter or prioritize call."""
+
+    pod: Json
+    names: list[str]
+    nodes: list[Json] | None  # when kube-scheduler sends whole objects
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Around code that only reads the caller's JSON, where these errors mean a wrong shape."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError, IndexError, OverflowError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else f"{error}"[:200]
+        raise CallError(f"{what} is malformed: {cause}") from error
+
+
+def read_envelope(body: bytes) -> Json:
+    try:
+        envelope = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise CallError(f"the body is not JSON: {error}") from error
+    if not isinstance(envelope, dict):
+        raise CallError("the body must be a JSON object")
+    return {key.lower(): value for key, value in envelope.items()}  # Go matches keys in any case.
+
+
+def read_nodes_call(envelope: Json) -> NodesCall:
+    pod = read_pod_field(envelope)
+    names, nodes = envelope.get("nodenames"), None
+    if names is None:
+        with reading("Nodes"):
+            if envelope.get("nodes") is None:
+                raise CallError("the call needs NodeNames or Nodes")
+            nodes = list(envelope["nodes"].get("items") or ())
+            names = [node["metadata"]["name"] for node in nodes]
+    if not isinstance(names, list) or not _all_text(names):
+        raise CallError("node names must be a list of strings")
+    if len(names) > MAX_NODES:
+        raise CallError(f"a call may offer at most {MAX_NODES} nodes, not {len(names)}")
+    return NodesCall(pod, names, nodes)
+
+
+def read_pod_field(envelope: Json) -> Json:
+    pod = envelope.get("pod")
+    if not isinstance(pod, dict) or not all(isinstance(pod.get(part), dict) for part in ("metadata", "spec")):
+        raise CallError("Pod must be an object with metadata and a spec")
+    metadata = pod["metadata"]
+    with reading("Pod"):
+        texts = [metadata.get(name) or "" for name in ("namespace", "name", "uid")]
+        texts += [
+            value for part in ("labels", "annotations") for value in (metadata.get(part) or {}).values()
+        ]
+    if not _all_text(texts):
+        raise CallError("Pod is malformed: its name, namespace, uid, labels and annotations must be strings")
+    if not isinstance(pod["spec"].get("priority") or 0, int):
+        raise CallError("Pod is malformed: its priority must be a whole number")
+    return pod
+
+
+def read_bind_call(envelope: Json) -> tuple[Key, str, str]:
+    """The pod, its UID and the node."""
+    names = ("PodNamespace", "PodName", "PodUID", "Node")
+    values = [envelope.get(name.lower()) for name in names]
+    for name, value in zip(names, values, strict=True):
+        if not isinstance(value, str) or not 0 < len(value) <= 253 or "/" in value or value in (".", ".."):
+            raise CallError(f"{name} must be a Kubernetes name")
+    namespace, pod, uid, node = map(str, values)
+    return Key(namespace, pod), uid, node
+
+
+def _all_text(values: list[Any]) -> bool:
+    try:
+        "".join(values)  # Several times faster than a loop over 5,000 names.
+    except TypeError:
+        return False
+    return True

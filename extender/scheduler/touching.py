@@ -1,0 +1,28 @@
+"""Changing a pod for the sake of the change."""
+
+import time
+
+from extender.devices import keys
+from extender.kube.client import Client
+from extender.kube.errors import ApiError, NotFoundError
+from extender.kube.resources import PODS
+from extender.sync.cluster import Cluster
+from extender.values.objects import Json, Key
+
+
+async def touch(client: Client, cluster: Cluster, key: Key, uid: str) -> Json | None:
+    """kube-scheduler then retries the pod, and any Binding still on its way fails its precondition.
+
+    So the pod that comes back, which the ledger takes in, is bound or will stay unbound. None: it is gone.
+    """
+    patch = {"metadata": {"uid": uid, "annotations": {keys.TOUCHED: str(time.time_ns())}}}
+    try:
+        obj = await client.patch(PODS, key, patch)
+    except NotFoundError:
+        return None
+    except ApiError as error:
+        if error.status == 422 and "metadata.uid" in str(error):  # Another pod has the name now.
+            return None
+        raise
+    cluster.pod_informer.observe(obj)
+    return obj

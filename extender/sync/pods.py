@@ -1,0 +1,148 @@
+"""The little that we keep of a pod."""
+
+import sys
+from dataclasses import dataclass
+
+from extender.devices import keys
+from extender.devices.allocations import Allocation, AllocationError, decode_allocation, usage_of
+from extender.devices.requests import (
+    PodRequest,
+    RequestError,
+    read_host_request,
+    read_request,
+    written_resources,
+)
+from extender.devices.vendors import DeviceSettings, Vendor
+from extender.placement.bookings import Booking, peak_count
+from extender.placement.decisions import PendingPod
+from extender.placement.holds import PodSetKey
+from extender.queueing.keys import POD_SET, WORKLOAD
+from extender.values.conditions import find_condition, is_true
+from extender.values.objects import Json, Key, annotations_of, labels_of
+from extender.values.quantities import parse_amount
+from extender.values.requests import Phase, containers_of
+from extender.values.selectors import parse_preferred_terms, parse_tolerations
+from extender.values.timestamps import parse_time
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    key: Key
+    uid: str
+    version: str
+    node: str
+    request: PodRequest | None  # None if it is invalid
+    pod_set: PodSetKey | None
+    priority: int
+    created_at: float
+    deleted_by: float | None  # the end of its grace period
+    ours: bool  # it names our scheduler profile
+    finished: bool
+    served: bool  # no device plugin has anything left to hand to it
+    unschedulable: bool
+    booking: Booking | None
+    problem: str  # why its allocation cannot be read
+
+    def is_stuck(self, now: float) -> bool:
+        """Long past its grace period, say on a dead node, so that no preemptor should wait for it."""
+        return self.deleted_by is not None and now > self.deleted_by + 60
+
+
+def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str) -> Pod:
+    metadata, spec, annotations = obj["metadata"], obj["spec"], annotations_of(obj)
+    phase = (obj.get("status") or {}).get("phase", "Pending")
+    finished = phase in ("Succeeded", "Failed")
+    node = sys.intern(spec.get("nodeName", ""))
+    try:
+        request = read_request(spec, annotations, settings)
+    except RequestError:
+        request = None
+    booking, problem = _booking(obj, node, request, settings) if node and not finished else (None, "")
+    scheduled = find_condition(obj, "PodScheduled") or {}
+    deleted = metadata.get("deletionTimestamp")
+    return Pod(
+        key=key,
+        uid=metadata["uid"],
+        version=metadata["resourceVersion"],
+        node=node,
+        request=request,
+        pod_set=pod_set_of(obj),
+        priority=spec.get("priority") or 0,
+        created_at=parse_time(metadata["creationTimestamp"]),
+        deleted_by=parse_time(deleted) if deleted else None,
+        ours=spec.get("schedulerName") == scheduler_name,
+        finished=finished,
+        served=phase != "Pending"
+        or not any(v.word in annotations.get(v.to_allocate_annotation, "") for v in settings.vendors),
+        unschedulable=scheduled.get("reason") == "Unschedulable",
+        booking=booking,
+        problem=problem,
+    )
+
+
+def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
+    """The pod of a call from kube-scheduler."""
+    metadata, spec = obj["metadata"], obj["spec"]
+    namespace = metadata.get("namespace") or "default"
+    return PendingPod(
+        uid=metadata.get("uid") or f"{namespace}/{metadata['name']}",
+        namespace=namespace,
+        request=read_request(spec, annotations_of(obj), settings),
+        pod_set=pod_set_of(obj),
+        preferred=parse_preferred_terms(spec),
+        tolerations=parse_tolerations(spec.get("tolerations")),
+    )
+
+
+def pod_set_of(obj: Json) -> PodSetKey | None:
+    workload, pod_set = annotations_of(obj).get(WORKLOAD), labels_of(obj).get(POD_SET)
+    return (
+        PodSetKey(obj["metadata"].get("namespace", ""), workload, pod_set) if workload and pod_set else None
+    )
+
+
+def allocation_keys(settings: DeviceSettings) -> list[str]:
+    """The annotations that only a scheduler or a device plugin may write."""
+    own = [key for v in settings.vendors for key in (v.to_allocate_annotation, v.allocated_annotation)]
+    return [keys.NODE, keys.TIME, keys.BIND_PHASE, keys.BIND_TIME, keys.MIG_ALLOCATIONS, *own]
+
+
+def _booking(
+    obj: Json, node: str, request: PodRequest | None, settings: DeviceSettings
+) -> tuple[Booking, str]:
+    """A running pod is charged what it was given, even if we would refuse its request today."""
+    spec = obj["spec"]
+    allocation: Allocation = ()
+    unnamed = []
+    problem = ""
+    for vendor in settings.vendors:
+        if asking := _counts(spec, vendor):
+            text = annotations_of(obj).get(vendor.allocated_annotation, "")
+            try:
+                allocation += decode_allocation(vendor, text, list(asking))
+            except AllocationError as error:
+                unnamed.append((vendor, peak_count((phase, count) for (_, phase), count in asking.items())))
+                problem = f"cannot read {vendor.allocated_annotation}: {error}"
+    host = request.host if request else read_host_request(spec, settings)
+    usage = usage_of(allocation, initialized=_is_initialized(obj))
+    return Booking(node, sys.intern(obj["metadata"]["namespace"]), host, usage, tuple(unnamed)), problem
+
+
+def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, Phase], int]:
+    """Kubelet calls the plugin for these containers alone, whatever else the others ask for."""
+    name = vendor.count_resource
+    return {
+        (position, phase): count
+        for position, (phase, container) in enumerate(containers_of(spec))
+        if (written := written_resources(container).get(name)) and (count := parse_amount(name, written))
+    }
+
+
+def _is_initialized(obj: Json) -> bool:
+    statuses = (obj.get("status") or {}).get("initContainerStatuses")
+    if not statuses:
+        return is_true(obj, "Initialized")
+    done = {
+        s["name"] for s in statuses if ((s.get("state") or {}).get("terminated") or {}).get("exitCode") == 0
+    }
+    return all(c["name"] in done for phase, c in containers_of(obj["spec"]) if phase is Phase.INIT)
