@@ -2,11 +2,15 @@
 
 import typer
 
+from extender.cli.manifests import manifests
 from extender.cli.sandbox import sandbox
+from extender.cli.serve import serve
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(serve)
+app.add_typer(manifests, name="manifests")
 app.command()(sandbox)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from extender.cli.options import Config, HamiConfig, KueueConfig
 from extender.config.files import ConfigError, read_mapping, validate
 from extender.sandbox.errors import SandboxError
 
@@ -20,9 +21,9 @@ def sandbox(
     no_extender: Annotated[
         bool, typer.Option("--no-extender", help="Run only Kubernetes and the nodes.")
     ] = False,
-    config: Annotated[Path | None, typer.Option(help="Our YAML configuration.")] = None,
-    hami_config: Annotated[Path | None, typer.Option(help="HAMi's device-config.yaml.")] = None,
-    kueue_config: Annotated[Path | None, typer.Option(help="Kueue's Configuration.")] = None,
+    config: Config = None,
+    hami_config: HamiConfig = None,
+    kueue_config: KueueConfig = None,
 ) -> None:
     """Run a real control plane with simulated GPU nodes, until Ctrl-C."""
     files = {"--config": config, "--hami-config": hami_config, "--kueue-config": kueue_config}

@@ -1,0 +1,33 @@
+"""Everything that the API server needs to know of us."""
+
+from extender.config.settings import Settings
+from extender.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource
+from extender.manifests import queue_webhooks
+from extender.manifests.crds import api_policies, custom_resource_definitions, workload_webhook
+from extender.manifests.pod_webhooks import pod_webhooks
+from extender.manifests.registration import WebhookTarget
+from extender.values.objects import Json
+from extender.webhooks.trust import REGISTRATION
+
+
+def cluster_manifests(settings: Settings, target: WebhookTarget) -> list[Json]:
+    mutating = pod_webhooks(target, settings)
+    if not settings.queueing.enabled:
+        return [_registration(MUTATING_WEBHOOKS, mutating)]
+    mutating += [*queue_webhooks.mutating(target, settings.queueing), workload_webhook(target)]
+    return [
+        *custom_resource_definitions(target),
+        *api_policies(),
+        _registration(MUTATING_WEBHOOKS, mutating),
+        _registration(VALIDATING_WEBHOOKS, queue_webhooks.validating(target, settings.queueing)),
+    ]
+
+
+def _registration(resource: Resource, webhooks: list[Json]) -> Json:
+    metadata = {"name": REGISTRATION}
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": metadata,
+        "webhooks": webhooks,
+    }

@@ -1,0 +1,53 @@
+"""The KubeSchedulerConfiguration that sends pods through us."""
+
+from extender.config.settings import Settings
+from extender.scheduler.binding import HTTP_TIMEOUT_SECONDS
+from extender.values.objects import Json
+
+# These favour empty nodes, and together would outvote packing.
+_SPREADING_SCORERS = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
+
+
+def scheduler_configuration(settings: Settings, url: str) -> Json:
+    url = url.rstrip("/")
+    devices = settings.devices
+    managed = [{"name": name, "ignoredByScheduler": True} for name in sorted(devices.resources)]
+    # Filter has to see these in order to refuse them.
+    managed += [{"name": name, "ignoredByScheduler": False} for name in devices.unsupported_resources]
+    common = {"weight": 1, "nodeCacheCapable": True, "enableHTTPS": url.startswith("https:")}
+    return {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        # Otherwise a large cluster offers us only a sample of its nodes, none of which may have a free card.
+        "percentageOfNodesToScore": 100,
+        # The default Lease is the default scheduler's.
+        "leaderElection": {"leaderElect": False},
+        "clientConnection": {"qps": 200, "burst": 400},
+        "profiles": [
+            {
+                "schedulerName": settings.scheduler_name,
+                "plugins": {"score": {"disabled": [{"name": name} for name in _SPREADING_SCORERS]}},
+                "pluginConfig": [{"name": "PodTopologySpread", "args": {"defaultingType": "List"}}],
+            }
+        ],
+        "extenders": [
+            common
+            | {
+                "urlPrefix": url,
+                "filterVerb": "filter",
+                "prioritizeVerb": "prioritize",
+                "preemptVerb": "preempt",
+                "bindVerb": "bind",
+                "httpTimeout": f"{HTTP_TIMEOUT_SECONDS}s",
+                "ignorable": False,  # Else a failed bind would place the pod with no cards.
+                "managedResources": managed,
+            },
+            common
+            | {
+                "urlPrefix": f"{url}/cpu",
+                "prioritizeVerb": "prioritize",
+                "httpTimeout": "1s",
+                "ignorable": True,
+            },
+        ],
+    }

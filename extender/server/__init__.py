@@ -1,0 +1,1 @@
+"""`vgpu-extender serve`: wiring, start-up and shutdown."""

@@ -1,0 +1,48 @@
+"""Addresses, and serving on them."""
+
+import ipaddress
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from aiohttp import web
+
+
+class StartError(Exception):
+    """Why the process cannot start. The message is ready to print."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+
+def parse_address(text: str, flag: str) -> Address:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and 0 < int(port) < 65536):
+        raise StartError(f"{flag}: expected HOST:PORT with a port from 1 to 65535, not {text!r}")
+    return Address(host.strip("[]") or "127.0.0.1", int(port))
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, address: Address, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *address, ssl_context=tls, backlog=1024).start()
+        except OSError as error:
+            raise StartError(f"cannot listen on {address.host}:{address.port}: {error.strerror}") from error
+        yield
+    finally:
+        await runner.cleanup()
