@@ -3,6 +3,8 @@
 import typer
 
 from extender.cli.manifests import manifests
+from extender.cli.record import record
+from extender.cli.replay import replay
 from extender.cli.sandbox import sandbox
 from extender.cli.serve import serve
 
@@ -12,6 +14,8 @@ app = typer.Typer(
 app.command()(serve)
 app.add_typer(manifests, name="manifests")
 app.command()(sandbox)
+app.command()(replay)
+app.command()(record)
 
 
 @app.callback()

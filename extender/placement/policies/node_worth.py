@@ -64,7 +64,7 @@ class NodeWorth:
         price = self._mean_price.take(rows)
         usable = (np.maximum(cards, 0) / price).astype(np.float32, copy=False)
         stranded = self.tables.cpu.at(usable, cpu) + self.tables.memory.at(usable, memory)
-        worth: Worths = cards - price * stranded * self._stranding
+        worth = (cards - price * stranded * self._stranding).astype(np.float32, copy=False)
         room = self.tables.room
         if len(room.bonus):
             worth += np.einsum("i,ij->j", room.bonus, room.pods(idle_cards, cpu, memory))

@@ -91,7 +91,7 @@ class Value:
         if (worth := self._current()) is None:
             if request.slices:
                 return self._fallback.node_costs(trial)
-            return (ledger.cards.kind[0].take(rows) > 0).astype(np.float64)
+            return np.asarray(ledger.cards.kind[0].take(rows) > 0, np.float64)
         worth.refresh()
         cards, idle_cards = worth.of_cards.take(rows), worth.idle_cards.take(rows, axis=1)
         if request.slices:
@@ -106,7 +106,7 @@ class Value:
             ledger.free(name).take(rows) - min(request.amount(name), _MOST) for name in HOST_RESOURCES
         )
         costs: Worths = worth.total.take(rows) - worth.of(rows, cards, idle_cards, cpu, memory) + extra
-        return costs.astype(np.float64)
+        return np.asarray(costs, np.float64)
 
     def _current(self) -> NodeWorth | None:
         """None before there is any history, and from the arrival of a new kind of card until `study`."""

@@ -1,0 +1,43 @@
+"""Why the cards that are left cannot be handed out."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from extender.devices.requests import PodRequest
+from extender.placement.columns import per_node
+from extender.placement.placer import Placer
+from extender.placement.policies.mix import thinned
+from extender.placement.trial import steady_slices
+from extender.replay.scenario import Scenario
+from extender.values.selectors import NodeRules
+
+CAUSES = ("wrong model or node", "remainder too small", "too few cards", "no cpu or memory", "still usable")
+_CLASSES = 500
+
+
+def stranded(scenario: Scenario, placer: Placer) -> dict[str, float]:
+    """Free cards, in % of capacity, by the first obstacle that the pods meet, weighed by their demand."""
+    ledger = placer.ledger
+    cards = ledger.cards
+    usable = np.array([kind is not None and not kind.unusable for kind in ledger.kinds])[cards.kind]
+    left, size = (
+        (cards.free_cores, cards.cores)
+        if scenario.measure == "cores"
+        else (cards.free_memory_mib, cards.memory_mib)
+    )
+    free = usable * np.where(cards.free_slots == cards.slots, 1, np.maximum(left, 0) / np.maximum(size, 1))
+    demand: dict[tuple[PodRequest, NodeRules], float] = defaultdict(float)
+    for pod in scenario.pods:
+        if pod.request.slices:
+            demand[pod.request, pod.rules] += max(pod.cards, 0.01)
+    totals = np.zeros(len(CAUSES))
+    for (request, rules), weight in thinned(demand, _CLASSES, lambda key: key[0].amount("cpu")).items():
+        wanted = steady_slices(request)[0]
+        eligible = placer.eligibility.cards(wanted) & placer.eligibility.nodes(rules)
+        room = eligible & cards.with_room(wanted)
+        enough = room & (per_node(room) >= wanted.count)
+        passing = (usable, eligible, room, enough, enough & ledger.hosts_with_room(request.host))
+        totals -= weight * np.diff([free[mask].sum() for mask in passing], append=0)
+    shares = 100 * totals / (sum(demand.values()) or 1) / scenario.capacity
+    return dict(zip(CAUSES, (shares + 0).tolist(), strict=True))

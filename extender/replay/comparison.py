@@ -1,0 +1,75 @@
+"""Several policies on the same pods."""
+
+import csv
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from extender.devices.cards import Node
+from extender.placement.placer import Placer
+from extender.replay.contenders import Contender
+from extender.replay.runs import Run, Tick, fill
+from extender.replay.scenario import Pod, Scenario
+from extender.replay.summary import summarize, summarize_cluster
+from extender.replay.timed import Admission, FirstFit, by_arrival, play
+from extender.values.objects import Json
+
+
+@dataclass(frozen=True)
+class Plan:
+    mode: str = "load"  # or fill, or timed
+    load: float = 130
+    seeds: Sequence[int] = (42,)
+    admission: Callable[[Placer, Sequence[Pod]], Admission] = FirstFit
+
+
+class Comparison:
+    def __init__(self, scenario: Scenario, contenders: Sequence[Contender], plan: Plan) -> None:
+        self.scenario = scenario
+        self.runs: dict[str, list[Run]] = {}
+        self._contenders = contenders
+        self._plan = plan
+        self._orders: list[tuple[list[Node], list[Pod]]]
+        if plan.mode == "load":
+            self._orders = [scenario.shuffled(plan.load, seed) for seed in plan.seeds]
+        else:
+            self._orders = [
+                (scenario.nodes, by_arrival(scenario.pods) if plan.mode == "timed" else scenario.pods)
+            ]
+        self.pod_count = len(contenders) * sum(len(pods) for _, pods in self._orders)
+
+    def run(self, tick: Tick = lambda: None) -> Json:
+        scenario, plan = self.scenario, self._plan
+        for contender in self._contenders:
+            self.runs[contender.name] = [
+                self._once(contender.placer(scenario, nodes), pods, tick) for nodes, pods in self._orders
+            ]
+        # Beyond a load of 100% nearly every pod is refused, whatever the policy.
+        capacity = scenario.capacity if plan.mode == "load" else None
+        return {
+            "mode": plan.mode,
+            **({"load": plan.load, "seeds": list(plan.seeds)} if plan.mode == "load" else {}),
+            **summarize_cluster(scenario),
+            "results": [summarize(name, runs, capacity) for name, runs in self.runs.items()],
+        }
+
+    def write_placements(self, path: Path) -> None:
+        ((run,),) = self.runs.values()
+        with path.open("w", newline="", encoding="utf-8") as stream:
+            writer = csv.writer(stream, lineterminator="\n")
+            writer.writerow(("pod", "node", "devices"))
+            for pod, placement in run.placements:
+                if placement is None:
+                    writer.writerow((pod.name, "", ""))
+                    continue
+                booking = placement.booking
+                uuids = {use.uuid for use in booking.usage}
+                indexes = [
+                    card.index for card in self.scenario.node(booking.node).cards if card.uuid in uuids
+                ]
+                writer.writerow((pod.name, booking.node, "|".join(map(str, indexes))))
+
+    def _once(self, placer: Placer, pods: Sequence[Pod], tick: Tick) -> Run:
+        if self._plan.mode == "timed":
+            return play(self.scenario, placer, pods, self._plan.admission(placer, pods), tick)
+        return fill(self.scenario, placer, pods, tick)

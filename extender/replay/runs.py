@@ -1,0 +1,85 @@
+"""One policy on one order of pods, and what is noted on the way."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from statistics import fmean
+
+from extender.placement.bookings import Placement
+from extender.placement.placer import Placer
+from extender.replay.causes import stranded
+from extender.replay.scenario import Pod, Scenario
+
+Tick = Callable[[], None]  # called once for each pod
+
+_MOST_LOAD = 1000
+
+
+@dataclass
+class QueueRecord:
+    waits: list[float] = field(default_factory=list)  # from arrival to first start, for each pod that started
+    never_started: int = 0
+    evictions: int = 0
+
+
+@dataclass
+class Run:
+    """Allocation and load are in % of the cluster's cards."""
+
+    placements: list[tuple[Pod, Placement | None]] = field(default_factory=list)
+    allocated: float = 0  # at the end, or the mean over time
+    curve: dict[float, float] = field(default_factory=dict)  # allocation by load, or by second
+    stranded: dict[str, float] = field(default_factory=dict)
+    queues: dict[str, QueueRecord] = field(default_factory=lambda: defaultdict(QueueRecord))
+
+    def refusals(self, until_cards: float = math.inf) -> tuple[Counter[str], Counter[str]]:
+        """By size: the pods offered and those refused, until this much demand had arrived."""
+        offered: Counter[str] = Counter()
+        refused: Counter[str] = Counter()
+        for pod, placement in self.placements:
+            until_cards -= pod.cards
+            if until_cards < -1e-6:
+                break
+            offered[pod.size] += 1
+            refused[pod.size] += placement is None
+        return offered, refused
+
+
+def observe(placer: Placer, pod: Pod) -> None:
+    """What the server does in the background when a pod appears."""
+    placer.learn(pod.request)
+    for _ in placer.study():
+        pass
+
+
+def fill(scenario: Scenario, placer: Placer, pods: Sequence[Pod], tick: Tick) -> Run:
+    """Offer the pods in order. None leaves, and one that fits nowhere is dropped."""
+    run = Run()
+    steps = []
+    for number, pod in enumerate(pods):
+        placement = placer.place(pod.request, pod.rules)
+        if placement is not None:
+            placer.ledger.book(str(number), placement.booking)
+            run.allocated += 100 * scenario.given(pod, placement) / scenario.capacity
+        observe(placer, pod)
+        run.placements.append((pod, placement))
+        steps.append(run.allocated)
+        tick()
+    run.curve = by_load(scenario, pods, steps)
+    run.stranded = stranded(scenario, placer)
+    return run
+
+
+def by_load(scenario: Scenario, pods: Sequence[Pod], allocated: Sequence[float]) -> dict[float, float]:
+    """The mean of `allocated`, which is taken after each pod, over the pods at each whole % of load."""
+    steps: dict[int, list[float]] = defaultdict(list)
+    for arrived, percent in zip(accumulate(pod.cards for pod in pods), allocated, strict=True):
+        steps[round(100 * arrived / scenario.capacity)].append(percent)
+    curve: dict[float, float] = {}
+    last = 0.0
+    for load in range(min(max(steps), _MOST_LOAD) + 1):
+        curve[load] = fmean(steps[load]) if load in steps else last
+        last = steps[load][-1] if load in steps else last
+    return curve

@@ -1,0 +1,167 @@
+"""A trace decoded into the core's own records, and measured in cards."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import orjson
+
+from extender.devices.cards import CardKind, Node
+from extender.devices.fit import empty_room, has_room, kind_is_eligible
+from extender.devices.inventory import read_node
+from extender.devices.requests import PodRequest, SliceRequest, read_request, unsupported_request
+from extender.devices.vendors import DeviceSettings
+from extender.placement.bookings import Placement
+from extender.placement.trial import steady_slices
+from extender.queueing.keys import QUEUE_NAME
+from extender.replay.trace import Trace, TraceError, TracePod
+from extender.values.objects import annotations_of, labels_of
+from extender.values.selectors import NodeRules, parse_node_rules
+
+SIZES = ("cpu only", "under half a card", "half a card or more", "one card", "several cards")
+_MOST_PODS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    source: TracePod
+    request: PodRequest
+    rules: NodeRules
+    cards: float  # its demand
+
+    @property
+    def arrival(self) -> float:
+        return self.source.arrival or 0
+
+    @property
+    def priority(self) -> int:
+        return int(self.source.obj["spec"].get("priority") or 0)
+
+    @property
+    def queue(self) -> str:
+        return labels_of(self.source.obj).get(QUEUE_NAME, "")
+
+    @property
+    def size(self) -> str:
+        count = sum(wanted.count for wanted in steady_slices(self.request))
+        return SIZES[4 if count > 1 else count + (self.cards >= 0.5) + (self.cards >= 1)]
+
+
+class Scenario:
+    """A slice counts as its share of a card's memory, or of its cores if the trace asks for more of those."""
+
+    def __init__(self, trace: Trace, devices: DeviceSettings) -> None:
+        self.trace = trace
+        self.devices = devices
+        self.warnings = list(trace.warnings)
+        self.nodes = [self._node(name) for name in trace.nodes]
+        self._kinds = Counter(
+            card.kind for node in self.nodes for card in node.cards if not card.kind.unusable
+        )
+        self._by_name = {node.name: node for node in self.nodes}
+        self.capacity = self._kinds.total()
+        if not self.capacity:
+            raise TraceError("\n".join(["the nodes have no usable cards", *self.warnings[:3]]))
+        if not trace.pods:
+            raise TraceError("the trace has no pods")
+        known: dict[bytes, tuple[PodRequest, NodeRules]] = {}
+        read = [self._pod(pod, known) for pod in trace.pods]
+        counts = Counter(request for request, _ in read)
+        demands = {measure: {r: self._demand(r, measure) for r in counts} for measure in ("memory", "cores")}
+        totals = {measure: sum(n * cards[r] for r, n in counts.items()) for measure, cards in demands.items()}
+        self.measure = "cores" if totals["cores"] > totals["memory"] * 1.0001 else "memory"
+        self.pods = [
+            Pod(pod.name, pod, request, rules, demands[self.measure][request])
+            for pod, (request, rules) in zip(trace.pods, read, strict=True)
+        ]
+
+    def node(self, name: str) -> Node:
+        return self._by_name[name]
+
+    def given(self, pod: Pod, placement: Placement) -> float:
+        """The cards that a pod got. A slice in MiB is a larger share of a smaller card."""
+        if self.measure == "cores" or not any(wanted.memory_mib for wanted in pod.request.slices):
+            return pod.cards
+        sizes = {card.uuid: card.kind.memory_mib for card in self.node(placement.booking.node).cards}
+        named = sum(use.memory_mib / max(sizes[use.uuid], 1) for use in placement.booking.usage)
+        return named + sum(count for _, count in placement.booking.unnamed)
+
+    def shuffled(self, load: float, seed: int) -> tuple[list[Node], list[Pod]]:
+        """Weng et al.'s protocol: a random order, cut or padded with random copies to `load`% of capacity."""
+        if not any(pod.cards for pod in self.pods):
+            raise TraceError("no pod asks for a card, so no load can be reached; use --fill")
+        rng = random.Random(seed)
+        nodes, pods = rng.sample(self.nodes, len(self.nodes)), rng.sample(self.pods, len(self.pods))
+        room = self.capacity * load / 100 + 1e-6
+        for position in range(_MOST_PODS):
+            if position == len(pods):
+                drawn = rng.choice(self.pods)
+                pods.append(replace(drawn, name=f"{drawn.name}-copy-{position}"))
+            room -= pods[position].cards
+            if room < 0:
+                return nodes, pods[: max(position, 1)]
+        raise TraceError(f"a load of {load:g}% needs over {_MOST_PODS:,} pods; lower --load, or use --fill")
+
+    def _node(self, name: str) -> Node:
+        obj, where = self.trace.nodes[name]
+        with _blaming(where):
+            node = read_node(obj, self.devices)
+        self.warnings += [f"{where}: {name}: {problem}" for _, problem in node.problems]
+        return node
+
+    def _pod(
+        self, pod: TracePod, known: dict[bytes, tuple[PodRequest, NodeRules]]
+    ) -> tuple[PodRequest, NodeRules]:
+        spec, annotations = pod.obj["spec"], annotations_of(pod.obj)
+        key = orjson.dumps([spec, annotations])
+        if key not in known:
+            warnings: list[str] = []
+            with _blaming(pod.where):
+                known[key] = read_request(spec, annotations, self.devices, warnings), parse_node_rules(spec)
+                int(spec.get("priority") or 0)
+                hash(known[key])  # Fails here, where the line is known, if a list stands in for a value.
+            if unsupported := unsupported_request(spec, self.devices):
+                warnings.append(unsupported)
+            self.warnings += [f"{pod.where}: {warning}" for warning in warnings]
+        return known[key]
+
+    def _demand(self, request: PodRequest, measure: str) -> float:
+        return sum(wanted.count * self._share(wanted, measure) for wanted in steady_slices(request))
+
+    def _share(self, wanted: SliceRequest, measure: str) -> float:
+        if wanted.whole:
+            return 1
+        if measure == "memory" and not wanted.memory_mib:
+            return wanted.percentage / 100
+
+        def share(kind: CardKind) -> float:
+            return (
+                wanted.cores / max(kind.cores, 1)
+                if measure == "cores"
+                else wanted.memory_mib / kind.memory_mib
+            )
+
+        serving = {
+            kind: count
+            for kind, count in self._kinds.items()
+            if kind_is_eligible(kind, wanted) and has_room(kind, empty_room(kind), wanted)
+        }
+        if not serving:
+            return wanted.cores / 100 if measure == "cores" else 1
+        return round(sum(share(kind) * count for kind, count in serving.items()) / sum(serving.values()), 9)
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    """The core trusts the API server's validation, which an edited trace has not been through."""
+    try:
+        yield
+    except ValueError as error:
+        raise TraceError(f"{where}: {error}") from error
+    except (TypeError, KeyError, AttributeError) as error:
+        raise TraceError(
+            f"{where}: not a valid Kubernetes object ({type(error).__name__}: {error})"
+        ) from error

@@ -1,0 +1,61 @@
+"""A trace: Kubernetes nodes and pods, cut down to what scheduling reads, and when the pods came and went."""
+
+import codecs
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from extender.values.objects import Json
+
+
+class TraceError(Exception):
+    """A mistake in what the user gave us. The message is ready to print."""
+
+
+@dataclass
+class TracePod:
+    obj: Json
+    where: str  # file and line, for messages
+    arrival: float | None = None
+    start: float | None = None
+    departure: float | None = None
+
+    @property
+    def namespace(self) -> str:
+        return str(self.obj["metadata"].get("namespace") or "default")
+
+    @property
+    def name(self) -> str:
+        metadata = self.obj["metadata"]
+        return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))
+
+    @property
+    def duration(self) -> float:
+        """How long it runs once it has a place. The time that it waited in the original does not count."""
+        if self.departure is None:
+            return float("inf")
+        return max(0, self.departure - ((self.arrival or 0) if self.start is None else self.start))
+
+
+@dataclass
+class Trace:
+    nodes: dict[str, tuple[Json, str]] = field(default_factory=dict)  # by name, with file and line
+    pods: list[TracePod] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_text(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise TraceError(f"{path}: {error.strerror}") from error
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise TraceError(f"{path}: this is a workbook or an archive; unpack it, or save it as CSV")
+    encoding = "utf-8-sig"
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in raw[:2]:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
