@@ -1,7 +1,7 @@
 """Putting one pod's containers onto one node's cards, with backtracking.
 
-The search is exact until it has tried `MAX_STEPS` sets of cards. Its first path is the greedy one, so beyond
-that size it finds at least what largest-first finds.
+The search is exact until it has tried `MAX_STEPS` sets of cards. Beyond that size it still finds
+what the greedy order does: the largest container first, each on the cards with the least free memory.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -53,9 +53,14 @@ def allocations(
 ) -> Iterator[Allocation]:
     """Every way to serve the request, but for those that only swap cards that are alike."""
     search = _Search(node, rooms, packing_order(request), chooser)
+    found = False
     for allocation in search.walk(rooms, []):
         if not budget or _within(budget, allocation):
+            found = True
             yield allocation
+    # A policy's order can run out of steps where the greedy one, on which filter passed the node, does not.
+    if chooser is not None and not found and search.steps > MAX_STEPS:
+        yield from allocations(node, rooms, request, budget)
 
 
 def fits(node: Node, rooms: Sequence[Room], request: PodRequest, budget: Budget | None = None) -> bool:
@@ -79,7 +84,7 @@ class _Search:
         self._base = rooms
         self._order = order
         self._chooser = chooser
-        self._steps = 0
+        self.steps = 0
         self._eligible = [
             [i for i, card in enumerate(node.cards) if is_eligible(card, wanted)] for wanted in order
         ]
@@ -96,8 +101,8 @@ class _Search:
             return
         tried = set()
         for choice in self._choices(wanted, view, candidates, chosen):
-            self._steps += 1
-            if self._steps > MAX_STEPS:
+            self.steps += 1
+            if self.steps > MAX_STEPS:
                 return
             after = rooms if wanted.phase is Phase.INIT else self._given(rooms, wanted, choice)
             likeness = tuple(sorted(self._likeness(card, chosen) for card in choice))
@@ -112,7 +117,8 @@ class _Search:
             own = [card for card in candidates if any(card in choice for choice in chosen)]
             yield from choices_in_order(self._node, wanted, own)
         if self._chooser is None:
-            yield from choices_in_order(self._node, wanted, candidates)
+            tightest = sorted(candidates, key=lambda card: view[card].memory_mib)
+            yield from choices_in_order(self._node, wanted, tightest)
         else:
             yield from self._chooser(wanted, view, candidates)
 
