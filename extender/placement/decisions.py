@@ -57,6 +57,7 @@ class Decider:
 
     def commit(self, pod: PendingPod, node: str) -> Placement | Refusal:
         if node not in self._ledger.rows:
+            self._holds.withdraw(pod.uid)
             return Refusal("node unregistered: it is not known to vgpu-extender")
         decision = self.consider(pod, np.array([self._ledger.rows[node]]))
         if decision.placement is None:
