@@ -5,6 +5,7 @@ adjusted, so they cannot drift, and it does not matter whether a pod or its node
 The ledger refuses nothing: callers check first, and `placement.holds` says who may book what.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -40,6 +41,7 @@ class Ledger:
         self._kind_indexes: dict[CardKind, int] = {}
         self._by_node: dict[str, dict[str, Booking]] = {}
         self._namespace_use: dict[tuple[str, Vendor], tuple[int, int]] = {}
+        self._namespace_unnamed: dict[tuple[str, Vendor], Counter[str]] = {}  # cards, by node
         self._unreadable: dict[int, set[Vendor]] = {}
         self._spare_rows: list[int] = []
         self._stale: set[int] = set()
@@ -64,8 +66,15 @@ class Ledger:
         return self._by_node.get(name, _NO_BOOKINGS)
 
     def namespace_use(self, namespace: str, vendor: Vendor) -> tuple[int, int]:
-        """MiB and cores."""
-        return self._namespace_use.get((namespace, vendor), (0, 0))
+        """MiB and cores. A card under the vendor's own plugin counts in full."""
+        memory_mib, cores = self._namespace_use.get((namespace, vendor), (0, 0))
+        for name, count in self._namespace_unnamed.get((namespace, vendor), {}).items():
+            for card in node.cards if (node := self.node(name)) else ():
+                if card.kind.whole_only and card.kind.vendor is vendor:
+                    memory_mib += count * card.kind.memory_mib
+                    cores += count * card.kind.cores
+                    break
+        return memory_mib, cores
 
     @property
     def cards(self) -> Cards:
@@ -159,6 +168,13 @@ class Ledger:
             total = memory_mib + sign * use.memory_mib, cores + sign * use.cores
             if any(total):
                 self._namespace_use[booking.namespace, use.vendor] = total
+        for vendor, count in booking.unnamed:
+            by_node = self._namespace_unnamed.setdefault((booking.namespace, vendor), Counter())
+            by_node[booking.node] += sign * count
+            if not by_node[booking.node]:
+                del by_node[booking.node]
+            if not by_node:
+                del self._namespace_unnamed[booking.namespace, vendor]
         if booking.node in self.rows:
             self._touch(self.rows[booking.node])
 
