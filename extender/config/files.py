@@ -11,6 +11,9 @@ from extender.values.objects import Json
 
 M = TypeVar("M", bound=BaseModel)
 
+# PyYAML lets the last two through, for an impossible date and for deep nesting.
+_YAML_ERRORS = (yaml.YAMLError, ValueError, RecursionError)
+
 
 class ConfigError(Exception):
     """A mistake in a file that the user gave us. The message is ready to print."""
@@ -37,7 +40,7 @@ def read_documents(path: Path) -> list[Any]:
             return [document for document in yaml.load_all(stream, _UniqueKeys) if document is not None]
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from error
-    except yaml.YAMLError as error:
+    except _YAML_ERRORS as error:
         raise ConfigError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
 
 
@@ -58,7 +61,7 @@ def unwrap_config_map(content: Json, key: str, path: Path) -> Json:
     text = data.get(key) if isinstance(data, dict) else None
     try:
         inner = yaml.load(text, _UniqueKeys) if isinstance(text, str) else None
-    except yaml.YAMLError as error:
+    except _YAML_ERRORS as error:
         raise ConfigError(f"{path}: data.{key}: not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(inner, dict):
         raise ConfigError(f"{path}: data.{key}: expected the text of the configuration file")
