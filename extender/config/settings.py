@@ -69,9 +69,9 @@ def read_config_file(path: Path | None) -> ConfigFile:
     if path is None:
         return ConfigFile()
     # A section with nothing under it is null in YAML.
-    return validate(
-        ConfigFile, {key: value for key, value in read_mapping(path).items() if value is not None}, path
-    )
+    known = {field.alias for field in ConfigFile.model_fields.values()}
+    content = {k: value for k, value in read_mapping(path).items() if value is not None or k not in known}
+    return validate(ConfigFile, content, path)
 
 
 def load_settings(paths: ConfigPaths) -> Settings:
