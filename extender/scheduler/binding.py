@@ -41,7 +41,8 @@ class Binder:
         self._leading = leading
         self.locks = NodeLocks(client, cluster)
         self._under_way: set[str] = set()
-        self._in_doubt: set[str] = set()  # A Binding was sent, and may land or have landed.
+        # A Binding may land or have landed, or a bind is still to be undone. No other bind may start.
+        self._in_doubt: set[str] = set()
         self._doubts: WorkQueue[tuple[Key, str, str]] = WorkQueue("settle", self._settle)
 
     async def run(self) -> None:
@@ -69,6 +70,7 @@ class Binder:
                 log.info("cannot bind %s to %s: %s", key, node, reason)
                 raise BindError(reason) from error
         except BaseException:
+            self._in_doubt.add(uid)
             self._doubts.add((key, uid, node))
             raise
         finally:
@@ -152,14 +154,11 @@ class Binder:
         key, uid, node = bind
         if uid in self._in_doubt:
             await touch(self._client, self._cluster, key, uid)
-            self._in_doubt.discard(uid)
         record = self._cluster.pods.get(key)
         if record is None or record.uid != uid or not record.node:
             self._cluster.holds.withdraw(uid)
-        if record is None or (
-            record.node != node and (record.uid == uid or record.uid not in self._under_way)
-        ):
-            await self.locks.release(node, key)
+        await self.locks.release(node, key, uid)
+        self._in_doubt.discard(uid)
 
 
 def _annotations(pod: PendingPod, node: str, placement: Placement) -> Json:

@@ -60,12 +60,15 @@ class NodeLocks:
             if not queue.waiting:
                 del self._queues[node]
 
-    async def release(self, node: str, pod: Key) -> None:
+    async def release(self, node: str, pod: Key, uid: str) -> None:
         """Clear the lock of a pod that was not bound. If that fails, the next bind takes it over."""
         with suppress(ApiError):
             for _ in range(3):
                 await self._read(node)
-                state = self._cluster.locks.get(node)
+                state, record = self._cluster.locks.get(node), self._cluster.pods.get(pod)
+                # The lock holds only a name, so it may by now be that of the pod's replacement.
+                if record is not None and (record.uid != uid or record.node == node):
+                    return
                 if state is None or lock_owner(state.value) != pod or await self._write(node, state, None):
                     return
 
