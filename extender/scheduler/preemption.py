@@ -3,12 +3,14 @@
 kube-scheduler's own never starts for a shortage that only we can see, so we evict, through the Eviction API.
 """
 
+import asyncio
 import logging
 import math
 import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 WOULD_HELP = "; evicting pods of lower priority would make room, but podPreemption is off"
 _RETRY_SECONDS = 5.0
 _MAX_PROTECTED = 16  # victims that a budget protects, per attempt
+_MAX_ADDED_TO = 4  # nodes of a preempt call whose added victims are checked against budgets
 
 
 class _Preemptor(NamedTuple):
@@ -87,12 +90,29 @@ class Preemptor:
             self._hints[pod.uid] = now + _RETRY_SECONDS, hint
         return hint
 
-    def review(self, pod: PendingPod, spec: Json, proposals: dict[str, list[str]]) -> dict[str, list[str]]:
+    async def review(
+        self, pod: PendingPod, spec: Json, proposals: dict[str, list[str]]
+    ) -> dict[str, list[str]]:
         """The preempt verb: keep the nodes where kube-scheduler's victims, or more, free the cards too."""
+        added = self._added_victims(pod, spec, proposals)
+        # kube-scheduler deletes whomever we add, whatever their budgets say.
+        asking = sorted(filter(added.get, added), key=lambda node: len(added[node]))[:_MAX_ADDED_TO]
+        answers = await asyncio.gather(*(self._may_all_go(added[node]) for node in asking))
+        allowed = set(compress(asking, answers))
+        return {
+            node: proposals[node] + [victim.uid for victim in victims]
+            for node, victims in added.items()
+            # kube-scheduler fails the whole attempt over a node without victims.
+            if (node in allowed if victims else proposals[node])
+        }
+
+    def _added_victims(
+        self, pod: PendingPod, spec: Json, proposals: dict[str, list[str]]
+    ) -> dict[str, list[Pod]]:
         ledger = self._cluster.ledger
         priority = spec.get("priority") or 0
         more = self._enabled and not pod.pod_set and spec.get("preemptionPolicy") != "Never"
-        accepted = {}
+        added = {}
         for node, uids in proposals.items():
             if node not in ledger.rows or any(map(self._cluster.holds.is_admitted_work, uids)):
                 continue
@@ -102,10 +122,18 @@ class Preemptor:
                 others = [uid for uid in ledger.bookings_on(node) if more and uid in self._evictable]
                 candidates = self._candidates(priority, [self._evictable[uid] for uid in others])
                 found = self._search(_Preemptor(Key("", ""), pod, priority, [node]), candidates)
-            # kube-scheduler fails the whole attempt over a node without victims.
-            if found is not None and (victims := uids + [victim.name for victim in found.victims]):
-                accepted[node] = victims
-        return accepted
+            if found is not None:
+                added[node] = [self._evictable[victim.name] for victim in found.victims]
+        return added
+
+    async def _may_all_go(self, victims: list[Pod]) -> bool:
+        staying = [victim for victim in victims if victim.deleted_by is None]
+        try:
+            each = [await self._evict(victim, dry_run=True) for victim in staying]
+            return all(each) and await self._over_budget(staying) is None
+        except ApiError as error:
+            log.info("cannot read the disruption budgets: %s", error)
+            return False
 
     def _on_pod(self, before: Pod | None, pod: Pod | None) -> None:
         if before is not None and before.uid in self._evictable:
@@ -158,8 +186,8 @@ class Preemptor:
                 for victim in unasked:
                     (cleared if await self._evict(victim, dry_run=True) else protected).add(victim.uid)
                 continue
-            if not await self._budgets_allow(victims):
-                protected.add(victims[-1].uid)
+            if (spared := await self._over_budget(victims)) is not None:
+                protected.add(spared)
                 continue
             for victim in victims:
                 if await self._evict(victim, dry_run=False):
@@ -182,21 +210,19 @@ class Preemptor:
             self._waiting.pop(uid, None)
         return self._waiting.get(uid)
 
-    async def _budgets_allow(self, victims: list[Pod]) -> bool:
-        """A dry run judges each eviction alone, but one budget may cover several of the victims."""
+    async def _over_budget(self, victims: list[Pod]) -> str | None:
+        """The UID of a victim too many for a budget that covers several. A dry run judges each alone."""
         if len(victims) < 2:
-            return True
+            return None
         pods = [pod for victim in victims if (pod := await self._client.find(PODS, victim.key))]
         for namespace in {victim.key.namespace for victim in victims}:
-            ready = [
-                labels_of(p) for p in pods if p["metadata"]["namespace"] == namespace and is_true(p, "Ready")
-            ]
+            ready = [p for p in pods if p["metadata"]["namespace"] == namespace and is_true(p, "Ready")]
             for budget in await self._client.items(DISRUPTION_BUDGETS, namespace):
                 if (selector := budget["spec"].get("selector")) is not None:
-                    covered = sum(matches(parse_selector(selector), labels) for labels in ready)
-                    if covered > budget.get("status", {}).get("disruptionsAllowed", 0):
-                        return False
-        return True
+                    covered = [p for p in ready if matches(parse_selector(selector), labels_of(p))]
+                    if len(covered) > budget.get("status", {}).get("disruptionsAllowed", 0):
+                        return str(covered[-1]["metadata"]["uid"])
+        return None
 
     async def _evict(self, victim: Pod, *, dry_run: bool) -> bool:
         eviction = {

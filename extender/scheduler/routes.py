@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import orjson
 from aiohttp import web
 
-from extender.devices.requests import RequestError
+from extender.placement.refusals import Refusal
 from extender.scheduler.binding import Binder, BindError
 from extender.scheduler.calls import (
     MAX_BODY_BYTES,
@@ -18,15 +18,13 @@ from extender.scheduler.calls import (
 )
 from extender.scheduler.preemption import Preemptor
 from extender.scheduler.verbs import Verbs
-from extender.sync.cluster import Cluster
-from extender.sync.pods import read_pending_pod
 from extender.values.objects import Json
 
 Verb = Callable[[Json], Awaitable[object]]
 
 
 def scheduler_app(
-    cluster: Cluster, verbs: Verbs, binder: Binder, preemptor: Preemptor, obstacle: Callable[[], str]
+    verbs: Verbs, binder: Binder, preemptor: Preemptor, obstacle: Callable[[], str]
 ) -> web.Application:
     """`obstacle` says why we cannot schedule now, if so. kube-scheduler retries an `Error` on a timer."""
 
@@ -54,15 +52,10 @@ def scheduler_app(
 
     async def preempt(envelope: Json) -> object:
         obj, proposals = read_pod_field(envelope), _read_victims(envelope)
-        with reading("Pod"):
-            try:
-                pod = read_pending_pod(obj, cluster.devices)
-            except RequestError:
-                return {"NodeNameToMetaVictims": {}}
-            hash(pod)
-        accepted = (
-            {} if obstacle() else preemptor.review(pod, obj["spec"], {n: v[0] for n, v in proposals.items()})
-        )
+        pod = verbs.read(obj)
+        accepted = {}
+        if not isinstance(pod, Refusal) and not obstacle():
+            accepted = await preemptor.review(pod, obj["spec"], {n: v[0] for n, v in proposals.items()})
         return {
             "NodeNameToMetaVictims": {
                 node: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": proposals[node][1]}

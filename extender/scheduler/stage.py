@@ -39,7 +39,7 @@ class SchedulingStage:
         self._preemptor = Preemptor(client, cluster, recorder, enabled=pod_preemption)
         self.binder = Binder(client, cluster, leading)
         verbs = Verbs(cluster, self._waker, self._preemptor)
-        self.app = scheduler_app(cluster, verbs, self.binder, self._preemptor, obstacle)
+        self.app = scheduler_app(verbs, self.binder, self._preemptor, obstacle)
         cluster.pod_listeners.append(self._report_unreadable)
 
     async def run(self) -> None:

@@ -78,7 +78,7 @@ class Verbs:
 
     def filter(self, call: NodesCall) -> Json:
         reply = _Reply(call)
-        pod = self._read(call.pod)
+        pod = self.read(call.pod)
         if isinstance(pod, Refusal):
             reply.refuse(pod, np.arange(len(call.names)))
         elif not pod.request.slices:
@@ -92,7 +92,7 @@ class Verbs:
         with reading("Pod"):
             scores = self._scores.pop(call.pod["metadata"].get("uid"), None)
         if scores is None or scores.winner not in call.names:
-            pod = self._read(call.pod)
+            pod = self.read(call.pod)
             if isinstance(pod, Refusal) or not pod.request.slices:
                 return []
             rows = self._rows(call.names)
@@ -101,7 +101,7 @@ class Verbs:
 
     def prioritize_plain(self, call: NodesCall) -> list[Json]:
         """For pods without cards. Where their cpu and memory go decides which cards are stranded."""
-        pod = self._read(call.pod)
+        pod = self.read(call.pod)
         if isinstance(pod, Refusal) or pod.request.slices or not self._is_ours(call.pod):
             return []
         rows = self._rows(call.names)
@@ -111,7 +111,7 @@ class Verbs:
         rows = roomy if len(roomy) and pod.pod_set is None else rows
         return self._graded(call, _scores_of(self._cluster.decider.filter(pod, rows, time.monotonic()), rows))
 
-    def _read(self, obj: Json) -> PendingPod | Refusal:
+    def read(self, obj: Json) -> PendingPod | Refusal:
         with reading("Pod"):
             try:
                 pod = read_pending_pod(obj, self._cluster.devices)
