@@ -1,0 +1,158 @@
+"""HAMi's fit rules by brute force, over plain data. It shares no code with the product, and is slow."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations, permutations, product
+
+FIELDS = ("slots", "memory", "cores")
+
+
+@dataclass
+class Card:
+    uuid: str
+    model: str
+    memory: int
+    cores: int = 100
+    slots: int = 10
+    numa: int = 0
+    healthy: bool = True
+    cordoned: bool = False
+
+
+@dataclass
+class Node:
+    name: str
+    cards: list[Card]
+    plain: bool = False  # NVIDIA's own plugin
+    cpu: int = 64
+
+
+@dataclass
+class Container:
+    phase: str = "app"
+    count: int = 1
+    memory: int | None = None
+    percentage: int | None = None
+    cores: int | None = None
+
+    @property
+    def all_memory(self):
+        return not self.memory and self.percentage in (None, 100)
+
+    def size_on(self, card):
+        memory = self.memory or card.memory * (self.percentage or 100) // 100
+        return memory, (100 if self.all_memory else 0) if self.cores is None else self.cores
+
+
+@dataclass
+class Pod:
+    name: str
+    containers: list[Container]  # in the order in which they start
+    namespace: str = "free"
+    use_models: list[str] = field(default_factory=list)
+    nouse_uuids: list[str] = field(default_factory=list)
+    numa_bind: bool = False
+    mutex: bool = False
+    cpu: int = 0
+
+
+def assignments(node, pod, used, budget=None):
+    """Every legal tuple of cards for each container. `used` counts by (uuid, field)."""
+    options = [
+        [
+            cards
+            for cards in combinations([c for c in node.cards if _accepts(node, pod, each, c)], each.count)
+            if not pod.numa_bind or len({card.numa for card in cards}) <= 1
+        ]
+        for each in pod.containers
+    ]
+    for assignment in product(*options):
+        if _has_room(pod, assignment, used) and _is_within(budget, charge(node, pod, assignment)):
+            yield assignment
+
+
+def fits(node, pod, used, budget=None):
+    return next(assignments(node, pod, used, budget), None) is not None
+
+
+def charge(node, pod, assignment, *, initialized=False):
+    """The most that the pod uses of each card at any moment still to come."""
+    running, peak = Counter(), Counter()
+    for container, cards in zip(pod.containers, assignment, strict=True):
+        if container.phase != "init":
+            running += _use(container, cards)
+        elif not initialized or node.plain:  # Kubelet keeps whole cards for the pod's life.
+            peak |= running + _use(container, cards)
+    return peak | running
+
+
+def total(used, name):
+    return sum(amount for (_, each), amount in used.items() if each == name)
+
+
+def all_fit(nodes, pods, used, cpu_used):
+    """Whether the pods, in this order, all have a place at once."""
+    if not pods:
+        return True
+    pod, *rest = pods
+    return any(
+        all_fit(nodes, rest, used + charge(node, pod, assignment), cpu_used + Counter({node.name: pod.cpu}))
+        for node in nodes
+        if cpu_used[node.name] + pod.cpu <= node.cpu
+        for assignment in assignments(node, pod, used)
+    )
+
+
+def _accepts(node, pod, container, card):
+    whole = container.all_memory and container.size_on(card)[1] in (0, 100)
+    return (
+        card.healthy
+        and not card.cordoned
+        and (whole or not node.plain)
+        and (not pod.use_models or card.model in pod.use_models)
+        and card.uuid not in pod.nouse_uuids
+    )
+
+
+def _has_room(pod, assignment, used):
+    given = list(zip(pod.containers, assignment, strict=True))
+    beside = Counter(used)
+    for container, cards in given:
+        if container.phase == "sidecar":
+            beside += _use(container, cards)
+        elif container.phase == "init" and not _in_turn(pod, [(container, cards)], beside):
+            return False
+    steady = [pair for pair in given if pair[0].phase != "init" and pair[1]]
+    return any(_in_turn(pod, order, used) for order in permutations(steady))
+
+
+def _in_turn(pod, order, used):
+    for container, cards in order:
+        for card in cards:
+            memory, cores = container.size_on(card)
+            users, used_memory, used_cores = (used[card.uuid, name] for name in FIELDS)
+            if (
+                users >= card.slots
+                or (pod.mutex and users)
+                or card.memory - used_memory < memory
+                or card.cores - used_cores < cores
+                or (card.cores == 100 and cores == 100 and users)
+                or (cores == 0 and card.cores != 0 and used_cores == card.cores)
+            ):
+                return False
+        used = used + _use(container, cards)
+    return True
+
+
+def _use(container, cards):
+    return Counter(
+        {
+            (card.uuid, name): amount
+            for card in cards
+            for name, amount in zip(FIELDS, (1, *container.size_on(card)), strict=True)
+        }
+    )
+
+
+def _is_within(budget, used):
+    return all(total(used, name) <= left for name, left in (budget or {}).items())
