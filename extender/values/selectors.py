@@ -49,7 +49,8 @@ def parse_selector(selector: Json) -> Selector:
 
 def _requirements(expressions: Iterable[Json] | None) -> Selector:
     return tuple(
-        Requirement(e["key"], e["operator"], tuple(e.get("values") or ())) for e in expressions or ()
+        Requirement(e["key"], e["operator"], tuple(map(str, e.get("values") or ())))
+        for e in expressions or ()
     )
 
 
@@ -123,6 +124,8 @@ class NodeRules:
 def parse_preferred_terms(spec: Json) -> tuple[tuple[int, AffinityTerm], ...]:
     """Preferred node affinity, as weights and terms."""
     preferred = _node_affinity(spec).get("preferredDuringSchedulingIgnoredDuringExecution") or ()
+    if not all(1 <= entry["weight"] <= 100 for entry in preferred):
+        raise ValueError("the weight of a preferred node affinity must be from 1 to 100")
     return tuple((int(entry["weight"]), _term(entry["preference"])) for entry in preferred)
 
 
