@@ -43,6 +43,11 @@ class PodHook:
         containers = [container for _, container in containers_of(spec)]
         if request.slices:
             _check_placeable(spec, containers)
+        if len({wanted.vendor for wanted in request.slices}) > 1:
+            review.warnings.append(
+                "the pod asks for two vendors' cards; it may fail at admission, because the first device "
+                "plugin clears the node lock that the second needs"
+            )
         for wanted in request.slices:
             _write_defaults(containers[wanted.position], wanted)
             if wanted.vendor.runtime_class_name:
