@@ -24,11 +24,12 @@ from extender.placement.columns import Rows
 from extender.placement.decisions import PendingPod
 from extender.placement.gangs import PodSet
 from extender.placement.victims import NoQuota, Preemption, Victim, choose_victims
+from extender.scheduler.calls import reading
 from extender.sync.cluster import Cluster
 from extender.sync.pods import Pod
 from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, labels_of
-from extender.values.selectors import matches, parse_selector
+from extender.values.selectors import NodeRules, matches, parse_node_rules, parse_selector
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,14 @@ class _Preemptor(NamedTuple):
     pod: PendingPod
     priority: int
     nodes: list[str]
+    rules: NodeRules
+
+
+def _rules_of(spec: Json) -> NodeRules:
+    with reading("Pod"):
+        rules = parse_node_rules(spec)
+        hash(rules)  # Raises for a list or an object where a string belongs.
+    return rules
 
 
 class Preemptor:
@@ -76,9 +85,8 @@ class Preemptor:
         now = time.monotonic()
         if not self._enabled and self._hints.get(pod.uid, (0, ""))[0] > now:
             return self._hints[pod.uid][1]
-        preemptor = _Preemptor(
-            key, pod, priority, [self._cluster.ledger.node_at(row).name for row in rows.tolist()]
-        )
+        nodes = [self._cluster.ledger.node_at(row).name for row in rows.tolist()]
+        preemptor = _Preemptor(key, pod, priority, nodes, _rules_of(spec))
         if self._enabled:
             if pod.uid not in self._waiting:
                 self._queue.add(pod.uid)
@@ -112,6 +120,7 @@ class Preemptor:
         ledger = self._cluster.ledger
         priority = spec.get("priority") or 0
         more = self._enabled and not pod.pod_set and spec.get("preemptionPolicy") != "Never"
+        rules = _rules_of(spec)
         added = {}
         for node, uids in proposals.items():
             if node not in ledger.rows or any(map(self._cluster.holds.is_admitted_work, uids)):
@@ -121,7 +130,7 @@ class Preemptor:
                     ledger.release(uid)
                 others = [uid for uid in ledger.bookings_on(node) if more and uid in self._evictable]
                 candidates = self._candidates(priority, [self._evictable[uid] for uid in others])
-                found = self._search(_Preemptor(Key("", ""), pod, priority, [node]), candidates)
+                found = self._search(_Preemptor(Key("", ""), pod, priority, [node], rules), candidates)
             if found is not None:
                 added[node] = [self._evictable[victim.name] for victim in found.victims]
         return added
@@ -161,6 +170,8 @@ class Preemptor:
         ledger, pod = self._cluster.ledger, preemptor.pod
         allowed = np.zeros(len(ledger.nodes), np.bool_)
         allowed[[ledger.rows[name] for name in preemptor.nodes if name in ledger.rows]] = True
+        # A node may have been cordoned since. With none left, no further filter call would tell us.
+        allowed &= self._cluster.placer.eligibility.nodes(preemptor.rules)
         # kube-scheduler offered these nodes, so it has found their cpu and memory enough.
         pod_set = PodSet("", replace(pod.request, host=()), 1, allowed)
         with ledger.trial():
