@@ -63,6 +63,10 @@ class Holds:
     def is_admitted_work(self, owner: str) -> bool:
         return owner in self._pod_set_of
 
+    def is_needed(self, owner: str) -> bool:
+        """Whether the booking belongs to a Workload that still has its reservation."""
+        return self._pod_set_of.get(owner) in self._admitted
+
     def is_sound(self, owner: str) -> bool:
         """Whether the owner's cards are still there, and free of firm bookings that would overlap."""
         booking = self._ledger.bookings.get(owner)
@@ -152,14 +156,14 @@ class Holds:
                 self._add_hold(key, placement)
         self._balance(key)
 
-    def resize(self, key: PodSetKey, pods: int) -> None:
-        if key in self._admitted:
+    def shrink(self, key: PodSetKey, pods: int) -> None:
+        if key in self._admitted and pods < self._admitted[key].pods:
             self._admitted[key].pods = pods
             self._balance(key)
 
     def dismiss(self, key: PodSetKey) -> None:
         """End a pod set's holds. Its pods keep their room until they are gone."""
-        self.resize(key, 0)
+        self.shrink(key, 0)
         self._admitted.pop(key, None)
 
     def owners_of(self, key: PodSetKey) -> list[str]:

@@ -5,7 +5,7 @@ from extender.values.objects import Json
 from extender.values.timestamps import parse_time
 
 # v1beta1 misspells the field, and one stored object serves both versions.
-_PAST_SECONDS = ("accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
+PAST_SECONDS = ("accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
 
 
 def release_reservation(workload: Json, now: float) -> None:
@@ -19,9 +19,9 @@ def release_reservation(workload: Json, now: float) -> None:
 
     admitted = find_condition(workload, "Admitted")
     if admitted is not None and admitted["status"] == "True":
-        past = max(status.get(field) or 0 for field in _PAST_SECONDS)
+        past = max(status.get(field) or 0 for field in PAST_SECONDS)
         spell = max(0, int(now - parse_time(admitted["lastTransitionTime"])))
-        status.update(dict.fromkeys(_PAST_SECONDS, past + spell))
+        status.update(dict.fromkeys(PAST_SECONDS, past + spell))
     set_condition(workload, "Admitted", False, "NoReservation", "The workload has no reservation", now)
 
     if find_condition(workload, "PodsReady") is not None:

@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from extender.config.settings import ConfigPaths, Settings
+from extender.controllers.stage import QueueStage
 from extender.kube.client import Client, connect
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
@@ -75,7 +76,11 @@ class Process:
         )
         pods = PodHook(settings.devices, settings.scheduler_name, route_cpu_pods=settings.route_cpu_pods)
         self._hooks: dict[str, Hook] = {"/mutate-pod": pods.mutate}
+        self._queue: QueueStage | None = None
         if settings.queueing.enabled:
+            self._queue = QueueStage(
+                client, informers, self._cluster, self._recorder, settings.queueing, options.namespace
+            )
             queues = QueueHooks(client, informers, settings.queueing, options.namespace)
             self._hooks |= {
                 "/mutate-queued": queues.mutate,
@@ -115,6 +120,9 @@ class Process:
     async def _lead(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
+                if self._queue is not None:
+                    await self._queue.prepare()
+                    group.create_task(self._queue.run(), name="queue")
                 group.create_task(self._scheduler.run(), name="scheduler")
                 await asyncio.sleep(0)
                 self._scheduling = self._ready = True

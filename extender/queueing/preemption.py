@@ -1,0 +1,209 @@
+"""Whom a Workload may evict, by Kueue's rules. `placement.victims` then chooses among them."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import NamedTuple
+
+from extender.placement.gangs import Plan, PodSet
+from extender.placement.placer import Placer
+from extender.placement.victims import Victim, choose_victims
+from extender.queueing.queues import ClusterQueue, Usage
+from extender.queueing.quota import Pair, QuotaNode, supposing
+from extender.queueing.reservations import Reservation
+from extender.queueing.state import Evicted, Queues
+from extender.queueing.workloads import Workload
+
+_CAUSES = {
+    "InClusterQueue": "prioritization in the ClusterQueue",
+    "InCohortReclamation": "reclamation within the cohort",
+    "InCohortReclaimWhileBorrowing": "reclamation within the cohort while borrowing",
+}
+_HOST_RESOURCES = ("cpu", "memory", "pods", "ephemeral-storage")
+
+
+class Outcome(NamedTuple):
+    evictions: list[tuple[Reservation, Evicted]]
+    awaited: int  # Workloads and pods that must be gone first, those leaving already included
+    plan: Plan
+    borrowing: int  # once they are gone
+
+
+def borrowing_of(node: QuotaNode, usage: Usage) -> int:
+    """Heights in the tree, added up over the flavors, so that a flavor that need not borrow always counts."""
+    heights: dict[str, int] = {}
+    for pair, amount in usage.items():
+        heights[pair[0]] = max(heights.get(pair[0], 0), node.borrowing_height(pair, amount))
+    return sum(heights.values())
+
+
+class Preemptions:
+    """For one Workload on one choice of flavors."""
+
+    def __init__(
+        self,
+        queues: Queues,
+        placer: Placer,
+        workload: Workload,
+        queue: ClusterQueue,
+        usage: Usage,
+        pod_sets: Sequence[PodSet],
+        leaving_pods: Iterable[str],
+    ) -> None:
+        self._queues = queues
+        self._placer = placer
+        self._workload = workload
+        self._queue = queue
+        self._usage = usage
+        self._pod_sets = pod_sets
+        self._tree = queues.reservations.tree
+        self._node = self._tree[queue.name]
+        self._leaving_pods = [Victim(uid, (uid,), leaving=True) for uid in leaving_pods] if pod_sets else []
+        self._reservations: dict[Victim, Reservation] = {}
+        self._may_borrow = True
+        self._waiting_only = False
+        asked = [pair for pair, amount in usage.items() if amount]
+        short = [pair for pair in asked if usage[pair] > self._node.available(pair)]
+        # When only cards are short, another queue is in the way if it borrows them.
+        self._contested = short or [pair for pair in asked if pair[1] not in _HOST_RESOURCES] or asked
+
+    def search(self) -> Outcome | None:
+        family = [
+            r for name in self._queues.reservations.family(self._queue.name) for r in self._others_in(name)
+        ]
+        leaving = [r for r in family if r.evicted]
+        own = [
+            r for r in family if not r.evicted and r.cluster_queue == self._queue.name and self._outranks(r)
+        ]
+        foreign = [
+            r
+            for r in family
+            if not r.evicted and r.cluster_queue != self._queue.name and self._may_reclaim(r)
+        ]
+        while_borrowing = [r for r in foreign if self._has_advantage(r) or self._may_evict_to_borrow(r)]
+        attempts = [(True, while_borrowing)]
+        under_nominal = all(
+            self._node.used.get(pair, 0) < self._node.total.get(pair, 0) for pair in self._contested
+        )
+        if len(while_borrowing) < len(foreign) and (under_nominal or self._queue.borrow_within_cohort):
+            attempts.insert(len(attempts) if while_borrowing else 0, (False, foreign))
+        for self._may_borrow, others in attempts:
+            if (leaving or own or others or self._leaving_pods) and (
+                outcome := self._choose([*leaving, *others, *own])
+            ):
+                return outcome
+        return None
+
+    def search_without_evicting(self) -> Outcome | None:
+        """Where the Workload could go if whatever is in its way ended by itself."""
+        self._waiting_only = True
+        running = [r for r in self._queues.reservations if not r.claim]
+        ledger, holds = self._placer.ledger, self._queues.holds
+        unqueued = (
+            [o for o in ledger.bookings if holds.is_firm(o) and not holds.is_needed(o)]
+            if self._pod_sets
+            else []
+        )
+        return self._choose(running, [Victim(owner, (owner,)) for owner in unqueued])
+
+    def allows(self, victims: Sequence[Victim]) -> bool:
+        """Another queue gives up Workloads only for as long as it is over its own quota."""
+        with ExitStack() as stack:
+            for reservation in self._reserving(victims) if not self._waiting_only else ():
+                foreign = reservation.cluster_queue != self._queue.name and not reservation.evicted
+                if foreign and not self._is_borrowed(reservation):
+                    return False
+                stack.enter_context(self._without([reservation]))
+        return True
+
+    def fits(self, victims: Sequence[Victim]) -> bool:
+        with self._without(self._reserving(victims)):
+            return self._node.fits(self._usage) and (
+                self._may_borrow or not borrowing_of(self._node, self._usage)
+            )
+
+    def _choose(self, reservations: Sequence[Reservation], pods: Sequence[Victim] = ()) -> Outcome | None:
+        self._reservations = {}
+        for reservation in sorted(reservations, key=lambda r: (self._tier(r), -r.since, -r.workload.arrival)):
+            owners = self._queues.owners_of(reservation.workload) if self._pod_sets else ()
+            victim = Victim(reservation.workload.uid, owners, self._tier(reservation), reservation.evicted)
+            self._reservations[victim] = reservation
+        candidates = [*self._leaving_pods, *pods, *self._reservations]
+        found = choose_victims(self._placer, self._pod_sets, self._workload.key.namespace, candidates, self)
+        if found is None or not found.victims:
+            return None
+        victims = self._reserving(found.victims)
+        with self._without(victims):
+            borrowing = borrowing_of(self._node, self._usage)
+        evictions = [(r, self._eviction(r)) for r in victims if not r.evicted and not self._waiting_only]
+        return Outcome(evictions, len(found.victims), found.plan, borrowing)
+
+    def _others_in(self, name: str) -> list[Reservation]:
+        return [r for r in self._queues.reservations.of_queue(name) if r.workload.key != self._workload.key]
+
+    def _reserving(self, victims: Sequence[Victim]) -> list[Reservation]:
+        return [self._reservations[victim] for victim in victims if victim in self._reservations]
+
+    def _without(self, reservations: Sequence[Reservation]) -> AbstractContextManager[None]:
+        return supposing(
+            ((self._tree[r.cluster_queue], r.usage) for r in reservations if r.cluster_queue in self._tree),
+            -1,
+        )
+
+    def _tier(self, reservation: Reservation) -> tuple[int, ...]:
+        if self._waiting_only:
+            return ()
+        # Dropping a claim stops nobody's work.
+        return (
+            not reservation.claim,
+            reservation.cluster_queue == self._queue.name,
+            reservation.workload.priority,
+        )
+
+    def _outranks(self, reservation: Reservation) -> bool:
+        policy, other = self._queue.within_cluster_queue, reservation.workload
+        if policy == "LowerOrNewerEqualPriority":
+            return self._workload.order < other.order
+        return policy == "LowerPriority" and other.priority < self._workload.priority
+
+    def _may_reclaim(self, reservation: Reservation) -> bool:
+        policy = self._queue.reclaim_within_cohort
+        allowed = policy == "Any" or (
+            policy == "LowerPriority" and reservation.workload.priority < self._workload.priority
+        )
+        return allowed and self._is_borrowed(reservation)
+
+    def _may_evict_to_borrow(self, reservation: Reservation) -> bool:
+        priority, threshold = reservation.workload.priority, self._queue.max_priority_threshold
+        lower = priority < self._workload.priority and (threshold is None or priority <= threshold)
+        return self._queue.borrow_within_cohort and lower
+
+    def _is_borrowed(self, reservation: Reservation) -> bool:
+        """Whether its queue, and each cohort below the one we share, is over its quota in what we lack."""
+        ours = self._node.path()
+        theirs = [node for node in self._tree[reservation.cluster_queue].path() if node not in ours]
+        held: list[Pair] = [pair for pair in self._contested if reservation.usage.get(pair)]
+        return all(any(node.is_borrowing(pair) for pair in held) for node in theirs)
+
+    def _has_advantage(self, reservation: Reservation) -> bool:
+        """Whether the Workload fits within the quota of a part of the tree that the other is outside."""
+        theirs = self._tree[reservation.cluster_queue].path()
+        apart = sum(node not in theirs for node in self._node.path())
+        return all(self._node.borrowing_height(pair, amount) < apart for pair, amount in self._usage.items())
+
+    def _eviction(self, victim: Reservation) -> Evicted:
+        if victim.cluster_queue == self._queue.name:
+            cause = "InClusterQueue"
+        elif self._may_borrow and not self._has_advantage(victim):
+            cause = "InCohortReclaimWhileBorrowing"
+        else:
+            cause = "InCohortReclamation"
+        paths = [
+            "".join(f"/{node.name}" for node in reversed(self._tree[name].path()))
+            for name in (self._queue.name, victim.cluster_queue)
+        ]
+        return Evicted(
+            cause,
+            f"Preempted to accommodate a workload "
+            f"(UID: {self._workload.uid}, JobUID: {self._workload.job_uid}) "
+            f"due to {_CAUSES[cause]}; preemptor path: {paths[0]}; preemptee path: {paths[1]}",
+        )

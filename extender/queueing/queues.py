@@ -1,0 +1,166 @@
+"""ResourceFlavors, ClusterQueues, Cohorts and LocalQueues, as the admission cycle needs them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from extender.queueing import keys
+from extender.values.objects import Json, annotations_of
+from extender.values.quantities import MAX_AMOUNT, parse_amount
+from extender.values.selectors import (
+    Selector,
+    Taint,
+    Toleration,
+    parse_selector,
+    parse_taints,
+    parse_tolerations,
+)
+
+Usage = dict[tuple[str, str], int]  # by flavor and resource
+
+
+class Quota(NamedTuple):
+    nominal: int
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+class ResourceGroup(NamedTuple):
+    resources: tuple[str, ...]
+    flavors: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Flavor:
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    tolerations: tuple[Toleration, ...]
+    topology: str
+
+
+@dataclass(frozen=True)
+class Cohort:
+    name: str
+    parent: str
+    quotas: Mapping[tuple[str, str], Quota]
+
+
+@dataclass(frozen=True)
+class ClusterQueue:
+    name: str
+    cohort: str
+    groups: tuple[ResourceGroup, ...]
+    quotas: Mapping[tuple[str, str], Quota]
+    namespaces: Selector | None  # None admits no namespace
+    strict_fifo: bool
+    stop_policy: str
+    stop_at_borrowing: bool
+    stop_at_preemption: bool
+    preemption_over_borrowing: bool
+    within_cluster_queue: str
+    reclaim_within_cohort: str
+    borrow_within_cohort: bool
+    max_priority_threshold: int | None
+    check_fit: bool
+    terminating: bool
+    unsupported: tuple[str, str] | None  # the Active condition's reason, and the field that we lack
+
+    @property
+    def preempts(self) -> bool:
+        return (self.within_cluster_queue, self.reclaim_within_cohort) != ("Never", "Never")
+
+    @property
+    def flavors(self) -> list[str]:
+        return [flavor for group in self.groups for flavor in group.flavors]
+
+
+class LocalQueue(NamedTuple):
+    cluster_queue: str
+    stop_policy: str
+
+
+def read_flavor(obj: Json) -> Flavor:
+    spec = obj.get("spec") or {}
+    return Flavor(
+        obj["metadata"]["name"],
+        dict(spec.get("nodeLabels") or {}),
+        parse_taints(spec.get("nodeTaints")),
+        parse_tolerations(spec.get("tolerations")),
+        spec.get("topologyName") or "",
+    )
+
+
+def read_cohort(obj: Json) -> Cohort:
+    spec = obj.get("spec") or {}
+    return Cohort(obj["metadata"]["name"], spec.get("parentName") or "", _quotas(spec))
+
+
+def read_local_queue(obj: Json) -> LocalQueue:
+    spec = obj.get("spec") or {}
+    return LocalQueue(spec.get("clusterQueue") or "", spec.get("stopPolicy") or "None")
+
+
+def read_cluster_queue(obj: Json) -> ClusterQueue:
+    """Either version, with or without the API server's defaults, since the replay reads plain files."""
+    spec = obj.get("spec") or {}
+    fungibility, preemption = spec.get("flavorFungibility") or {}, spec.get("preemption") or {}
+    borrow = preemption.get("borrowWithinCohort") or {}
+    selector = spec.get("namespaceSelector")
+    return ClusterQueue(
+        name=obj["metadata"]["name"],
+        cohort=spec.get("cohortName") or spec.get("cohort") or "",
+        groups=tuple(
+            ResourceGroup(
+                tuple(group["coveredResources"]), tuple(flavor["name"] for flavor in group["flavors"])
+            )
+            for group in spec.get("resourceGroups") or ()
+        ),
+        quotas=_quotas(spec),
+        namespaces=None if selector is None else parse_selector(selector),
+        strict_fifo=spec.get("queueingStrategy") == "StrictFIFO",
+        stop_policy=spec.get("stopPolicy") or "None",
+        stop_at_borrowing=fungibility.get("whenCanBorrow") != "TryNextFlavor",
+        stop_at_preemption=fungibility.get("whenCanPreempt") in ("MayStopSearch", "Preempt"),
+        preemption_over_borrowing=fungibility.get("preference") == "PreemptionOverBorrowing",
+        within_cluster_queue=preemption.get("withinClusterQueue") or "Never",
+        reclaim_within_cohort=preemption.get("reclaimWithinCohort") or "Never",
+        borrow_within_cohort=borrow.get("policy") == "LowerPriority",
+        max_priority_threshold=borrow.get("maxPriorityThreshold"),
+        check_fit=annotations_of(obj).get(keys.CHECK_FIT, "true").lower() != "false",
+        terminating="deletionTimestamp" in obj["metadata"],
+        unsupported=_unsupported(obj, spec),
+    )
+
+
+def _quotas(spec: Json) -> dict[tuple[str, str], Quota]:
+    def amount(resource: Json, field: str) -> int | None:
+        value = resource.get(field)
+        return None if value is None else min(parse_amount(resource["name"], value), MAX_AMOUNT)
+
+    return {
+        (flavor["name"], resource["name"]): Quota(
+            amount(resource, "nominalQuota") or 0,
+            amount(resource, "borrowingLimit"),
+            amount(resource, "lendingLimit"),
+        )
+        for group in spec.get("resourceGroups") or ()
+        for flavor in group["flavors"]
+        for resource in flavor["resources"]
+    }
+
+
+def _unsupported(obj: Json, spec: Json) -> tuple[str, str] | None:
+    rules = (spec.get("admissionChecksStrategy") or {}).get("admissionChecks") or ()
+    if checks := [rule["name"] for rule in rules] or spec.get("admissionChecks"):
+        return (
+            "AdmissionCheckNotFound",
+            f"depends on admissionChecks ({','.join(checks)}), which are not supported",
+        )
+    if (spec.get("admissionScope") or {}).get("admissionMode") == "UsageBasedAdmissionFairSharing":
+        return "NotSupported", "depends on admissionScope.admissionMode, which is not supported"
+    if spec.get("concurrentAdmissionPolicy"):
+        return "NotSupported", "depends on concurrentAdmissionPolicy, which is not supported"
+    if annotations_of(obj).get(keys.CHECK_FIT, "true").lower() not in ("true", "false"):
+        return "InvalidAnnotation", f"the annotation {keys.CHECK_FIT} must be true or false"
+    return None
