@@ -94,13 +94,12 @@ def _as_given(requests: Quantities, wanted: SliceRequest, card_mib: int, *, impl
     }
     if implied:
         return requests | given
-    # A percentage and a priority are not amounts of anything, so no queue has to cover them.
-    kept = {
-        name: q
-        for name, q in requests.items()
-        if name not in (vendor.percentage_resource, vendor.priority_resource)
-    }
-    return kept | {name: quantity for name, quantity in given.items() if requests.get(name)}
+    written = {name: quantity for name, quantity in given.items() if requests.get(name)}
+    if wanted.whole:  # The pod webhook writes these cores, so on a pod they need not be the user's.
+        written.pop(vendor.cores_resource, None)
+    # A percentage alone must not get a card from a queue that covers none.
+    written = written or {vendor.count_resource: given[vendor.count_resource]}
+    return {name: quantity for name, quantity in requests.items() if name not in vendor.resources} | written
 
 
 def _outputs(requests: Quantities, transformations: Iterable[Transformation]) -> Quantities:
