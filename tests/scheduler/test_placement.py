@@ -108,7 +108,7 @@ def test_nodes_with_nvidias_own_plugin_take_whole_cards_only(cluster):
 
 def test_a_long_node_name_binds_without_the_label(cluster):
     name = "n" * 40 + "." + "m" * 40
-    cluster.add_node(name)
+    cluster.add_node(name, labels={"kubernetes.io/hostname": "short"})
     running = cluster.running(cluster.create(pod("p", gpu=1)))
     assert running["metadata"]["annotations"]["hami.io/vgpu-node"] == name
     assert "hami.io/vgpu-node" not in running["metadata"].get("labels", {})
