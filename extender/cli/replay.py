@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -15,10 +16,12 @@ from rich.progress import Progress
 from rich.table import Table
 
 from extender.cli.options import HamiConfig, KueueConfig, exiting_on
+from extender.cli.queue_files import read_queue_objects
 from extender.config.files import ConfigError
 from extender.config.settings import ConfigPaths, Settings, load_settings
 from extender.replay.comparison import Comparison, Plan
 from extender.replay.contenders import POLICIES, Contender, named
+from extender.replay.queued import Queued
 from extender.replay.sources import load as load_scenario
 from extender.replay.tables import headline, tables
 from extender.replay.trace import TraceError
@@ -65,10 +68,21 @@ def replay(
         if placements and len(contenders) * len(plan.seeds) > 1:
             raise typer.BadParameter("--placements holds one run: give one policy or config, and one seed")
         settings = next(iter(configs.values()))
+        if queues:
+            objects = [obj for path in queues for obj in read_queue_objects(path)]
+            plan = replace(plan, admission=partial(Queued, objects, settings.devices, settings.queueing))
         scenario = load_scenario(files, settings.devices, timed=plan.mode == "timed")
         comparison = Comparison(scenario, contenders, plan)
         _warn([*settings.warnings, *scenario.warnings])
         summary = _run(comparison)
+        _warn(
+            [
+                f"{result['policy']}: never started: {queue['reason']}"
+                for result in summary["results"]
+                for queue in result["queues"].values()
+                if queue["reason"]
+            ]
+        )
         if json:
             typer.echo(orjson.dumps(summary))
         else:

@@ -6,7 +6,7 @@ from extender.devices.inventory import MAX_CARDS
 from extender.devices.vendors import Vendor
 from extender.replay.objects import node_object, pod_object
 from extender.replay.sheets import Row, read_rows
-from extender.replay.trace import Trace, TracePod
+from extender.replay.trace import LATEST_TIME, Trace, TracePod
 
 # The trace omits card memory. These are the sizes in its authors' simulator. Pods ask for a share of a card,
 # so the size decides nothing.
@@ -74,6 +74,9 @@ def _limits(row: Row, vendor: Vendor, warnings: list[str]) -> dict[str, int]:
 def _times(row: Row) -> tuple[float, float | None, float | None]:
     arrival = float(row.number("creation_time"))
     start, departure = (float(row.number(column)) if row.has(column) else None for column in _TIMES[1:])
+    for column, seconds in zip(_TIMES, (arrival, start, departure), strict=True):
+        if seconds is not None and seconds > LATEST_TIME:
+            raise row.error(column, f"{seconds:g} is too late for a time in seconds")
     if departure is not None and departure < arrival:
         raise row.error("deletion_time", "it is before creation_time")
     return arrival, start, departure

@@ -8,10 +8,11 @@ from pathlib import Path
 from extender.devices.cards import Node
 from extender.placement.placer import Placer
 from extender.replay.contenders import Contender
+from extender.replay.first_fit import FirstFit
 from extender.replay.runs import Run, Tick, fill
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.summary import summarize, summarize_cluster
-from extender.replay.timed import Admission, FirstFit, by_arrival, play
+from extender.replay.timed import Admission, by_arrival, play
 from extender.values.objects import Json
 
 

@@ -8,7 +8,7 @@ import orjson
 from extender.devices import keys as device_keys
 from extender.devices.vendors import DeviceSettings
 from extender.queueing import keys as queue_keys
-from extender.replay.trace import Trace, TraceError, TracePod
+from extender.replay.trace import LATEST_TIME, Trace, TraceError, TracePod
 from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.timestamps import parse_time
 
@@ -177,9 +177,9 @@ def _take(content: Json, where: str, trace: Trace, pods: dict[object, TracePod])
 
 def _set_times(pod: TracePod, content: Json, where: str) -> None:
     for key in content.keys() & _TIMES:
-        if type(content[key]) not in (int, float) or not 0 <= content[key] < 1e12:
+        if type(content[key]) not in (int, float) or not 0 <= content[key] <= LATEST_TIME:
             raise TraceError(
-                f"{where}: {key} must be a number of seconds, 0 or more, not {content[key]!r:.40}"
+                f"{where}: {key} must be a number of seconds up to 1e10, not {content[key]!r:.40}"
             )
         setattr(pod, key, content[key])
     if pod.departure is not None and pod.departure < (pod.arrival or 0):
@@ -195,4 +195,9 @@ def _name(content: Json, kind: str, where: str) -> str:
         texts = metadata.get(part) or {}
         if not isinstance(texts, dict) or not all(isinstance(value, str) for value in texts.values()):
             raise TraceError(f"{where}: {kind}.metadata.{part} must map names to text")
+    owners = metadata.get("ownerReferences") or []
+    if not isinstance(owners, list) or not all(isinstance(owner, dict) for owner in owners):
+        raise TraceError(f"{where}: {kind}.metadata.ownerReferences must be a list of objects")
+    if not isinstance(metadata.get("namespace", ""), str):
+        raise TraceError(f"{where}: {kind}.metadata.namespace must be text")
     return name

@@ -21,6 +21,7 @@ _MOST_LOAD = 1000
 class QueueRecord:
     waits: list[float] = field(default_factory=list)  # from arrival to first start, for each pod that started
     never_started: int = 0
+    reason: str = ""  # why the first of those did not
     evictions: int = 0
 
 
@@ -62,7 +63,7 @@ def fill(scenario: Scenario, placer: Placer, pods: Sequence[Pod], tick: Tick) ->
         placement = placer.place(pod.request, pod.rules)
         if placement is not None:
             placer.ledger.book(str(number), placement.booking)
-            run.allocated += 100 * scenario.given(pod, placement) / scenario.capacity
+            run.allocated += 100 * pod.cards / scenario.capacity
         observe(placer, pod)
         run.placements.append((pod, placement))
         steps.append(run.allocated)

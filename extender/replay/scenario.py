@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from extender.devices.cards import CardKind, Node
+from extender.devices.cards import Node
 from extender.devices.fit import empty_room, has_room, kind_is_eligible
 from extender.devices.inventory import read_node
 from extender.devices.requests import PodRequest, SliceRequest, read_request, unsupported_request
 from extender.devices.vendors import DeviceSettings
-from extender.placement.bookings import Placement
 from extender.placement.trial import steady_slices
 from extender.queueing.keys import QUEUE_NAME
 from extender.replay.trace import Trace, TraceError, TracePod
-from extender.values.objects import annotations_of, labels_of
+from extender.values.objects import Key, annotations_of, labels_of
 from extender.values.selectors import NodeRules, parse_node_rules
 
 SIZES = ("cpu only", "under half a card", "half a card or more", "one card", "several cards")
@@ -41,8 +40,14 @@ class Pod:
         return int(self.source.obj["spec"].get("priority") or 0)
 
     @property
-    def queue(self) -> str:
+    def queue_name(self) -> str:
         return labels_of(self.source.obj).get(QUEUE_NAME, "")
+
+    @property
+    def queue(self) -> str:
+        """As reports show it."""
+        namespace = self.source.obj["metadata"].get("namespace") or ""
+        return str(Key(namespace, self.queue_name)) if self.queue_name else "(none)"
 
     @property
     def size(self) -> str:
@@ -51,7 +56,11 @@ class Pod:
 
 
 class Scenario:
-    """A slice counts as its share of a card's memory, or of its cores if the trace asks for more of those."""
+    """A slice counts as its share of a card's memory, or of its cores if the trace asks for more of those.
+
+    It is the share of the mean card that could serve it. The share of the card that it really gets would
+    reward a policy for putting slices on small cards.
+    """
 
     def __init__(self, trace: Trace, devices: DeviceSettings) -> None:
         self.trace = trace
@@ -80,14 +89,6 @@ class Scenario:
 
     def node(self, name: str) -> Node:
         return self._by_name[name]
-
-    def given(self, pod: Pod, placement: Placement) -> float:
-        """The cards that a pod got. A slice in MiB is a larger share of a smaller card."""
-        if self.measure == "cores" or not any(wanted.memory_mib for wanted in pod.request.slices):
-            return pod.cards
-        sizes = {card.uuid: card.kind.memory_mib for card in self.node(placement.booking.node).cards}
-        named = sum(use.memory_mib / max(sizes[use.uuid], 1) for use in placement.booking.usage)
-        return named + sum(count for _, count in placement.booking.unnamed)
 
     def shuffled(self, load: float, seed: int) -> tuple[list[Node], list[Pod]]:
         """Weng et al.'s protocol: a random order, cut or padded with random copies to `load`% of capacity."""
@@ -137,13 +138,6 @@ class Scenario:
         if measure == "memory" and not wanted.memory_mib:
             return wanted.percentage / 100
 
-        def share(kind: CardKind) -> float:
-            return (
-                wanted.cores / max(kind.cores, 1)
-                if measure == "cores"
-                else wanted.memory_mib / kind.memory_mib
-            )
-
         serving = {
             kind: count
             for kind, count in self._kinds.items()
@@ -151,7 +145,11 @@ class Scenario:
         }
         if not serving:
             return wanted.cores / 100 if measure == "cores" else 1
-        return round(sum(share(kind) * count for kind, count in serving.items()) / sum(serving.values()), 9)
+        total = sum(
+            count * (kind.cores if measure == "cores" else kind.memory_mib) for kind, count in serving.items()
+        )
+        amount = wanted.cores if measure == "cores" else wanted.memory_mib
+        return amount * sum(serving.values()) / max(total, 1)
 
 
 @contextmanager

@@ -60,6 +60,7 @@ def _queue(record: QueueRecord) -> Json:
     return {
         "started": len(record.waits),
         "neverStarted": record.never_started,
+        "reason": record.reason,
         "evictions": record.evictions,
         "waitSeconds": waits,
     }

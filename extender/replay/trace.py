@@ -6,6 +6,8 @@ from pathlib import Path
 
 from extender.values.objects import Json
 
+LATEST_TIME = 10**10  # in seconds
+
 
 class TraceError(Exception):
     """A mistake in what the user gave us. The message is ready to print."""

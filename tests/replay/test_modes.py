@@ -74,7 +74,7 @@ def test_fgd_keeps_room_for_pods_that_it_has_read_in_advance(folder):
 
 
 def test_value_beats_the_baselines_on_the_generated_mix():
-    scenario = Scenario(generate(NVIDIA, 24), DeviceSettings())
+    scenario = Scenario(generate(NVIDIA), DeviceSettings())
     summary = Comparison(scenario, [named(name) for name in ("value", "fgd", "hami")], Plan(load=105)).run()
     value, *baselines = (result["curve"][100][1] for result in summary["results"])
     assert value > max(baselines) + 1

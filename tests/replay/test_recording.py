@@ -44,17 +44,19 @@ def test_a_recording_replays_and_holds_nothing_private(api, folder):
             until(lambda: '"departure"' in path.read_text())
         finally:
             recorder.send_signal(signal.SIGINT)
-    assert recorder.returncode == 0
+        errors = recorder.stderr.read()
+    assert recorder.returncode == 0, errors
     assert "hunter2" not in path.read_text()
-    two, tolerant, _, train = read_recording(path, path.read_text()).pods
+    _, tolerant, train, two = sorted(read_recording(path, path.read_text()).pods, key=lambda each: each.name)
     assert (two.arrival, two.start) == (0, None)
     assert two.departure >= train.start > 0
     assert train.obj["metadata"]["ownerReferences"][0]["name"] == "train"
     assert tolerant.obj["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "team"}
-    assert folder.placements("--trace", path, "--fill")[:3] == [
-        [f"{api.namespace}/two", "gpu", "1"],
-        [f"{api.namespace}/tolerant", "dcu", "0"],
+    placed = folder.placements("--trace", path, "--fill")
+    assert sorted(row for row in placed if "train" not in row[0]) == [
         [f"{api.namespace}/barred", "", ""],
+        [f"{api.namespace}/tolerant", "dcu", "0"],
+        [f"{api.namespace}/two", "gpu", "1"],
     ]
 
 

@@ -1,0 +1,49 @@
+"""Kueue objects from YAML files, for `replay --queues`. With no API server, the CRDs' models check them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from extender.api import cluster_queues, flavors, local_queues, quotas, workloads
+from extender.config.files import ConfigError, read_documents, validate
+from extender.queueing.keys import GROUP
+from extender.queueing.queues import read_cluster_queue, read_cohort
+from extender.values.objects import Json
+
+_MODELS: dict[str, type[BaseModel]] = {
+    "ResourceFlavor": flavors.ResourceFlavor,
+    "ClusterQueue": cluster_queues.ClusterQueue,
+    "LocalQueue": local_queues.LocalQueue,
+    "Cohort": quotas.Cohort,
+    "WorkloadPriorityClass": workloads.WorkloadPriorityClass,
+}
+_KINDS = (*_MODELS, "Namespace")
+_UNCHECKED = ("apiVersion", "kind", "metadata", "status")
+
+
+def read_queue_objects(path: Path) -> Iterator[Json]:
+    for document in read_documents(path):
+        is_list = isinstance(document, dict) and isinstance(document.get("items"), list)  # as kubectl prints
+        for obj in document["items"] if is_list else [document]:
+            if not isinstance(obj, dict) or obj.get("kind") not in _KINDS:
+                kind = obj.get("kind") if isinstance(obj, dict) else obj
+                raise ConfigError(f"{path}: --queues takes {', '.join(_KINDS)}, not {kind!r:.40}")
+            if not isinstance(obj.get("metadata"), dict) or not isinstance(obj["metadata"].get("name"), str):
+                raise ConfigError(f"{path}: a {obj['kind']} has no metadata.name")
+            _check(obj, Path(f"{path}: {obj['kind']} {obj['metadata']['name']}"))
+            yield obj
+
+
+def _check(obj: Json, where: Path) -> None:
+    kind = obj["kind"]
+    model = _MODELS.get(kind)
+    if kind == "ClusterQueue" and obj.get("apiVersion") == f"{GROUP}/v1beta1":
+        model = cluster_queues.ClusterQueueV1Beta1
+    if model is not None:
+        validate(model, {key: value for key, value in obj.items() if key not in _UNCHECKED}, where)
+    if read := {"ClusterQueue": read_cluster_queue, "Cohort": read_cohort}.get(kind):
+        try:
+            read(obj)
+        except (ValueError, AttributeError) as error:
+            raise ConfigError(f"{where}: {error}") from error
