@@ -16,6 +16,7 @@ from extender.devices.cards import CardKind
 from extender.devices.requests import SliceRequest
 from extender.placement.columns import Cards, Ints
 from extender.placement.policies.demand import WHOLE, Demand, Shape
+from extender.placement.policies.footprints import footprints
 from extender.placement.policies.mix import thinned
 
 Worths = NDArray[np.float32]
@@ -23,6 +24,8 @@ Worths = NDArray[np.float32]
 _LEVELS = 128
 _SHAPES = 24
 _OFFERS = 40
+# A slice earns its footprint and a little of its size, so that room for any slice is worth something.
+_SIZE_WEIGHT = 0.05
 # Whole-card pods that are taken as seen, so that an idle card is worth keeping before the first one comes.
 _WHOLE_PRIOR = 1.0
 _CELLS_PER_STEP = 200_000
@@ -126,29 +129,32 @@ def _offers(kind: CardKind, shapes: dict[Shape, float]) -> tuple[int, tuple[_Off
 
 
 def _solve(cores: int, memory: int, offers: Sequence[_Offer]) -> Generator[None, None, _Solved]:
-    """The expected fill of a card after `_OFFERS` requests, each of which it may decline."""
+    """What a card can expect to earn from `_OFFERS` requests, each of which it may decline."""
     # A slice with no compute limit takes no cores, but needs one to be left.
     spare = min(cores, 1) if any(not offer.cores for offer in offers) else 0
     core_levels = _levels(cores, [offer.cores for offer in offers], spare)
     memory_levels = _levels(memory, [offer.memory for offer in offers], 0)
     by_cores, by_memory = np.array(core_levels), np.array(memory_levels)
     worths = np.zeros((len(by_cores), len(by_memory)), np.float32)
+    sizes = np.array([(offer.cores, offer.memory) for offer in offers]).T
+    used_up = yield from footprints(np.array((cores, memory)), sizes, np.array([o.chance for o in offers]))
     moves = []
-    for offer in offers:
+    for offer, footprint in zip(offers, used_up.tolist(), strict=True):
         rows = by_cores.searchsorted(by_cores[by_cores >= max(offer.cores, spare)] - offer.cores, "right") - 1
         columns = by_memory.searchsorted(by_memory[by_memory >= offer.memory] - offer.memory, "right") - 1
         fits = np.s_[len(by_cores) - len(rows) :, len(by_memory) - len(columns) :]
-        moves.append((offer, fits, rows[:, None] * len(by_memory) + columns))
+        earns = footprint + _SIZE_WEIGHT * (offer.size - footprint)
+        moves.append((earns, offer.chance, fits, rows[:, None] * len(by_memory) + columns))
     yield
     work = 0
     for _ in range(_OFFERS):
         last = worths.copy()
-        for offer, fits, cells in moves:
+        for earns, chance, fits, cells in moves:
             gain = last.take(cells, mode="clip")
             gain -= last[fits]
-            gain += offer.size
+            gain += earns
             np.maximum(gain, 0, out=gain)
-            gain *= offer.chance
+            gain *= chance
             worths[fits] += gain
             work += cells.size + 3000  # The calls cost as much as that many cells.
             if work > _CELLS_PER_STEP:

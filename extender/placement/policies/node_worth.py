@@ -29,9 +29,12 @@ class Tables:
 class NodeWorth:
     """The tables at one set of prices, and each row's figures under them. Read those after `refresh`."""
 
-    def __init__(self, ledger: Ledger, tables: Tables, prices: Worths, stranding: float) -> None:
+    def __init__(
+        self, ledger: Ledger, tables: Tables, prices: Worths, stranding: float = 0, backlog: float = 0
+    ) -> None:
         self.tables = tables
         self.prices = prices
+        self.backlog = backlog  # the mean worth, before prices, that is left on a card in use
         self.cards = tables.cards.priced(prices)
         self._ledger = ledger
         self._stranding = stranding
@@ -81,7 +84,10 @@ class NodeWorth:
         )
         pods = tables.room.pods(self.idle_cards, ledger.free("cpu"), ledger.free("memory"))
         room = tables.room.priced(supply, pods, settings.multi_card)
-        return NodeWorth(ledger, replace(tables, room=room), prices, settings.stranding)
+        in_use = (ledger.cards.free_slots < ledger.cards.slots).ravel()
+        left = np.bincount(kinds, self.by_card.ravel() * in_use, count)[:count] / self.prices
+        backlog = float(left.sum() / (1 + in_use.sum()))
+        return NodeWorth(ledger, replace(tables, room=room), prices, settings.stranding, backlog)
 
     def _allocate(self) -> None:
         shape = self._ledger.cards.kind.shape

@@ -25,6 +25,7 @@ from extender.placement.trial import Trial, steady_slices
 _NEW_SHARE = 0.5  # Tables are rebuilt when the new pods are this share of those in the mix.
 _NODES_PER_CHANGE = 32  # Prices are renewed after one change for this many nodes.
 _NUDGE = 1e-3
+_BACKLOG = 100.0
 _LAST_IDLE = 2.0
 _UNFIT = np.float32(1e9)
 _CARD_TIE = np.float32(4e-6)
@@ -70,7 +71,7 @@ class Value:
             or (changed and self._outgrown(worth))
         ):
             tables = yield from self._build()
-            worth = NodeWorth(ledger, tables, np.ones(len(tables.cards.worths), np.float32), 0)
+            worth = NodeWorth(ledger, tables, np.ones(len(tables.cards.worths), np.float32))
             yield from worth.fill()
         elif priced_with == settings and not changed:
             return
@@ -119,7 +120,7 @@ class Value:
             return np.float32(0)
         worth.refresh()
         idle = max(1, int(np.count_nonzero(worth.idle & self._eligibility.cards(wanted))))
-        return np.float32(_NUDGE + _LAST_IDLE * worth.prices.max() / idle**2)
+        return np.float32(_NUDGE + _BACKLOG * worth.backlog**3 + _LAST_IDLE * worth.prices.max() / idle**2)
 
     def _by_value(self, worth: NodeWorth, trial: Trial) -> tuple[Worths, Worths, Worths]:
         """By node: what its cheapest cards lose, how many were idle, and the cost of opening those."""
