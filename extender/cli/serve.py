@@ -1,6 +1,8 @@
 """`vgpu-extender serve`."""
 
 import logging
+import socket
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,6 +30,19 @@ def serve(
         str, typer.Option(help="HOST:PORT for the webhooks (HTTPS).")
     ] = "127.0.0.1:9443",
     metrics_listen: Annotated[str, typer.Option(help="HOST:PORT for probes and metrics.")] = "127.0.0.1:9395",
+    lease: Annotated[
+        str, typer.Option(help="Lead only while our kube-scheduler holds this Lease in --namespace.")
+    ] = "",
+    lease_identity: Annotated[
+        str, typer.Option(help="The host name of our kube-scheduler. Default: our own.")
+    ] = "",
+    tls_cert: Annotated[
+        Path | None, typer.Option(help="Serve --listen over HTTPS with this certificate.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The key of --tls-cert.")] = None,
+    client_ca: Annotated[
+        Path | None, typer.Option(help="Callers of --listen need a certificate from this authority.")
+    ] = None,
 ) -> None:
     """Run the extender, the queue stage and the webhooks."""
     # Imported late, so that other commands start quickly.
@@ -35,7 +50,7 @@ def serve(
 
     from extender.kube.credentials import CredentialsError
     from extender.server import process
-    from extender.server.listeners import StartError, parse_address
+    from extender.server.listeners import StartError, parse_address, verbs_tls
 
     paths = ConfigPaths(config, hami_config, kueue_config)
     settings = settings_from(paths)
@@ -43,12 +58,16 @@ def serve(
     for warning in settings.warnings:
         logging.getLogger(__name__).warning("%s", warning)
     with exiting_on(StartError, CredentialsError):
+        address = parse_address(listen, "--listen")
         options = process.Options(
             kubeconfig,
             namespace,
             paths,
-            parse_address(listen, "--listen"),
+            address,
             parse_address(webhook_listen, "--webhook-listen"),
             parse_address(metrics_listen, "--metrics-listen"),
+            verbs_tls(address, tls_cert, tls_key, client_ca),
+            lease,
+            lease_identity or socket.gethostname(),
         )
         uvloop.run(process.serve(settings, options))

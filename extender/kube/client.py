@@ -3,16 +3,17 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import orjson
+from aiohttp.abc import AbstractStreamWriter
 
 from extender.kube.credentials import Transport, open_transport
-from extender.kube.errors import ApiError, NotFoundError, UncertainError, error_for
+from extender.kube.errors import ApiError, NotFoundError, NotLeadingError, UncertainError, error_for
 from extender.kube.resources import Resource
 from extender.values.objects import Json, Key, key_of
 
@@ -20,12 +21,35 @@ TIMEOUT = 15.0
 _PAGE_SIZE = 250
 _THROTTLED_ATTEMPTS = 6
 
+# Awaited before a write. What it returns is asked just before the bytes go out.
+Permit = Callable[[], Awaitable[Callable[[], bool]]]
+
+
+class _GuardedBody(aiohttp.BytesPayload):
+    """aiohttp writes a body once it has a connection, which is the last moment to hold a request back."""
+
+    def __init__(self, data: bytes, allowed: Callable[[], bool]) -> None:
+        super().__init__(data)
+        self._allowed = allowed
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        if not self._allowed():
+            raise NotLeadingError
+        await super().write_with_length(writer, content_length)
+
 
 class Client:
-    def __init__(self, transport: Transport, agent: str) -> None:
+    def __init__(self, transport: Transport, agent: str, permit: Permit | None = None) -> None:
+        self._permit = permit
         self._transport = transport
         self._agent = agent
         self.calls: Counter[tuple[str, int]] = Counter()  # by method and status; 0 is no answer
+
+    def guarded(self, permit: Permit) -> "Client":
+        """A client on the same connections whose writes each need a permit."""
+        client = Client(self._transport, self._agent, permit)
+        client.calls = self.calls
+        return client
 
     async def get(self, resource: Resource, key: Key) -> Json:
         return await self.call("GET", resource.path(key))
@@ -92,7 +116,8 @@ class Client:
         limit = aiohttp.ClientTimeout(total=timeout)
         while True:
             attempts -= 1
-            async with self._send(method, path, query, data, content_type, limit) as response:
+            payload = await self._payload(method, data)
+            async with self._send(method, path, query, payload, content_type, limit) as response:
                 content = await response.read()
             if response.status < 300:
                 return _decode(content)
@@ -126,13 +151,21 @@ class Client:
                 if len(lines) > 8:
                     await asyncio.sleep(0)  # A backlog must not starve the request handlers.
 
+    async def _payload(self, method: str, data: bytes | None) -> bytes | _GuardedBody | None:
+        if self._permit is None or method == "GET":
+            return data
+        allowed = await self._permit()
+        if not allowed():
+            raise NotLeadingError
+        return _GuardedBody(data or b"{}", allowed)
+
     @asynccontextmanager
     async def _send(
         self,
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        data: bytes | None,
+        data: bytes | _GuardedBody | None,
         content_type: str,
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -153,6 +186,8 @@ class Client:
                 self.calls[method, response.status] += 1
                 yield response
         except (aiohttp.ClientError, OSError) as error:
+            if isinstance(error.__cause__, NotLeadingError):
+                raise NotLeadingError from None
             self.calls[method, 0] += 1
             cause = str(error) or type(error).__name__
             raise UncertainError(0, f"no answer from the API server to {method} {path}: {cause}") from error

@@ -29,6 +29,13 @@ class UncertainError(ApiError):
     """No answer, or a server fault: a write may have landed, or may yet land."""
 
 
+class NotLeadingError(ApiError):
+    """We held a write back. Like a throttled one, it changed nothing and says nothing against its object."""
+
+    def __init__(self) -> None:
+        super().__init__(429, "this replica does not lead")
+
+
 _BY_STATUS = {403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 410: ExpiredError}
 
 

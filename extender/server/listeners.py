@@ -4,6 +4,7 @@ import ipaddress
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
@@ -30,6 +31,35 @@ def parse_address(text: str, flag: str) -> Address:
     if not (colon and port.isdecimal() and 0 < int(port) < 65536):
         raise StartError(f"{flag}: expected HOST:PORT with a port from 1 to 65535, not {text!r}")
     return Address(host.strip("[]") or "127.0.0.1", int(port))
+
+
+def verbs_tls(
+    address: Address, certificate: Path | None, key: Path | None, client_ca: Path | None
+) -> ssl.SSLContext | None:
+    """How kube-scheduler's calls are protected: by loopback, or by client certificates."""
+    flags = "--tls-cert, --tls-key and --client-ca"
+    if certificate is None or key is None or client_ca is None:
+        if certificate or key or client_ca:
+            raise StartError(f"{flags} must be given together")
+        if not address.is_loopback:
+            raise StartError(
+                "--listen: whoever reaches /bind can bind any pod, "
+                f"so it must be a loopback address unless {flags} are given"
+            )
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # It trusts none of the system's authorities.
+    context.verify_mode = ssl.CERT_REQUIRED
+    try:
+        context.load_verify_locations(client_ca)
+    except OSError as error:
+        raise StartError(f"--client-ca: cannot use {client_ca}: {error.strerror}") from error
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise StartError(
+            f"--tls-cert, --tls-key: cannot use {certificate} and {key}: {error.strerror}"
+        ) from error
+    return context
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import ssl
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +16,17 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from extender.config.settings import ConfigPaths, Settings
 from extender.controllers.stage import QueueStage
 from extender.kube.client import Client, connect
+from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
+from extender.kube.lease import Follower
 from extender.scheduler.stage import SchedulingStage
-from extender.server.listeners import Address, StartError, listening
+from extender.server.leadership import STEP_SECONDS, Leadership, Mandate
+from extender.server.listeners import Address, listening
 from extender.server.reloading import Reloader
 from extender.sync.cluster import Cluster
+from extender.sync.peers import HAMI, KUEUE, Ourselves, Peers
+from extender.values.objects import Key
 from extender.webhooks.conversion import mutate_workload
 from extender.webhooks.pods import PodHook
 from extender.webhooks.queues import QueueHooks
@@ -32,6 +38,7 @@ log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 2.0
 _STUDY_SECONDS = 0.25
+_RETRY_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,11 +49,12 @@ class Options:
     listen: Address
     webhook_listen: Address
     metrics_listen: Address
+    tls: ssl.SSLContext | None  # of `listen`
+    lease: str
+    identity: str
 
 
 async def serve(settings: Settings, options: Options) -> None:
-    if not options.listen.is_loopback:
-        raise StartError("--listen: whoever reaches /bind can bind any pod, so it must be a loopback address")
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -60,26 +68,33 @@ class Process:
         self._scheduling = False
         self._ready = False
         self._informers = informers = Informers(client)
-        self._recorder = Recorder(client)
+        self._stopping = False
+        lease = Key(options.namespace, options.lease)
+        self._follower = Follower(client, lease, options.identity) if options.lease else None
+        peers = (HAMI, KUEUE) if settings.queueing.enabled else (HAMI,)
+        ourselves = Ourselves(options.namespace, options.lease, options.identity)
+        self._leadership = Leadership(self._follower, Peers(informers, peers, ourselves))
+        writer = client.guarded(self._leadership.permit)
+        self._recorder = Recorder(writer)
         self._cluster = Cluster(informers, settings.devices, settings.placement, settings.scheduler_name)
         self._reloader = Reloader(options.paths.config, self._cluster.placer)
         self._trust = Trust(
             client, options.namespace, options.webhook_listen.host, crds=settings.queueing.enabled
         )
         self._scheduler = SchedulingStage(
-            client,
+            writer,
             self._cluster,
             self._recorder,
             pod_preemption=settings.pod_preemption,
             obstacle=self._obstacle,
-            leading=lambda: True,
+            leading=self._leadership.leading,
         )
         pods = PodHook(settings.devices, settings.scheduler_name, route_cpu_pods=settings.route_cpu_pods)
         self._hooks: dict[str, Hook] = {"/mutate-pod": pods.mutate}
         self._queue: QueueStage | None = None
         if settings.queueing.enabled:
             self._queue = QueueStage(
-                client, informers, self._cluster, self._recorder, settings.queueing, options.namespace
+                writer, informers, self._cluster, self._recorder, settings.queueing, options.namespace
             )
             queues = QueueHooks(client, informers, settings.queueing, options.namespace)
             self._hooks |= {
@@ -95,12 +110,12 @@ class Process:
             await stack.enter_async_context(
                 listening(webhook_app(self._hooks), options.webhook_listen, self._trust.context)
             )
-            await stack.enter_async_context(listening(self._scheduler.app, options.listen))
+            await stack.enter_async_context(listening(self._scheduler.app, options.listen, options.tls))
             # If any task fails the process ends: its state is all in the API server, and a restart is safe.
             async with asyncio.TaskGroup() as group:
                 work = group.create_task(self._work(), name="work")
                 await stop.wait()
-                self._scheduling = self._ready = False
+                self._stopping = True
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._scheduler.binder.drained(), _DRAIN_SECONDS)
                 work.cancel()
@@ -115,19 +130,55 @@ class Process:
             await self._informers.synced()
             gc.freeze()  # The collector would otherwise walk the whole cluster again and again.
             group.create_task(self._study(), name="study")
-            await self._lead()
+            if self._follower is not None:
+                group.create_task(self._follower.run(), name="lease")
+            await self._follow(group)
 
-    async def _lead(self) -> None:
+    async def _follow(self, group: asyncio.TaskGroup) -> None:
+        """Run the stages once for each mandate."""
+        leadership, said = self._leadership, ""
+        stages: asyncio.Task[None] | None = None
+        just_listed = self._follower is None
+        while True:
+            if (standing := leadership.standing()) != said and (said := standing):
+                log.log(logging.WARNING if " is active" in said else logging.INFO, "%s", said)
+            if stages is not None and not leadership.holds(leadership.acting):
+                leadership.acting = None
+                stages.cancel()
+                await asyncio.wait([stages])
+                stages = None
+            if stages is None and (mandate := leadership.mandate()) is not None:
+                leadership.acting = mandate
+                stages = group.create_task(self._lead(mandate, relist=not just_listed), name="lead")
+            self._ready |= stages is None  # A standby serves webhooks.
+            just_listed = False
+            await asyncio.sleep(STEP_SECONDS)
+
+    async def _take_over(self, *, relist: bool) -> None:
+        """Learn all that earlier leaders wrote, and stop what they may still be writing."""
+        while True:
+            try:
+                if relist:
+                    await self._informers.relist()
+                    relist = False
+                await self._scheduler.binder.locks.fence()
+                return
+            except ApiError as error:
+                log.warning("cannot take over yet: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _lead(self, mandate: Mandate, *, relist: bool) -> None:
         try:
+            await self._take_over(relist=relist)
             async with asyncio.TaskGroup() as group:
-                if self._queue is not None:
+                if self._queue is not None and mandate.admitting:
                     await self._queue.prepare()
                     group.create_task(self._queue.run(), name="queue")
                 group.create_task(self._scheduler.run(), name="scheduler")
                 await asyncio.sleep(0)
                 self._scheduling = self._ready = True
                 log.info(
-                    "ready, with %d nodes and %d pods",
+                    "leading, with %d nodes and %d pods",
                     len(self._cluster.ledger.rows),
                     len(self._cluster.pods),
                 )
@@ -142,14 +193,19 @@ class Process:
             await asyncio.sleep(_STUDY_SECONDS)
 
     def _obstacle(self) -> str:
-        return "" if self._scheduling else "vgpu-extender is not ready to schedule"
+        leadership = self._leadership
+        if self._scheduling and not self._stopping and leadership.holds(leadership.acting):
+            return ""
+        return (
+            not leadership.mandate() and leadership.standing()
+        ) or "vgpu-extender is not ready to schedule"
 
     def _probe_app(self) -> web.Application:
         async def healthz(_: web.Request) -> web.Response:
             return web.Response(text="ok\n")
 
         async def readyz(_: web.Request) -> web.Response:
-            if self._ready:
+            if self._ready and not self._stopping:
                 return web.Response(text="ok\n")
             waiting = (
                 self._informers.unsynced() if self._trust.trusted.is_set() else ["the webhooks' certificate"]

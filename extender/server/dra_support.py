@@ -1,0 +1,50 @@
+"""Checking at start-up that the cluster can do what `mode: dra` needs."""
+
+import asyncio
+import logging
+
+from extender.dra.slices import DRIVER
+from extender.kube.client import Client
+from extender.kube.errors import ApiError, NotFoundError, UncertainError
+from extender.kube.resources import DEVICE_CLASSES, RESOURCE_CLAIMS
+from extender.server.listeners import StartError
+from extender.values.objects import Key
+
+log = logging.getLogger(__name__)
+
+
+async def check_dra_support(client: Client, namespace: str) -> None:
+    while True:
+        try:
+            return await _check(client, namespace)
+        except UncertainError as error:
+            log.warning("cannot check for DRA yet: %s", error)
+            await asyncio.sleep(1)
+        except ApiError as error:
+            raise StartError(f"mode: dra cannot try a ResourceClaim in {namespace}: {error}") from error
+
+
+async def _check(client: Client, namespace: str) -> None:
+    version = RESOURCE_CLAIMS.api_version
+    try:
+        await client.call("GET", f"/apis/{version}")
+    except NotFoundError as error:
+        raise StartError(
+            f"mode: dra needs the {version} API of Kubernetes 1.34, which is not served"
+        ) from error
+    # An API server without the feature drops the field in silence.
+    request = {
+        "name": "gpu",
+        "exactly": {"deviceClassName": DRIVER, "capacity": {"requests": {"cores": "1"}}},
+    }
+    probe = {
+        "metadata": {"namespace": namespace, "generateName": "vgpu-extender-"},
+        "spec": {"devices": {"requests": [request]}},
+    }
+    stored = await client.create(RESOURCE_CLAIMS, probe, dryRun="All")
+    if "capacity" not in stored["spec"]["devices"]["requests"][0]["exactly"]:
+        raise StartError(
+            "mode: dra needs the feature gate DRAConsumableCapacity on the API server and kube-scheduler"
+        )
+    if await client.find(DEVICE_CLASSES, Key("", DRIVER)) is None:
+        log.warning("there is no DeviceClass %s: pods will wait until HAMi's DRA driver is installed", DRIVER)
