@@ -14,7 +14,7 @@ from extender.values.objects import Json, annotations_of, labels_of
 MAIN = "main"
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
-_DEVICE_ANNOTATIONS = ("nvidia.com/", "hygon.com/", "hami.io/")
+_DEVICE_ANNOTATIONS = ("nvidia.com/", "hygon.com/", "hami.io/", "vgpu-extender/requests")
 _CONTAINERS = ("initContainers", "containers")
 _PLACEMENT = (
     "nodeSelector",
@@ -23,7 +23,6 @@ _PLACEMENT = (
     "topologySpreadConstraints",
     "runtimeClassName",
     "priorityClassName",
-    "resourceClaims",
 )
 
 
@@ -73,6 +72,9 @@ def shape(template: Json, *, annotations: bool = True) -> Json:
     """Everything that decides a pod's charge and place."""
     spec = template["spec"]
     fields = demand(template) | {field: spec[field] for field in _PLACEMENT if spec.get(field)}
+    # Each pod may have claims of its own, under the same local names.
+    if claims := spec.get("resourceClaims"):
+        fields["resourceClaims"] = [claim["name"] for claim in claims]
     fields["ports"] = [port for each in spec.get("containers") or () for port in each.get("ports") or ()]
     if annotations:
         fields |= {k: v for k, v in annotations_of(template).items() if k.startswith(_DEVICE_ANNOTATIONS)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from extender.config.settings import Settings
 from extender.devices import keys
+from extender.dra.pods import REQUESTS
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.values.objects import Json
 
@@ -33,6 +34,10 @@ def pod_webhooks(target: WebhookTarget, settings: Settings) -> list[Json]:
     wants_cards = (
         f"{asks_for_any(devices.resources)} || ({names_us} && {asks_for_any(devices.unsupported_resources)})"
     )
+    if settings.dra:  # A copy of a rewritten pod needs claims of its own.
+        wants_cards += (
+            f" || (has(object.metadata.annotations) && '{REQUESTS}' in object.metadata.annotations)"
+        )
     others = {"no-cards": f"!({wants_cards})"}
     edits_every_pod = any(v.overwrite_env or v.core_policy in ("force", "disable") for v in devices.vendors)
     if not (edits_every_pod or settings.route_cpu_pods):

@@ -39,6 +39,8 @@ def largest_first(pod_sets: Sequence[PodSet]) -> list[PodSet]:
     def size(pod_set: PodSet) -> tuple[int, ...]:
         slices = pod_set.request.slices
         return (
+            # A card whose cores are all booked refuses a container without any.
+            any(not s.cores for s in slices),
             sum(s.count * s.percentage for s in slices),
             sum(s.count * s.memory_mib for s in slices),
             sum(s.count * s.cores for s in slices),

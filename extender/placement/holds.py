@@ -60,6 +60,9 @@ class Holds:
     def is_firm(self, owner: str) -> bool:
         return owner in self._ledger.bookings and owner not in self._soft
 
+    def is_committed(self, owner: str) -> bool:
+        return owner in self._committed
+
     def is_admitted_work(self, owner: str) -> bool:
         return owner in self._pod_set_of
 

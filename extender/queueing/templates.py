@@ -1,6 +1,6 @@
 """A pod set's template, cut down to what admission depends on. Equal templates are read once and shared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -30,7 +30,8 @@ class Template:
 
 
 class TemplateReader:
-    def __init__(self, devices: DeviceSettings) -> None:
+    def __init__(self, devices: DeviceSettings, as_written: Callable[[Json], Json] = lambda pod: pod) -> None:
+        self._as_written = as_written
         self._devices = devices
         self._limit_ranges: dict[str, dict[str, list[Json]]] = {}
         self._overheads: dict[str, Json] = {}
@@ -59,7 +60,7 @@ class TemplateReader:
         ]
         try:  # The API server does not look inside a Workload's templates.
             annotations = {k: v for k, v in annotations_of(template).items() if k.startswith(self._domains)}
-            spec = self._cut_down(template.get("spec") or {}, limits)
+            spec = self._cut_down(self._as_written(template).get("spec") or {}, limits)
             return self._read(orjson.dumps([spec, annotations, limits], option=orjson.OPT_SORT_KEYS))
         except _SHAPE_ERRORS as error:
             return Template(b"[{}]", PodRequest(), NodeRules(), f"resources validation failed: {error}")

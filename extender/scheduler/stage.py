@@ -9,11 +9,13 @@ from extender.kube.client import Client
 from extender.kube.events import Recorder
 from extender.kube.resources import PODS
 from extender.scheduler.binding import Binder
+from extender.scheduler.claims import ClaimController
 from extender.scheduler.preemption import Preemptor
 from extender.scheduler.routes import scheduler_app
 from extender.scheduler.verbs import Verbs
 from extender.scheduler.waking import Waker
 from extender.sync.cluster import Cluster
+from extender.sync.dra import DraCluster
 from extender.sync.pods import Pod
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,13 @@ class SchedulingStage:
         self._waker = Waker(client, cluster)
         self._preemptor = Preemptor(client, cluster, recorder, enabled=pod_preemption)
         self.binder = Binder(client, cluster, leading)
+        self._parts: list[Waker | Preemptor | Binder | ClaimController] = [
+            self._waker,
+            self._preemptor,
+            self.binder,
+        ]
+        if isinstance(cluster, DraCluster):
+            self._parts[0] = ClaimController(client, cluster, recorder, self._preemptor)
         verbs = Verbs(cluster, self._waker, self._preemptor)
         self.app = scheduler_app(verbs, self.binder, self._preemptor, obstacle)
         cluster.pod_listeners.append(self._report_unreadable)
@@ -48,7 +57,7 @@ class SchedulingStage:
             for pod in self._cluster.pods.values():
                 self._report_unreadable(None, pod)
             async with asyncio.TaskGroup() as group:
-                for part in (self._waker, self._preemptor, self.binder):
+                for part in self._parts:
                     group.create_task(part.run(), name=type(part).__name__)
                 while True:
                     await asyncio.sleep(_TICK_SECONDS)

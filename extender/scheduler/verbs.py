@@ -119,6 +119,10 @@ class Verbs:
                 return Refusal(str(error), never=True)
             hash(pod)  # Raises for a list or an object where a string belongs.
             spec = obj["spec"]
+            if pod.request.slices and not self._cluster.binds_cards:
+                return Refusal(
+                    "in dra mode cards come from claims, and the webhook gave this pod none", never=True
+                )
             if pod.request.slices or self._is_ours(obj):
                 reason = unsupported_request(spec, self._cluster.devices) or uncounted_request(
                     spec, pod.request

@@ -21,10 +21,11 @@ from extender.kube.events import Recorder
 from extender.kube.informers import Informers
 from extender.kube.lease import Follower
 from extender.scheduler.stage import SchedulingStage
+from extender.server.dra_support import check_dra_support
 from extender.server.leadership import STEP_SECONDS, Leadership, Mandate
 from extender.server.listeners import Address, listening
 from extender.server.reloading import Reloader
-from extender.sync.cluster import Cluster
+from extender.sync.modes import watch_cluster
 from extender.sync.peers import HAMI, KUEUE, Ourselves, Peers
 from extender.values.objects import Key
 from extender.webhooks.conversion import mutate_workload
@@ -59,6 +60,8 @@ async def serve(settings: Settings, options: Options) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(options.kubeconfig) as client:
+        if settings.dra:
+            await check_dra_support(client, options.namespace)
         await Process(client, settings, options).run(stop)
 
 
@@ -76,7 +79,7 @@ class Process:
         self._leadership = Leadership(self._follower, Peers(informers, peers, ourselves))
         writer = client.guarded(self._leadership.permit)
         self._recorder = Recorder(writer)
-        self._cluster = Cluster(informers, settings.devices, settings.placement, settings.scheduler_name)
+        self._cluster = watch_cluster(informers, settings)
         self._reloader = Reloader(options.paths.config, self._cluster.placer)
         self._trust = Trust(
             client, options.namespace, options.webhook_listen.host, crds=settings.queueing.enabled
@@ -89,7 +92,12 @@ class Process:
             obstacle=self._obstacle,
             leading=self._leadership.leading,
         )
-        pods = PodHook(settings.devices, settings.scheduler_name, route_cpu_pods=settings.route_cpu_pods)
+        pods = PodHook(
+            settings.devices,
+            settings.scheduler_name,
+            route_cpu_pods=settings.route_cpu_pods,
+            dra=settings.dra,
+        )
         self._hooks: dict[str, Hook] = {"/mutate-pod": pods.mutate}
         self._queue: QueueStage | None = None
         if settings.queueing.enabled:

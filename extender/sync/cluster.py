@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.devices import keys
+from extender.devices.cards import Node
 from extender.devices.inventory import read_node
 from extender.devices.requests import is_in_bytes
 from extender.devices.vendors import DeviceSettings
@@ -30,6 +31,8 @@ class LockState(NamedTuple):
 class Cluster:
     """Listeners run inside the watch, so they only take note."""
 
+    binds_cards = True  # Whether cards are given at bind, or else beforehand.
+
     def __init__(
         self, informers: Informers, devices: DeviceSettings, placement: PlacementSettings, scheduler_name: str
     ) -> None:
@@ -50,6 +53,16 @@ class Cluster:
         self.pod_informer.subscribe(self._on_pod)
         informers.of(RESOURCE_QUOTAS).subscribe(self._on_quota)
 
+    def as_written(self, pod: Json) -> Json:
+        """A pod or a pod template with the resources that its author gave it."""
+        return pod
+
+    def _read_node(self, obj: Json) -> Node:
+        return read_node(obj, self.devices)
+
+    def _read_pod(self, key: Key, obj: Json) -> Pod:
+        return read_pod(key, obj, self.devices, self.scheduler_name)
+
     def _on_node(self, key: Key, obj: Json | None) -> None:
         if obj is None:
             self.locks.pop(key.name, None)
@@ -57,7 +70,7 @@ class Cluster:
         else:
             lock = annotations_of(obj).get(keys.NODE_LOCK, "")
             self.locks[key.name] = LockState(obj["metadata"]["resourceVersion"], lock)
-            before, node = self.ledger.node(key.name), read_node(obj, self.devices)
+            before, node = self.ledger.node(key.name), self._read_node(obj)
             if node.problems != (before.problems if before else ()):
                 for _, problem in node.problems:
                     log.warning("node %s: %s", node.name, problem)
@@ -66,7 +79,7 @@ class Cluster:
             listener(key.name)
 
     def _on_pod(self, key: Key, obj: Json | None) -> None:
-        pod = None if obj is None else read_pod(key, obj, self.devices, self.scheduler_name)
+        pod = None if obj is None else self._read_pod(key, obj)
         before = self.pods.pop(key, None)
         if pod is not None:
             self.pods[key] = pod

@@ -25,7 +25,7 @@ class QueueSync:
         self.queues = queues = Queues(cluster.holds)
         self.cycle = Cycle(queues, cluster.placer, settings, self._terminating_pods)
         self.on_news: Callable[[], None] = lambda: None  # The cycle may have something to do.
-        self._templates = TemplateReader(cluster.devices)
+        self._templates = TemplateReader(cluster.devices, cluster.as_written)
         self._terminating: dict[str, Pod] = {}
         self._outdated: set[Key] = set()
         self.flavors = informers.of(resources.RESOURCE_FLAVORS, keep=True)

@@ -1,5 +1,7 @@
 """The pod webhook: HAMi's defaults and refusals, and routing to our scheduler profile."""
 
+import secrets
+
 from extender.devices import keys
 from extender.devices.requests import (
     PodRequest,
@@ -11,6 +13,7 @@ from extender.devices.requests import (
     written_resources,
 )
 from extender.devices.vendors import DeviceSettings
+from extender.dra.pods import check_expressible, rewrite, undo_rewrite
 from extender.sync.pods import allocation_keys
 from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.quantities import parse_amount
@@ -19,7 +22,10 @@ from extender.webhooks.review import DeniedError, Review
 
 
 class PodHook:
-    def __init__(self, devices: DeviceSettings, scheduler_name: str, *, route_cpu_pods: bool) -> None:
+    def __init__(
+        self, devices: DeviceSettings, scheduler_name: str, *, route_cpu_pods: bool, dra: bool = False
+    ) -> None:
+        self._dra = dra
         self._devices = devices
         self._scheduler_name = scheduler_name
         self._route_cpu_pods = route_cpu_pods
@@ -33,8 +39,13 @@ class PodHook:
         ):
             return
         self._drop_allocation(review)
+        if self._dra:
+            undo_rewrite(pod)
+            spec = pod["spec"]
         try:
             request = read_request(spec, annotations_of(pod), self._devices, review.warnings)
+            if self._dra:
+                check_expressible(request)
         except RequestError as error:
             raise DeniedError(str(error)) from error
         unsupported = unsupported_request(spec, self._devices)
@@ -61,6 +72,8 @@ class PodHook:
         )
         if named or request.slices or (self._route_cpu_pods and not unsupported and _is_free_to_place(pod)):
             spec["schedulerName"] = self._scheduler_name
+        if self._dra:
+            rewrite(pod, request, review.namespace, self._devices, lambda: secrets.token_hex(4))
 
     def _drop_allocation(self, review: Review) -> None:
         """A pod made from a running pod's YAML brings that pod's cards along."""

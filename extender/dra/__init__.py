@@ -1,0 +1,1 @@
+"""The formats of `mode: dra`: rewritten pods, ResourceSlices and ResourceClaims. No I/O."""

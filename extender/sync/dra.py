@@ -1,0 +1,258 @@
+"""The cluster in `mode: dra`: cards come from ResourceSlices, and their use from ResourceClaims.
+
+A claim of ours is booked with its pod, from the moment it exists, so that holds and preemption treat the pod
+as in the other mode. Any other allocated claim is booked by itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from extender.devices.allocations import CardUse, ContainerSlices, Slice, usage_of
+from extender.devices.cards import Card, Node
+from extender.devices.inventory import MAX_CARDS
+from extender.devices.vendors import DeviceSettings
+from extender.dra.claims import Claim, read_claim
+from extender.dra.pods import GATE, WORD, claim_names, with_requests
+from extender.dra.slices import DRIVER, ResourceSlice, read_slice
+from extender.kube.informers import Informers
+from extender.kube.resources import RESOURCE_CLAIMS, RESOURCE_SLICES
+from extender.placement.bookings import Booking
+from extender.placement.decisions import PendingPod
+from extender.placement.settings import PlacementSettings
+from extender.sync.cluster import Cluster
+from extender.sync.pods import Pod, read_pending_pod
+from extender.values.objects import Json, Key
+from extender.values.requests import Phase
+from extender.values.selectors import NodeRules, parse_node_rules
+
+T = TypeVar("T")
+
+
+class Claimant(NamedTuple):
+    """An unbound pod that the webhook rewrote."""
+
+    pending: PendingPod
+    rules: NodeRules
+    claims: dict[int, Key]  # by container position
+    gates: tuple[str, ...]
+    preemption: Json  # its priority and preemptionPolicy
+
+    @property
+    def admitted(self) -> bool:
+        return set(self.gates) <= {GATE}
+
+
+class DraCluster(Cluster):
+    binds_cards = False
+
+    def __init__(
+        self, informers: Informers, devices: DeviceSettings, placement: PlacementSettings, scheduler_name: str
+    ) -> None:
+        super().__init__(informers, devices, placement, scheduler_name)
+        self.claims: dict[Key, Claim] = {}
+        self.claimants: dict[Key, Claimant] = {}
+        self.claim_listeners: list[Callable[[Key, Claim], None]] = []  # with the claim as it last was
+        self._vendor = next(vendor for vendor in devices.vendors if vendor.word == WORD)
+        self._slices: dict[str, dict[Key, ResourceSlice]] = {}  # by pool
+        self._pool_of: dict[Key, str] = {}
+        self._devices: dict[str, dict[str, tuple[str, Card]]] = {}  # node and card, by pool and device name
+        self._pools_on: dict[str, set[str]] = {}
+        self._claims_in: dict[str, set[Key]] = {}  # allocated ones, by pool
+        self._claims_of: dict[str, set[Key]] = {}  # ours, by pod UID
+        self._alone: dict[Key, list[str]] = {}  # the ledger's owners for claims that are booked by themselves
+        self._bare: dict[str, Booking] = {}  # a bound pod's booking without its claims
+        self.claim_informer = informers.of(RESOURCE_CLAIMS)
+        self.claim_informer.subscribe(self._on_claim)
+        informers.of(RESOURCE_SLICES, fieldSelector=f"spec.driver={DRIVER}").subscribe(self._on_slice)
+        self.pod_listeners.append(self._after_pod)
+
+    def claims_of(self, uid: str) -> dict[Key, Claim]:
+        return {key: self.claims[key] for key in sorted(self._claims_of.get(uid, ()))}
+
+    def as_written(self, pod: Json) -> Json:
+        return with_requests(pod)
+
+    def _read_node(self, obj: Json) -> Node:
+        return self._with_cards(replace(super()._read_node(obj), links={}, problems=()))
+
+    def _with_cards(self, node: Node) -> Node:
+        found = {
+            card.uuid: card
+            for pool in self._pools_on.get(node.name, ())
+            for name, card in self._devices[pool].values()
+            if name == node.name
+        }
+        return replace(
+            node, cards=tuple(sorted(found.values(), key=lambda card: (card.index, card.uuid))[:MAX_CARDS])
+        )
+
+    def _read_pod(self, key: Key, obj: Json) -> Pod:
+        # The booking comes from the pod as stored, since a count that we put back calls for no annotation.
+        pod, written, spec = super()._read_pod(key, obj), with_requests(obj), obj["spec"]
+        self.claimants.pop(key, None)
+        self._bare.pop(pod.uid, None)
+        if written is obj or pod.finished:
+            return pod
+        try:
+            pending = read_pending_pod(written, self.devices)
+        except ValueError:
+            return pod
+        if pod.booking is not None:
+            self._bare[pod.uid] = pod.booking
+        elif pod.deleted_by is None:
+            claims = {position: Key(key.namespace, name) for position, name in claim_names(spec).items()}
+            if claims and claims.keys() == {wanted.position for wanted in pending.request.slices}:
+                gates = tuple(gate["name"] for gate in spec.get("schedulingGates") or ())
+                preemption = {name: spec.get(name) for name in ("priority", "preemptionPolicy")}
+                self.claimants[key] = Claimant(pending, parse_node_rules(spec), claims, gates, preemption)
+        return self._with_claims(replace(pod, request=pending.request))
+
+    def _with_claims(self, pod: Pod) -> Pod:
+        if (bare := self._bare.get(pod.uid)) is None:
+            return pod
+        return replace(pod, booking=replace(bare, usage=bare.usage + self._usage_with(pod.uid, pod.node)))
+
+    def _after_pod(self, before: Pod | None, pod: Pod | None) -> None:
+        if before is not None and pod is None:
+            self.claimants.pop(before.key, None)
+            self._bare.pop(before.uid, None)
+        if (latest := pod or before) is not None:
+            for key, claim in self.claims_of(latest.uid).items():
+                self._book(key, claim)
+
+    def _on_slice(self, key: Key, obj: Json | None) -> None:
+        pools = set()
+        if (pool := self._pool_of.pop(key, None)) is not None:
+            del self._slices[pool][key]
+            pools.add(pool)
+        if obj is not None:
+            published = read_slice(obj, self._vendor)
+            self._slices.setdefault(published.pool, {})[key] = published
+            self._pool_of[key] = published.pool
+            pools.add(published.pool)
+        for pool in pools:
+            self._update_pool(pool)
+
+    def _update_pool(self, pool: str) -> None:
+        nodes = {node for node, _ in self._devices.pop(pool, {}).values()}
+        for node in nodes:
+            _discard(self._pools_on, node, pool)
+        if slices := self._slices[pool].values():
+            newest = max(each.generation for each in slices)
+            current = [each for each in slices if each.generation == newest and each.cards]
+            self._devices[pool] = {
+                name: (each.node, card) for each in current for name, card in each.cards.items()
+            }
+            for node, _ in self._devices[pool].values():
+                self._pools_on.setdefault(node, set()).add(pool)
+                nodes.add(node)
+        else:
+            del self._slices[pool]
+        for name in nodes:
+            if (known := self.ledger.node(name)) is not None:
+                self.ledger.set_node(self._with_cards(known))
+        for key in list(self._claims_in.get(pool, ())):
+            self._book(key, self.claims[key])
+
+    def _on_claim(self, key: Key, obj: Json | None) -> None:
+        before = self.claims.pop(key, None)
+        claim = None if obj is None else read_claim(obj, self._vendor)
+        if before is not None:
+            _discard(self._claims_of, before.pod_uid, key)
+            for result in before.results:
+                _discard(self._claims_in, result.pool, key)
+        if claim is not None:
+            self.claims[key] = claim
+            if claim.pod_uid:
+                self._claims_of.setdefault(claim.pod_uid, set()).add(key)
+            for result in claim.results:
+                self._claims_in.setdefault(result.pool, set()).add(key)
+        if before is not None and claim is not None and before.pod_uid != claim.pod_uid:
+            self._book_pod(key, before)
+        if (latest := claim or before) is not None:
+            self._book(key, latest)
+            for listener in self.claim_listeners:
+                listener(key, latest)
+
+    def _book(self, key: Key, latest: Claim) -> None:
+        self._book_pod(key, latest)
+        claim = self.claims.get(key)
+        by_node = (
+            {} if claim is None or self._rides_with_pod(key, claim) else self._slices_of(claim, pinned=False)
+        )
+        owners = {f"claim/{latest.uid}/{node}": node for node in by_node}
+        for owner in self._alone.pop(key, ()):
+            if owner not in owners:
+                self.ledger.release(owner)
+        for owner, node in owners.items():
+            self.ledger.book(owner, Booking(node, key.namespace, usage=self._usage(by_node[node])))
+            self._alone.setdefault(key, []).append(owner)
+
+    def _book_pod(self, key: Key, claim: Claim) -> None:
+        pod = self._live_pod(key, claim)
+        if pod is None:
+            return
+        if pod.node:
+            updated = self.pods[pod.key] = self._with_claims(pod)
+            if updated.booking is not None and updated.booking != pod.booking:
+                self.holds.bound(pod.uid, updated.booking, pod.pod_set)
+                for listener in list(self.pod_listeners):
+                    listener(pod, updated)
+        elif pod.request is not None and not (self.holds.is_committed(pod.uid) and self._lacks_claims(pod)):
+            node = next(
+                (node for each in self.claims_of(pod.uid).values() for node in self._slices_of(each)), None
+            )
+            if node is None:
+                self.holds.release(pod.uid)
+            else:
+                booking = Booking(node, key.namespace, pod.request.host, self._usage_with(pod.uid, node))
+                self.holds.bound(pod.uid, booking, pod.pod_set)
+
+    def _lacks_claims(self, pod: Pod) -> bool:
+        return pod.request is not None and len(self._claims_of.get(pod.uid, ())) < len(pod.request.slices)
+
+    def _live_pod(self, key: Key, claim: Claim) -> Pod | None:
+        pod = self.pods.get(Key(key.namespace, claim.pod))
+        return pod if pod is not None and pod.uid == claim.pod_uid and not pod.finished else None
+
+    def _rides_with_pod(self, key: Key, claim: Claim) -> bool:
+        """Kubernetes frees the claim of a pod that has ended, unless another pod has come to share it."""
+        if (pod := self._live_pod(key, claim)) is None:
+            return bool(claim.pod_uid) and claim.reserved_for <= {claim.pod_uid}
+        booking = self.ledger.bookings.get(pod.uid)
+        counted = not pod.node or pod.uid in self._bare
+        return counted and booking is not None and self._slices_of(claim).keys() <= {booking.node}
+
+    def _slices_of(self, claim: Claim, *, pinned: bool = True) -> dict[str, list[Slice]]:
+        """By node: what the claim was given or, until then, what it is pinned to."""
+        if not claim.allocated:
+            return {claim.node: list(claim.pinned)} if pinned and claim.pinned else {}
+        by_node: dict[str, list[Slice]] = {}
+        for pool, device, memory_mib, cores in claim.results:
+            if (found := self._devices.get(pool, {}).get(device)) is not None:
+                node, card = found
+                memory_mib = card.kind.memory_mib if memory_mib is None else memory_mib
+                by_node.setdefault(node, []).append(
+                    Slice(card.uuid, memory_mib, card.kind.cores if cores is None else cores)
+                )
+        return by_node
+
+    def _usage_with(self, uid: str, node: str) -> tuple[CardUse, ...]:
+        return self._usage(
+            [
+                piece
+                for claim in self.claims_of(uid).values()
+                for piece in self._slices_of(claim).get(node, ())
+            ]
+        )
+
+    def _usage(self, slices: list[Slice]) -> tuple[CardUse, ...]:
+        return usage_of((ContainerSlices(self._vendor, 0, Phase.APP, tuple(slices)),))
+
+
+def _discard(index: dict[str, set[T]], name: str, member: T) -> None:
+    members = index.get(name, set())
+    members.discard(member)
+    if not members:
+        index.pop(name, None)
