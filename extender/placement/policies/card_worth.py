@@ -23,9 +23,9 @@ Worths = NDArray[np.float32]
 
 _LEVELS = 128
 _SHAPES = 24
-_OFFERS = 40
+_OFFERS = 70
 # A slice earns its footprint and a little of its size, so that room for any slice is worth something.
-_SIZE_WEIGHT = 0.05
+_SIZE_WEIGHT = 0.15
 # Whole-card pods that are taken as seen, so that an idle card is worth keeping before the first one comes.
 _WHOLE_PRIOR = 1.0
 _CELLS_PER_STEP = 200_000

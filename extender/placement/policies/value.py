@@ -24,7 +24,7 @@ from extender.placement.trial import Trial, steady_slices
 
 _NEW_SHARE = 0.5  # Tables are rebuilt when the new pods are this share of those in the mix.
 _NODES_PER_CHANGE = 32  # Prices are renewed after one change for this many nodes.
-_NUDGE = 1e-3
+_NUDGE = 1e-4
 _BACKLOG = 100.0
 _LAST_IDLE = 2.0
 _UNFIT = np.float32(1e9)
