@@ -76,6 +76,7 @@ class FlavorSearch:
         self._covered = {resource for group in queue.groups for resource in group.resources}
         self._steps = 0
         self.clauses: dict[str, set[str]] = {}  # by pod set: why flavors were passed over
+        self.lacking: Usage = {}  # what was asked of each quota that fell short
 
     def requests(self) -> dict[str, dict[str, int]]:
         """By pod set, the charge on the first flavor of each group, for the Workload's status."""
@@ -197,6 +198,7 @@ class FlavorSearch:
                 more = format_amount(resource, before + amount - available)
                 clause = f"insufficient unused quota for {resource} in flavor {flavor}, {more} more needed"
             self.note(pod_set, clause)
+            self.lacking[pair] = before + amount
             within = False
         return within
 

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     awaited: int  # Workloads and pods that must be gone first, those leaving already included
     plan: Plan
     borrowing: int  # once they are gone
+    victims: tuple[str, ...] = ()  # their UIDs, for `explain`
 
 
 def borrowing_of(node: QuotaNode, usage: Usage) -> int:
@@ -135,7 +136,8 @@ class Preemptions:
         with self._without(victims):
             borrowing = borrowing_of(self._node, self._usage)
         evictions = [(r, self._eviction(r)) for r in victims if not r.evicted and not self._waiting_only]
-        return Outcome(evictions, len(found.victims), found.plan, borrowing)
+        names = tuple(victim.name for victim in found.victims)
+        return Outcome(evictions, len(names), found.plan, borrowing, names)
 
     def _others_in(self, name: str) -> list[Reservation]:
         return [r for r in self._queues.reservations.of_queue(name) if r.workload.key != self._workload.key]
