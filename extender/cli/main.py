@@ -2,17 +2,23 @@
 
 import typer
 
+from extender.cli.doctor import doctor
+from extender.cli.explain import explain
 from extender.cli.manifests import manifests
 from extender.cli.record import record
 from extender.cli.replay import replay
 from extender.cli.sandbox import sandbox
 from extender.cli.serve import serve
+from extender.cli.status import status
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(serve)
 app.add_typer(manifests, name="manifests")
+app.command()(status)
+app.command()(explain)
+app.command()(doctor)
 app.command()(sandbox)
 app.command()(replay)
 app.command()(record)

@@ -1,0 +1,1 @@
+"""`status`, `explain` and `doctor`: the server's own records, filled by one list, and never a write."""

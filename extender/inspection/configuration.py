@@ -1,0 +1,65 @@
+"""The settings by which a cluster is judged: the installed ones, if they can be read."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from extender.config.files import ConfigError
+from extender.config.settings import ConfigPaths, Settings, load_settings
+from extender.kube.client import Client
+from extender.kube.errors import ForbiddenError
+from extender.kube.resources import CONFIG_MAPS
+from extender.values.objects import Json, Key, key_of
+
+CONFIG_MAP = Key("kube-system", "vgpu-extender")
+# The chart's ConfigMap has all three keys. The last two are also HAMi's and Kueue's own.
+FILE_KEYS = {"config": "config.yaml", "hami": "device-config.yaml", "kueue": "controller_manager_config.yaml"}
+
+
+class Configuration(NamedTuple):
+    settings: Settings
+    source: str
+    installed: Json | None = None  # the chart's ConfigMap
+
+
+async def find_config_map(client: Client, name: str) -> Json | None:
+    """In whatever namespace it is."""
+    with suppress(ForbiddenError):
+        return next(iter(await client.items(CONFIG_MAPS, fieldSelector=f"metadata.name={name}")), None)
+    with suppress(ForbiddenError):
+        return await client.find(CONFIG_MAPS, Key(CONFIG_MAP.namespace, name))
+    return None
+
+
+async def find_configuration(client: Client, paths: ConfigPaths) -> Configuration:
+    installed = await find_config_map(client, CONFIG_MAP.name)
+    if installed is None:
+        return Configuration(load_settings(paths), "the defaults" if paths == ConfigPaths() else "the flags")
+    unused = "" if paths == ConfigPaths() else ", in place of the flags"
+    settings = settings_in(dict.fromkeys(FILE_KEYS, installed), ConfigPaths())
+    return Configuration(settings, f"ConfigMap {key_of(installed)}{unused}", installed)
+
+
+def settings_in(config_maps: Mapping[str, Json], paths: ConfigPaths) -> Settings:
+    """`config_maps` stand in for the fields of `paths` that they are keyed by."""
+    origins = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for field, obj in config_maps.items():
+            if text := (obj.get("data") or {}).get(name := FILE_KEYS[field]):
+                (path := Path(folder, name)).write_text(text)
+                paths = replace(paths, **{field: path})
+                origins[str(path)] = f"ConfigMap {key_of(obj)}, {name}"
+
+        def with_origins(message: str) -> str:
+            for path, origin in origins.items():
+                message = message.replace(path, origin)
+            return message
+
+        try:
+            settings = load_settings(paths)
+        except ConfigError as error:
+            raise ConfigError(with_origins(str(error))) from error
+    return replace(settings, warnings=tuple(map(with_origins, settings.warnings)))

@@ -1,0 +1,169 @@
+"""Where a pod or a Job stands. What its own namespace tells comes first, since a tenant can read no more."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from extender.config.settings import Settings
+from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
+from extender.inspection.snapshot import Snapshot, take_snapshot
+from extender.inspection.wording import counted, some
+from extender.jobs.group import group_of
+from extender.jobs.metadata import controller_of, owners_of, queue_of
+from extender.kube.client import Client
+from extender.kube.errors import ForbiddenError, NotFoundError
+from extender.kube.resources import EVENTS, JOBS, PODS, WORKLOADS
+from extender.queueing import keys
+from extender.queueing.templates import TemplateReader
+from extender.queueing.workloads import read_workload
+from extender.sync.pods import read_pod
+from extender.values.conditions import find_condition, is_true
+from extender.values.objects import Json, Key, annotations_of, key_of
+
+
+@dataclass
+class _Subject:
+    obj: Json
+    pods: list[Json]  # unfinished
+    workload: Json | None
+    neighbours: list[Json]  # the Workloads of its namespace
+    warning: str  # its latest Warning event
+
+
+async def explain(client: Client, settings: Settings, key: Key) -> list[Fact]:
+    subject = await _find(client, key)
+    snapshot, note = None, []
+    if _is_waiting(subject.workload) or any(not pod["spec"].get("nodeName") for pod in subject.pods):
+        try:
+            snapshot = await take_snapshot(client, settings)
+        except ForbiddenError:
+            text = f"you may not read the whole cluster, so this is what namespace {key.namespace} records"
+            note = [Fact("Note", text)]
+    return [Fact(subject.obj["kind"], str(key)), *_facts(subject, settings, snapshot), *note]
+
+
+async def _find(client: Client, key: Key) -> _Subject:
+    """A Job wins over a pod of the same name, and either over a Workload."""
+    obj, refusals, kinds = None, [], (JOBS, PODS, WORKLOADS)
+    for resource in kinds:
+        try:
+            obj = obj or await client.find(resource, key)
+        except ForbiddenError as error:
+            refusals.append(error)
+    if obj is None:
+        if len(refusals) == len(kinds):
+            raise refusals[1]
+        raise NotFoundError(404, f"found no Job, pod or Workload {key.name} in namespace {key.namespace}")
+    uid = obj["metadata"]["uid"]
+    pods, workloads, events = [obj] if obj["kind"] == PODS.kind else [], [], []
+    with suppress(ForbiddenError):
+        if obj["kind"] == JOBS.kind:
+            pods = [p for p in await client.items(PODS, key.namespace) if _is_owned(p, {uid})]
+    with suppress(ForbiddenError, NotFoundError):
+        workloads = await client.items(WORKLOADS, key.namespace)
+    with suppress(ForbiddenError):
+        selector = f"involvedObject.uid={uid},type=Warning"
+        events = await client.items(EVENTS, key.namespace, fieldSelector=selector)
+    latest = max(events, key=lambda event: event["metadata"]["creationTimestamp"], default={})
+    unfinished = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+    return _Subject(obj, unfinished, _workload_of(obj, workloads), workloads, latest.get("message", ""))
+
+
+def _is_owned(obj: Json, uids: set[str]) -> bool:
+    return any(owner["uid"] in uids for owner in owners_of(obj))
+
+
+def _workload_of(obj: Json, workloads: list[Json]) -> Json | None:
+    if obj["kind"] == WORKLOADS.kind:
+        return obj
+    uids = {obj["metadata"]["uid"], (controller_of(obj) or obj["metadata"])["uid"]}
+    names = annotations_of(obj).get(keys.WORKLOAD), group_of(obj)
+    own = [each for each in workloads if key_of(each).name in names or _is_owned(each, uids)]
+    return min(own, key=lambda each: is_true(each, "Finished"), default=None)
+
+
+def _admission(workload: Json) -> Json | None:
+    return (workload.get("status") or {}).get("admission")
+
+
+def _is_waiting(workload: Json | None) -> bool:
+    return workload is not None and not _admission(workload) and not is_true(workload, "Finished")
+
+
+def _facts(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> Iterator[Fact]:
+    obj, workload = subject.obj, subject.workload
+    phase = (obj.get("status") or {}).get("phase")
+    if ended := next((word for word in ("Complete", "Failed", "Finished") if is_true(obj, word)), None):
+        yield Fact("State", f"ended ({ended})")
+    elif phase in ("Succeeded", "Failed"):
+        yield Fact("State", f"ended ({phase}) {obj['status'].get('message', '')}".strip())
+    elif workload is not None and _is_waiting(workload):
+        yield from _waiting(subject, workload, settings, snapshot)
+    else:
+        if workload is not None:
+            yield Fact("Workload", key_of(workload).name)
+            if admission := _admission(workload):
+                yield Fact("State", f"admitted by ClusterQueue {admission['clusterQueue']}")
+            yield from _conditions(workload, Evicted="True", Finished="True")
+        elif queue := queue_of(obj):
+            yield Fact("State", f"it names LocalQueue {queue}, but has no Workload that you can read")
+        elif obj["spec"].get("suspend"):
+            yield Fact("State", f"suspended, and in no queue: it lacks the label {keys.QUEUE_NAME}")
+        yield from _pods(subject, settings, snapshot)
+
+
+def _conditions(workload: Json, **wanted: str) -> Iterator[Fact]:
+    for kind, status in wanted.items():
+        if (found := find_condition(workload, kind)) and found["status"] == status:
+            yield Fact(kind if status == "True" else f"Not {kind.lower()}", found.get("message", ""))
+
+
+def _waiting(subject: _Subject, obj: Json, settings: Settings, snapshot: Snapshot | None) -> Iterator[Fact]:
+    templates = TemplateReader(settings.devices)
+    own = read_workload(obj, templates, settings.queueing)
+    yield Fact("Workload", own.key.name)
+    if not obj["spec"].get("active", True):
+        yield Fact("State", "deactivated: set the Workload's spec.active to true to queue it again")
+        yield from _conditions(obj, Evicted="True")
+        return
+    yield Fact("State", f"waiting in LocalQueue {own.queue.name}")
+    yield from _conditions(obj, Evicted="True", Requeued="False")
+    if at := ((obj.get("status") or {}).get("requeueState") or {}).get("requeueAt"):
+        yield Fact("Backoff", f"it is not tried before {at}")
+    if snapshot is not None and (workload := snapshot.queues.workloads.get(own.key)) and workload.waiting:
+        yield from workload_obstacles(snapshot, workload)
+        return
+    fellows = [read_workload(each, templates, settings.queueing) for each in subject.neighbours]
+    fellows = [each for each in fellows if each.queue == own.queue]
+    yield place_among(own, (each for each in fellows if each.waiting), f"in LocalQueue {own.queue.name}")
+    written = (find_condition(obj, "QuotaReserved") or {}).get("message")
+    yield Fact("Short", written or "no reason is recorded: it has not been tried yet")
+    if admitted := [each.key for each in fellows if each.admission]:
+        yield Fact("Using quota", some(admitted))
+
+
+def _pods(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> Iterator[Fact]:
+    bound = [pod for pod in subject.pods if pod["spec"].get("nodeName")]
+    unbound = [pod for pod in subject.pods if not pod["spec"].get("nodeName")]
+    if bound:
+        yield Fact("Placed", some(_whereabouts(pod, settings) for pod in bound))
+    if not unbound:
+        if subject.warning and not bound:
+            yield Fact("Warning", subject.warning)
+        return
+    pod = unbound[0]
+    yield Fact("Unplaced", f"{counted(len(unbound), 'pod')}: {some(key_of(each).name for each in unbound)}")
+    if gates := pod["spec"].get("schedulingGates"):
+        yield Fact("Blocked", f"by the scheduling gate {some(gate['name'] for gate in gates)}")
+        return
+    if snapshot is not None:
+        yield from pod_obstacles(snapshot, pod)
+    written = (find_condition(pod, "PodScheduled") or {}).get("message")
+    yield Fact("Last attempt", written or f"none: is the scheduler {pod['spec']['schedulerName']} running?")
+
+
+def _whereabouts(obj: Json, settings: Settings) -> str:
+    pod = read_pod(key_of(obj), obj, settings.devices, settings.scheduler_name)
+    usage = pod.booking.usage if pod.booking else ()
+    cards = "".join(f"; {use.memory_mib} MiB and {use.cores} cores of {use.uuid}" for use in usage)
+    return f"{pod.key.name} on node {pod.node} ({obj['status']['phase']}{cards})"

@@ -1,0 +1,99 @@
+"""Every card and every queue, as the data that `status --json` prints."""
+
+from collections.abc import Iterator
+
+from extender.devices.cards import Node
+from extender.inspection.snapshot import Snapshot
+from extender.placement.bookings import rooms_left
+from extender.queueing.queues import ClusterQueue
+from extender.queueing.workloads import Workload
+from extender.values.conditions import find_condition
+from extender.values.objects import Json
+from extender.values.timestamps import format_time
+
+
+def status_of(snapshot: Snapshot) -> Json:
+    ledger, queues = snapshot.cluster.ledger, snapshot.queues
+    nodes = [ledger.node_at(row) for _, row in sorted(ledger.rows.items())]
+    waiting: dict[str, list[Workload]] = {}
+    for workload in sorted((w for w in queues.workloads.values() if w.waiting), key=lambda w: w.order):
+        name = queues.catalog.cluster_queue_of(workload.queue)
+        waiting.setdefault(name if name in queues.catalog.cluster_queues else "", []).append(workload)
+    return {
+        "nodes": [
+            {
+                "name": node.name,
+                "problems": [problem for _, problem in node.problems],
+                "cards": list(_cards(snapshot, node)),
+            }
+            for node in nodes
+            if node.cards or node.problems
+        ],
+        "clusterQueues": [
+            _queue(snapshot, queue) | {"waiting": [_waiting(snapshot, w) for w in waiting.get(name, ())]}
+            for name, queue in sorted(queues.catalog.cluster_queues.items())
+        ],
+        "workloadsWithoutQueue": [_waiting(snapshot, workload) for workload in waiting.get("", ())],
+        "unschedulablePods": sorted(
+            str(key)
+            for key, pod in snapshot.cluster.pods.items()
+            if pod.unschedulable and not pod.finished and (pod.request is None or pod.request.slices)
+        ),
+    }
+
+
+def _cards(snapshot: Snapshot, node: Node) -> Iterator[Json]:
+    bookings = snapshot.cluster.ledger.bookings_on(node.name)
+    slices: dict[str, list[Json]] = {}
+    for owner, booking in bookings.items():
+        pod, workload = snapshot.pod_keys.get(owner), snapshot.workload_keys.get(owner)
+        names = {"pod": pod and str(pod), "workload": workload and str(workload)}
+        for use in booking.usage:
+            slices.setdefault(use.uuid, []).append(names | {"memoryMiB": use.memory_mib, "cores": use.cores})
+    for card, room in zip(node.cards, rooms_left(node, bookings.values()), strict=True):
+        kind = card.kind
+        yield {
+            "uuid": card.uuid,
+            "index": card.index,
+            "type": kind.type,
+            "unusable": kind.unusable,
+            "memoryMiB": {"used": kind.memory_mib - room.memory_mib, "total": kind.memory_mib},
+            "cores": {"used": kind.cores - room.cores, "total": kind.cores},
+            "slots": {"used": kind.slots - room.slots, "total": kind.slots},
+            "slices": slices.get(card.uuid, []),
+        }
+
+
+def _queue(snapshot: Snapshot, queue: ClusterQueue) -> Json:
+    totals, inactive = (
+        snapshot.queues.reservations.totals(queue.name),
+        snapshot.queues.catalog.why_inactive(queue),
+    )
+    return {
+        "name": queue.name,
+        "cohort": queue.cohort,
+        "inactive": inactive[1] if inactive else "",
+        "admitted": totals.admitted,
+        "quotas": [
+            {
+                "flavor": flavor,
+                "resource": resource,
+                "used": totals.reserved.get((flavor, resource), 0),
+                "nominal": quota.nominal,
+            }
+            for (flavor, resource), quota in queue.quotas.items()
+        ],
+    }
+
+
+def _waiting(snapshot: Snapshot, workload: Workload) -> Json:
+    obj = snapshot.sync and snapshot.sync.workloads.get(workload.key)
+    written = (find_condition(obj or {}, "QuotaReserved") or {}).get("message", "")
+    return {
+        "workload": str(workload.key),
+        "localQueue": workload.queue.name,
+        "priority": workload.priority,
+        "pods": sum(spec.pods for spec in workload.pod_sets),
+        "queuedAt": format_time(workload.queued_at),
+        "reason": snapshot.queues.catalog.why_inadmissible(workload.queue) or workload.problem or written,
+    }

@@ -1,0 +1,22 @@
+"""Counts, amounts and lists in running text."""
+
+from collections.abc import Iterable
+
+from extender.values.quantities import format_amount
+
+_NAMES_SHOWN = 5
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def amount(resource: str, value: int) -> str:
+    """MiB and cores read better as 4000 than as Kubernetes' 4k."""
+    return str(value) if "/" in resource else format_amount(resource, value)
+
+
+def some(things: Iterable[object]) -> str:
+    names = [str(thing) for thing in things]
+    rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + rest

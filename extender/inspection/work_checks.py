@@ -1,0 +1,173 @@
+"""The checks of `doctor` on what the cluster holds: nodes, pods, queues and Workloads."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from extender.config.settings import Settings
+from extender.devices.requests import unsupported_request
+from extender.inspection.findings import Finding
+from extender.inspection.snapshot import Snapshot
+from extender.inspection.wording import amount, counted, some
+from extender.jobs.metadata import owners_of
+from extender.jobs.scope import Scope
+from extender.kube.informers import Informers
+from extender.kube.resources import NODES, PODS
+from extender.queueing.flavors import FlavorSearch, Pricing
+from extender.queueing.keys import CHECK_FIT
+from extender.queueing.queues import ClusterQueue
+from extender.queueing.workloads import Workload
+from extender.values.objects import Json, Key
+from extender.values.selectors import equal_to, matches
+
+_VENDOR_ADVICE = "Describe the vendor under `vendors`, or keep HAMi's scheduler."
+
+
+class ForeignVendors:
+    """Listens to the lists, since the server's records leave out what it does not allocate."""
+
+    def __init__(self, informers: Informers, settings: Settings) -> None:
+        self._settings = settings
+        self._nodes: dict[str, set[Key]] = defaultdict(set)
+        self._pods: dict[str, list[Key]] = defaultdict(list)
+        informers.of(NODES).subscribe(self._on_node)
+        informers.of(PODS).subscribe(self._on_pod)
+
+    def findings(self) -> Iterator[Finding]:
+        for reason, pods in self._pods.items():
+            yield Finding("vendors", f"pods {some(pods)}: {reason}", _VENDOR_ADVICE, True)
+        for vendor, names in self._nodes.items():
+            problem = f"we do not allocate the {vendor} cards of nodes {some(sorted(names))}"
+            yield Finding("vendors", problem, f"This matters if HAMi schedules them. {_VENDOR_ADVICE}")
+
+    def _on_node(self, key: Key, obj: Json | None) -> None:
+        for resource, value in (((obj or {}).get("status") or {}).get("allocatable") or {}).items():
+            if value != "0" and (vendor := self._settings.devices.unsupported_vendor(resource)):
+                self._nodes[vendor].add(key)
+
+    def _on_pod(self, key: Key, obj: Json | None) -> None:
+        if obj is None or obj["status"]["phase"] in ("Succeeded", "Failed"):
+            return
+        ours = obj["spec"].get("schedulerName") == self._settings.scheduler_name
+        if ours and (reason := unsupported_request(obj["spec"], self._settings.devices)):
+            self._pods[reason].append(key)
+
+
+def nodes(snapshot: Snapshot) -> Iterator[Finding]:
+    ledger = snapshot.cluster.ledger
+    problems: dict[str, list[str]] = defaultdict(list)
+    for name, row in sorted(ledger.rows.items()):
+        node = ledger.node_at(row)
+        own = {problem for _, problem in node.problems} | {card.kind.unusable for card in node.cards}
+        if not own and node.labels.get("gpu") == "on":
+            own = {"node unregistered: it is labelled gpu=on, but has reported no cards"}
+        for problem in sorted(own - {""}):
+            problems[problem].append(name)
+    for problem, names in problems.items():
+        advice = "No new pod gets these cards. Check the node's device plugin."
+        yield Finding("nodes", f"{some(names)}: {problem}", advice)
+    if not any(node and node.cards for node in ledger.nodes):
+        yield Finding(
+            "nodes", "no node has cards", "Install HAMi's device plugin, and label the nodes gpu=on."
+        )
+    sliced = {n.name for n in ledger.nodes if n and any(not card.kind.whole_only for card in n.cards)}
+    if pods := [key for key, pod in snapshot.cluster.pods.items() if pod.problem and pod.node in sliced]:
+        advice = "All cards of their nodes count as taken until they end. Restart them."
+        yield Finding("nodes", f"the allocations of pods {some(pods)} cannot be read", advice)
+
+
+def job_kinds(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
+    scope = Scope(snapshot.settings.queueing, namespace)
+    kinds: dict[str, list[Key]] = defaultdict(list)
+    problems: dict[str, list[Key]] = defaultdict(list)
+    for workload in _unfinished(snapshot):
+        obj = snapshot.sync and snapshot.sync.workloads.get(workload.key)
+        if obj and workload.has_pods and scope.job_of_workload(obj) is None:
+            owner = owners_of(obj)[0]
+            kinds[f"{owner['kind']} ({owner['apiVersion']})"].append(workload.key)
+        if workload.problem:
+            problems[workload.problem].append(workload.key)
+    for kind, keys in kinds.items():
+        problem = f"we would neither start nor stop the {kind} of Workloads {some(keys)}"
+        advice = "Let them finish and stop using that kind, or keep Kueue and set queueing.enabled: false."
+        yield Finding("job kinds", problem, advice, True)
+    for problem, keys in problems.items():
+        yield Finding(
+            "workloads", f"{some(keys)}: {problem}", "We would never admit them. Change their jobs."
+        )
+
+
+def queues(snapshot: Snapshot) -> Iterator[Finding]:
+    catalog = snapshot.queues.catalog
+    for name, queue in sorted(catalog.cluster_queues.items()):
+        for cause, advice, blocks in _queue_problems(snapshot, queue):
+            yield Finding("queues", f"ClusterQueue {name} {cause}", advice, blocks)
+    if lost := [k for k, q in catalog.local_queues.items() if q.cluster_queue not in catalog.cluster_queues]:
+        problem = f"LocalQueues {some(lost)} can admit nothing: their ClusterQueues do not exist"
+        yield Finding("queues", problem, "Create the ClusterQueues, or delete the LocalQueues.")
+
+
+def _queue_problems(snapshot: Snapshot, queue: ClusterQueue) -> Iterator[tuple[str, str, bool]]:
+    catalog, settings = snapshot.queues.catalog, snapshot.settings.queueing
+    if inactive := catalog.why_inactive(queue):
+        ours = inactive == queue.unsupported or inactive[0] == "TopologyNotFound"
+        yield f"can admit nothing: {inactive[1]}", "Remove that field." if ours else "Correct it.", ours
+        return
+    selector = queue.namespaces
+    if selector is None or not any(matches(selector, labels) for labels in catalog.namespaces.values()):
+        yield "can admit nothing: it selects no namespace", "Set namespaceSelector; {} selects all.", False
+    node = snapshot.queues.reservations.tree[queue.name]
+    if not any(node.available(pair, when_idle=True) for pair in queue.quotas):
+        yield "can admit nothing: it has no quota, and can borrow none", "Set a nominalQuota.", False
+    known = [each for each in snapshot.cluster.ledger.nodes if each]
+    for flavor in queue.flavors if queue.check_fit and settings.check_fit else ():
+        labels = equal_to(catalog.flavors[flavor].labels)
+        if not any(matches(labels, each.labels) for each in known):
+            advice = f"Correct its nodeLabels. If it scales from zero, annotate the queue {CHECK_FIT}=false."
+            yield f"can admit nothing in flavor {flavor}, which matches no node", advice, False
+    covered = {resource for _, resource in queue.quotas}
+    for each in settings.transformations:
+        if each.replace and each.input in covered and covered.isdisjoint(each.outputs):
+            cause = f"covers {each.input}, but that is charged as {some(each.outputs)}"
+            yield cause, "Rename the resource in the queue, or pass Kueue's configuration.", True
+    pending = snapshot.queues.pending.get(queue.name)
+    for line in pending.lines.values() if pending else ():
+        search = FlavorSearch(snapshot.pricing, queue, node, line.workloads[0].pod_sets)
+        if next(search.options(preempting=True), None) is None:
+            cause = f"can never admit {some(each.key for each in line.workloads)}: {search.message()}"
+            yield cause, "Cover the resource, raise the quota or shrink the job.", False
+
+
+def charges(snapshot: Snapshot) -> Iterator[Finding]:
+    """What Kueue charged, or would charge, against what we would."""
+    settings, catalog = snapshot.settings.queueing, snapshot.queues.catalog
+    kueue = Pricing(snapshot.cluster.placer, catalog, replace(settings, kueue_arithmetic=True))
+    changes: dict[tuple[str, str, int, int], list[Key]] = defaultdict(list)
+    for workload in _unfinished(snapshot):
+        admission = workload.admission
+        name = admission.cluster_queue if admission else catalog.cluster_queue_of(workload.queue)
+        if (queue := catalog.cluster_queues.get(name)) is None:
+            continue
+        covered = sorted({resource for _, resource in queue.quotas} - {"pods"})
+        assigned = {each.pod_set: each for each in admission.assignments} if admission else {}
+        for spec in workload.pod_sets:
+            flavors = [group.flavors[0] for group in queue.groups]
+            before: Mapping[str, int] = kueue.charge(spec.template, flavors).amounts
+            if (given := assigned.get(spec.name)) and given.pods:
+                flavors = list(given.flavors.values())
+                before = {resource: total // given.pods for resource, total in given.usage.items()}
+            after = snapshot.pricing.charge(spec.template, flavors).amounts
+            for resource in covered:
+                if (old := before.get(resource, 0)) != (new := after.get(resource, 0)):
+                    changes[name, resource, old, new].append(workload.key)
+    for (name, resource, old, new), keys in sorted(changes.items()):
+        problem = (
+            f"in ClusterQueue {name}, a pod's {resource} goes from {amount(resource, old)} to "
+            f"{amount(resource, new)} for {counted(len(keys), 'Workload')}: {some(keys)}"
+        )
+        advice = "Admitted work keeps its charge. Review the quota, or set queueing.charge: kueue."
+        yield Finding("charges", problem, advice)
+
+
+def _unfinished(snapshot: Snapshot) -> list[Workload]:
+    return [each for each in snapshot.queues.workloads.values() if each.waiting or each.admission]
