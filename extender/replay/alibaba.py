@@ -29,7 +29,7 @@ def read_nodes(path: Path, text: str, vendor: Vendor) -> Trace:
         name, count = row.text("sn"), row.whole("gpu", MAX_CARDS)
         if name in trace.nodes:
             raise row.error("sn", f"{name} is already at {trace.nodes[name][1]}")
-        if set(name) & set(",:;"):
+        if set(name) & set(",:;") or not name.isprintable():
             raise row.error("sn", f"{name!r:.60} is not a node name")
         model = row.text("model") if count else ""
         cards = [(model, _CARD_MIB.get(model.upper(), _OTHER_MIB))] * count

@@ -112,7 +112,9 @@ def _over_time(figure: Figure, results: list[Json]) -> None:
     span = max(result["curve"][-1][0] for result in results)
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))
     name, unit = next((unit for unit in units if span >= 3 * unit[1]), ("seconds", 1))
-    _lines(figure.add_subplot(), results, f"{name} since the first arrival", unit=unit)
+    axes = figure.add_subplot()
+    _lines(axes, results, f"{name} since the first arrival", unit=unit)
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1))
 
 
 def _causes(figure: Figure, results: list[Json]) -> None:
