@@ -54,6 +54,7 @@ class Holds:
         self._admitted: dict[PodSetKey, _Admitted] = {}
         self._pod_set_of: dict[str, PodSetKey] = {}  # by pod or by hold
         self._members: dict[PodSetKey, set[str]] = {}  # the pods that have a booking
+        self._disowned: set[str] = set()  # pods of an earlier admission, on their way out
         self._short: dict[PodSetKey, None] = {}  # admitted, but lacking holds
         self._numbers = count()
 
@@ -64,7 +65,7 @@ class Holds:
         return owner in self._committed
 
     def is_admitted_work(self, owner: str) -> bool:
-        return owner in self._pod_set_of
+        return owner in self._pod_set_of or owner in self._disowned
 
     def is_needed(self, owner: str) -> bool:
         """Whether the booking belongs to a Workload that still has its reservation."""
@@ -107,6 +108,7 @@ class Holds:
     def release(self, pod: str) -> None:
         hold, booking, key = self._soft.get(pod), self._ledger.bookings.get(pod), self._pod_set_of.get(pod)
         self._forget(pod)
+        self._disowned.discard(pod)
         self.unclaim(pod)
         if key is None or booking is None or self._lacking(key) <= 0:
             self._ledger.release(pod)
@@ -169,6 +171,14 @@ class Holds:
         self.shrink(key, 0)
         self._admitted.pop(key, None)
 
+    def disown(self, pods: Iterable[str]) -> None:
+        """These no longer count for their pod set, and their room will not pass to a replacement."""
+        for pod in list(pods):
+            if (key := self._pod_set_of.get(pod)) is not None and pod in self._members.get(key, ()):
+                self._leave(pod)
+                self._disowned.add(pod)
+                self._balance(key)
+
     def owners_of(self, key: PodSetKey) -> list[str]:
         """Every booking of a pod set, by its pods or still held for them."""
         return [*self._members.get(key, ()), *(self._admitted[key].holds if key in self._admitted else ())]
@@ -208,7 +218,7 @@ class Holds:
         self._forget(replacing)
         self._ledger.book(pod, booking, replacing)
         self.unclaim(pod)
-        if pod_set is not None:
+        if pod_set is not None and pod not in self._disowned:
             self._pod_set_of[pod] = pod_set
             self._members.setdefault(pod_set, set()).add(pod)
             self._balance(pod_set)
@@ -217,6 +227,9 @@ class Holds:
         self._soft.pop(owner, None)
         self._expiries.pop(owner, None)
         self._committed.discard(owner)
+        self._leave(owner)
+
+    def _leave(self, owner: str) -> None:
         if (key := self._pod_set_of.pop(owner, None)) is None:
             return
         if owner in self._members.get(key, ()):

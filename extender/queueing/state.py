@@ -124,6 +124,7 @@ class Queues:
 
     def admit(self, key: Key, decision: Admitted) -> None:
         claimed = self.claims.pop(key, None)
+        self.holds.disown(self.owners_of(self.workloads[key]))  # Any pods that it has are from before.
         self.assumed[key] = decision
         self._file(key)
         if claimed:

@@ -61,6 +61,7 @@ class QueueSync:
 
     def restore_holds(self) -> Iterator[None]:
         """Hold again, step by step, what admitted Workloads record. The pods must be known by now."""
+        self.queues.holds.disown(self._terminating)  # They may be from before an eviction.
         for key in [reservation.workload.key for reservation in self.queues.reservations]:
             self._restore(key, self.workloads.get(key))
             yield
