@@ -18,6 +18,7 @@ from typing import NamedTuple
 from extender.devices.requests import PodRequest
 from extender.placement.bookings import Booking, Placement, cards_hold, host_fits
 from extender.placement.placer import Placer
+from extender.placement.replacements import same_cards
 from extender.values.selectors import NodeRules
 
 HOLD_SECONDS = 10.0
@@ -114,7 +115,8 @@ class Holds:
             self._ledger.release(pod)
             return
         # The pod's replacement gets the room before anyone else can.
-        placement = hold.placement if hold else Placement(booking, ())
+        node, request = self._ledger.node(booking.node), self._admitted[key].request
+        placement = hold.placement if hold else same_cards(node, request, booking)
         self._add_hold(key, placement, replacing=pod)
 
     def expire(self, now: float) -> None:
