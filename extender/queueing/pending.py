@@ -40,6 +40,7 @@ class Pending:
     def __init__(self) -> None:
         self.lines: dict[Hashable, Line] = {}
         self._line_of: dict[Key, Line] = {}
+        self._claiming: dict[Line, None] = {}
         self._parked: set[Line] = set()
         self._parked_for_cards: set[Line] = set()
         # A heap of (order, id, line). An entry is stale once its line has another first Workload.
@@ -63,6 +64,8 @@ class Pending:
         line = self.lines.get(likeness) or self.lines.setdefault(likeness, Line(likeness))
         insort(line.workloads, workload, key=_ORDER)
         self._line_of[workload.key] = line
+        if alone:
+            self._claiming[line] = None
         if line.workloads[0] is workload:
             self.unpark(line)  # Being older, it may have the right to preempt.
 
@@ -74,6 +77,7 @@ class Pending:
         del line.workloads[position]
         if not line.workloads:
             del self.lines[line.likeness]
+            self._claiming.pop(line, None)
             self._parked.discard(line)
             self._parked_for_cards.discard(line)
         elif position == 0 and not line.parked:
@@ -90,7 +94,10 @@ class Pending:
             order, _, line = self._active[0]
             if line.workloads and not line.parked and line.workloads[0].order == order:
                 blocker = self._first_parked() if strict else None
-                return None if blocker and blocker.workloads[0].order < line.workloads[0].order else line
+                if blocker is None or line.workloads[0].order < blocker.workloads[0].order:
+                    return line
+                # The blocker may be waiting for the very room that is claimed.
+                return next((each for each in self._claiming if not each.parked), None)
             heapq.heappop(self._active)
         return None
 
