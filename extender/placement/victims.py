@@ -86,10 +86,15 @@ class _Search:
             return None
         for victims in map(self._with_quota, self._proposals()):
             if self._plan(victims) is not None:
-                needed = _spare(self._ordered(victims), lambda rest: self._plan(rest) is not None)
+                needed = self._needed(self._ordered(victims))
                 if (plan := self._plan(needed)) is not None:
                     return Preemption(needed, plan)
         return None
+
+    def _needed(self, victims: list[Victim]) -> list[Victim]:
+        """Sparing one victim can lift a rule for the sake of which another was kept."""
+        kept = _spare(victims, lambda rest: self._plan(rest) is not None)
+        return self._needed(kept) if 0 < len(kept) < len(victims) else kept
 
     def _proposals(self) -> Iterator[list[Victim]]:
         if self._leaving and self._quota.fits(self._leaving):

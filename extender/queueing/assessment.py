@@ -144,7 +144,8 @@ class Assessor:
         for option in islice(search.options(preempting=True), MAX_OPTIONS):
             if fit is not None and not queue.preemption_over_borrowing and option.position >= position:
                 break
-            outcome = self._preemptions(workload, queue, option).search()
+            preemptions = self._preemptions(workload, queue, option)
+            outcome = None if fit is not None and preemptions.is_needless() else preemptions.search()
             if outcome is None:
                 continue
             found = Verdict(option.admission, outcome.plan, outcome.borrowing, outcome)

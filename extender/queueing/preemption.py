@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
-from extender.placement.gangs import Plan, PodSet
+from extender.placement.gangs import Plan, PodSet, Shortfall, place_gang
 from extender.placement.placer import Placer
 from extender.placement.victims import Victim, choose_victims
 from extender.queueing.queues import ClusterQueue, Usage
@@ -12,6 +12,7 @@ from extender.queueing.quota import Pair, QuotaNode, supposing
 from extender.queueing.reservations import Reservation
 from extender.queueing.state import Evicted, Queues
 from extender.queueing.workloads import Workload
+from extender.values.objects import Key
 
 _CAUSES = {
     "InClusterQueue": "prioritization in the ClusterQueue",
@@ -37,6 +38,10 @@ def borrowing_of(node: QuotaNode, usage: Usage) -> int:
     return sum(heights.values())
 
 
+def _keys(reservations: Iterable[Reservation]) -> set[Key]:
+    return {reservation.workload.key for reservation in reservations}
+
+
 class Preemptions:
     """For one Workload on one choice of flavors."""
 
@@ -60,7 +65,7 @@ class Preemptions:
         self._node = self._tree[queue.name]
         self._leaving_pods = [Victim(uid, (uid,), leaving=True) for uid in leaving_pods] if pod_sets else []
         self._reservations: dict[Victim, Reservation] = {}
-        self._may_borrow = True
+        self._reclaimed: set[Key] = set()  # those that may go only if the Workload then borrows nothing
         self._waiting_only = False
         asked = [pair for pair, amount in usage.items() if amount]
         short = [pair for pair in asked if usage[pair] > self._node.available(pair)]
@@ -87,12 +92,20 @@ class Preemptions:
         )
         if len(while_borrowing) < len(foreign) and (under_nominal or self._queue.borrow_within_cohort):
             attempts.insert(len(attempts) if while_borrowing else 0, (False, foreign))
-        for self._may_borrow, others in attempts:
+        for may_borrow, others in attempts:
+            self._reclaimed = set() if may_borrow else _keys(foreign) - _keys(while_borrowing)
             if (leaving or own or others or self._leaving_pods) and (
                 outcome := self._choose([*leaving, *others, *own])
             ):
                 return outcome
         return None
+
+    def is_needless(self) -> bool:
+        """Whether the Workload fits as things are, if only by borrowing."""
+        namespace = self._workload.key.namespace
+        return self.fits(()) and not isinstance(
+            place_gang(self._placer, self._pod_sets, namespace), Shortfall
+        )
 
     def search_without_evicting(self) -> Outcome | None:
         """Where the Workload could go if whatever is in its way ended by itself."""
@@ -117,9 +130,9 @@ class Preemptions:
         return True
 
     def fits(self, victims: Sequence[Victim]) -> bool:
-        with self._without(self._reserving(victims)):
+        with self._without(reservations := self._reserving(victims)):
             return self._node.fits(self._usage) and (
-                self._may_borrow or not borrowing_of(self._node, self._usage)
+                self._reclaimed.isdisjoint(_keys(reservations)) or not borrowing_of(self._node, self._usage)
             )
 
     def _choose(self, reservations: Sequence[Reservation], pods: Sequence[Victim] = ()) -> Outcome | None:
@@ -195,7 +208,7 @@ class Preemptions:
     def _eviction(self, victim: Reservation) -> Evicted:
         if victim.cluster_queue == self._queue.name:
             cause = "InClusterQueue"
-        elif self._may_borrow and not self._has_advantage(victim):
+        elif victim.workload.key not in self._reclaimed and not self._has_advantage(victim):
             cause = "InCohortReclaimWhileBorrowing"
         else:
             cause = "InCohortReclamation"
