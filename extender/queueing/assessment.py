@@ -141,9 +141,19 @@ class Assessor:
         position: tuple[int, ...],
     ) -> Verdict | None:
         best = None
-        for option in islice(search.options(preempting=True), MAX_OPTIONS):
-            if fit is not None and not queue.preemption_over_borrowing and option.position >= position:
-                break
+        options = [
+            option
+            for option in islice(search.options(preempting=True), MAX_OPTIONS)
+            if fit is None or queue.preemption_over_borrowing or option.position < position
+        ]
+        # Once its victims are leaving, a better flavor is not worth a second set of them.
+        claim = self._queues.claims.get(workload.key)
+        for option in options:
+            if claim and option.admission == claim.admission:
+                outcome = self._preemptions(workload, queue, option).search()
+                if outcome is not None and not outcome.evictions:
+                    return Verdict(option.admission, outcome.plan, outcome.borrowing, outcome)
+        for option in options:
             preemptions = self._preemptions(workload, queue, option)
             outcome = None if fit is not None and preemptions.is_needless() else preemptions.search()
             if outcome is None:
