@@ -66,6 +66,7 @@ class Preemptions:
         self._leaving_pods = [Victim(uid, (uid,), leaving=True) for uid in leaving_pods] if pod_sets else []
         self._reservations: dict[Victim, Reservation] = {}
         self._reclaimed: set[Key] = set()  # those that may go only if the Workload then borrows nothing
+        self._passing: list[Reservation] = []  # leaving, or only claiming
         self._waiting_only = False
         asked = [pair for pair, amount in usage.items() if amount]
         short = [pair for pair in asked if usage[pair] > self._node.available(pair)]
@@ -77,6 +78,7 @@ class Preemptions:
             r for name in self._queues.reservations.family(self._queue.name) for r in self._others_in(name)
         ]
         leaving = [r for r in family if r.evicted]
+        self._passing = [r for r in family if r.evicted or r.claim]
         own = [
             r for r in family if not r.evicted and r.cluster_queue == self._queue.name and self._outranks(r)
         ]
@@ -121,12 +123,23 @@ class Preemptions:
 
     def allows(self, victims: Sequence[Victim]) -> bool:
         """Another queue gives up Workloads only for as long as it is over its own quota."""
-        with ExitStack() as stack:
-            for reservation in self._reserving(victims) if not self._waiting_only else ():
-                foreign = reservation.cluster_queue != self._queue.name and not reservation.evicted
-                if foreign and not self._is_borrowed(reservation):
+        if self._waiting_only:
+            return True
+        staying = [r for r in self._reserving(victims) if not r.evicted]
+        claims, running = [r for r in staying if r.claim], [r for r in staying if not r.claim]
+        # Nobody's work is stopped for quota that their queue has only claimed, or is giving back.
+        return self._borrowed_in_turn(claims, [r for r in self._passing if r.evicted]) and (
+            self._borrowed_in_turn(running, self._passing)
+        )
+
+    def _borrowed_in_turn(self, victims: Sequence[Reservation], uncounted: Sequence[Reservation]) -> bool:
+        if all(victim.cluster_queue == self._queue.name for victim in victims):
+            return True
+        with self._without(uncounted), ExitStack() as stack:
+            for victim in victims:
+                if victim.cluster_queue != self._queue.name and not self._is_borrowed(victim):
                     return False
-                stack.enter_context(self._without([reservation]))
+                stack.enter_context(self._without([victim]))
         return True
 
     def fits(self, victims: Sequence[Victim]) -> bool:
