@@ -104,7 +104,9 @@ class Cycle:
             return
         self._starving.pop(name, None)
         overdue = (line for line in lines if line.workloads[0].queued_at <= since and not line.hopeless)
-        if line := min(overdue, key=lambda line: line.workloads[0].order, default=None):
+        # In turns, since every change gives the hopeless ones another try.
+        if line := min(overdue, key=lambda line: (line.collections, line.workloads[0].order), default=None):
+            line.collections += 1
             self._starving[name] = line.workloads[0].key
             self._queues.pending[name].unpark(line)
             self._queues.due.add(name)

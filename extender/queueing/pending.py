@@ -33,6 +33,7 @@ class Line:
     wait: Wait | None = None  # from the last try
     parked: bool = False
     hopeless: bool = False  # It would not fit even if all running work ended.
+    collections: int = 0  # times that it was chosen to collect room
     tried_at: int = -1  # the ledger's revision, while nothing but room has changed since
 
 
