@@ -126,9 +126,14 @@ class Cycle:
             self._nodes_revision = ledger.nodes_revision
             queues.retry(queues.pending)  # Charges depend on the cards too.
         for name, (line, _) in list(self._owed.items()):
-            if not line.workloads:
-                del self._owed[name]
-                queues.retry(queues.reservations.family(name))
+            queue = queues.catalog.cluster_queues.get(name)
+            if not (line.workloads and queue and queue.strict_fifo) or queues.catalog.why_inactive(queue):
+                self._forgive(name)
+
+    def _forgive(self, name: str) -> None:
+        """Let borrowers have what was being kept for the head of this queue."""
+        if self._owed.pop(name, None):
+            self._queues.retry(other for other in self._queues.reservations.family(name) if other != name)
 
     def _next_heads(self) -> bool:
         """A round takes one head from each ClusterQueue, and those that would borrow go last."""
@@ -159,8 +164,9 @@ class Cycle:
             self._borrowers.append((verdict.borrowing, workload.order, queue.name))
             return Step()
         decision = Admitted(verdict.admission, verdict.plan, now, workload.generation)
+        if self._owed.get(queue.name, (None,))[0] is line:
+            self._forgive(queue.name)
         if verdict.outcome is None or verdict.wait is None:
-            self._owed.pop(queue.name, None)
             queues.admit(workload.key, decision)
             if verdict.borrowing:  # What is borrowed can be reclaimed.
                 family = queues.reservations.family(queue.name)
@@ -204,10 +210,8 @@ class Cycle:
         line.hopeless = line.hopeless or self._starving.get(queue.name) == key
         if verdict.owed is not None:
             self._owed[queue.name] = line, verdict.owed
-        elif self._owed.pop(queue.name, None):
-            self._queues.retry(
-                name for name in self._queues.reservations.family(queue.name) if name != queue.name
-            )
+        else:
+            self._forgive(queue.name)
         return self._park(queue, line, verdict.wait or Wait(""))
 
     def _park(self, queue: ClusterQueue, line: Line, wait: Wait) -> Step:
