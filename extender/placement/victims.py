@@ -25,6 +25,7 @@ class Victim:
     owners: Sequence[str]  # its bookings in the ledger
     tier: tuple[int, ...] = ()  # a lower one goes first, however many that takes
     leaving: bool = False  # on its way out already, and so free of cost
+    frees_quota: bool = True  # of a kind that the preemptor lacks
 
 
 class Quota(Protocol):
@@ -104,7 +105,7 @@ class _Search:
         yield self._adding(self._leaving, self._staying[:MAX_IN_ORDER], lambda _: False)
 
     def _with_quota(self, victims: list[Victim]) -> list[Victim]:
-        return self._adding(victims, self._staying, self._quota.fits)
+        return self._adding(victims, [each for each in self._staying if each.frees_quota], self._quota.fits)
 
     def _adding(
         self, victims: list[Victim], more: list[Victim], done: Callable[[list[Victim]], bool]

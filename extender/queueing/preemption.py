@@ -150,9 +150,18 @@ class Preemptions:
 
     def _choose(self, reservations: Sequence[Reservation], pods: Sequence[Victim] = ()) -> Outcome | None:
         self._reservations = {}
+        lacking = [
+            pair
+            for pair, amount in self._usage.items()
+            if amount > self._node.available(pair)
+            or (self._reclaimed and self._node.borrowing_height(pair, amount))
+        ]
         for reservation in sorted(reservations, key=lambda r: (self._tier(r), -r.since, -r.workload.arrival)):
             owners = self._queues.owners_of(reservation.workload) if self._pod_sets else ()
-            victim = Victim(reservation.workload.uid, owners, self._tier(reservation), reservation.evicted)
+            helps = any(map(reservation.usage.get, lacking))
+            victim = Victim(
+                reservation.workload.uid, owners, self._tier(reservation), reservation.evicted, helps
+            )
             self._reservations[victim] = reservation
         candidates = [*self._leaving_pods, *pods, *self._reservations]
         found = choose_victims(self._placer, self._pod_sets, self._workload.key.namespace, candidates, self)
