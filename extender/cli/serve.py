@@ -17,6 +17,7 @@ from extender.cli.options import (
     settings_from,
 )
 from extender.config.settings import ConfigPaths
+from extender.server.logs import LogLevel, start_logging
 
 
 def serve(
@@ -43,6 +44,7 @@ def serve(
     client_ca: Annotated[
         Path | None, typer.Option(help="Callers of --listen need a certificate from this authority.")
     ] = None,
+    log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
 ) -> None:
     """Run the extender, the queue stage and the webhooks."""
     # Imported late, so that other commands start quickly.
@@ -54,7 +56,7 @@ def serve(
 
     paths = ConfigPaths(config, hami_config, kueue_config)
     settings = settings_from(paths)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging(log_level)
     for warning in settings.warnings:
         logging.getLogger(__name__).warning("%s", warning)
     with exiting_on(StartError, CredentialsError):

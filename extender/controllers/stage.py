@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from extender.controllers.jobs.controller import JobController
@@ -11,6 +11,7 @@ from extender.controllers.workloads import WorkloadController
 from extender.kube.client import Client
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
+from extender.queueing.cycle import Step
 from extender.queueing.settings import QueueingSettings
 from extender.sync.cluster import Cluster
 from extender.sync.queues import QueueSync
@@ -30,6 +31,7 @@ class QueueStage:
         namespace: str,
     ) -> None:
         self.sync = QueueSync(informers, cluster, settings)
+        self.on_step: Callable[[Step, float], None] = lambda _step, _seconds: None
         self._news = asyncio.Event()
         self.sync.on_news = self._news.set
         self._workloads = WorkloadController(client, self.sync, recorder)
@@ -67,7 +69,8 @@ class QueueStage:
             await asyncio.sleep(0)
 
     def _steps(self, until: float) -> Iterable[None]:
-        while time.monotonic() < until and (step := self.sync.cycle.step(time.time())) is not None:
+        while (began := time.monotonic()) < until and (step := self.sync.cycle.step(time.time())) is not None:
+            self.on_step(step, time.monotonic() - began)
             for key in (*filter(None, [step.admitted]), *step.evicted, *step.waiting):
                 self._workloads.review(key)
                 yield

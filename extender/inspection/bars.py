@@ -53,7 +53,8 @@ def _node(node: Json) -> Iterator[Text]:
     for card in node["cards"]:
         memory, cores, slots = card["memoryMiB"], card["cores"], card["slots"]
         slices = [
-            (s, look if s["pod"] else _HELD) for s, look in zip(card["slices"], cycle(_LOOKS), strict=False)
+            (s, _HELD if s["workload"] and not s["pod"] else look)
+            for s, look in zip(card["slices"], cycle(_LOOKS), strict=False)
         ]
         parts = [(each["memoryMiB"], look) for each, look in slices]
         # Under a vendor's own plugin nobody knows which pod has which card, and its size may be unknown too.
@@ -67,7 +68,7 @@ def _node(node: Json) -> Iterator[Text]:
         if card["unusable"]:
             yield Text(f"    {card['unusable']}", "red")
         for each, look in slices:
-            owner = each["pod"] or f"held for {each['workload']}"
+            owner = each["pod"] or (f"held for {each['workload']}" if each["workload"] else "a ResourceClaim")
             yield Text.assemble("    ", look, f" {owner}  {each['memoryMiB']} MiB, {each['cores']} cores")
 
 

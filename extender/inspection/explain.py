@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from extender.config.settings import Settings
+from extender.dra.pods import GATE
 from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
 from extender.inspection.snapshot import Snapshot, take_snapshot
 from extender.inspection.wording import counted, some
@@ -153,12 +154,14 @@ def _pods(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> I
         return
     pod = unbound[0]
     yield Fact("Unplaced", f"{counted(len(unbound), 'pod')}: {some(key_of(each).name for each in unbound)}")
-    if gates := pod["spec"].get("schedulingGates"):
-        yield Fact("Blocked", f"by the scheduling gate {some(gate['name'] for gate in gates)}")
+    # In dra mode a pod waits for cards behind a gate of ours.
+    if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates") or () if gate["name"] != GATE]:
+        yield Fact("Blocked", f"by the scheduling gate {some(gates)}")
         return
     if snapshot is not None:
         yield from pod_obstacles(snapshot, pod)
     written = (find_condition(pod, "PodScheduled") or {}).get("message")
+    written = (subject.warning or written) if pod["spec"].get("schedulingGates") else written
     yield Fact("Last attempt", written or f"none: is the scheduler {pod['spec']['schedulerName']} running?")
 
 

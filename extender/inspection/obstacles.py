@@ -103,7 +103,7 @@ def _names(snapshot: Snapshot, outcome: Outcome) -> str:
 def _name(snapshot: Snapshot, owner: str) -> str:
     if owner in snapshot.pod_keys:
         return f"pod {snapshot.pod_keys[owner]}"
-    return f"Workload {snapshot.workload_keys[owner]}"
+    return f"Workload {snapshot.workload_keys[owner]}" if owner in snapshot.workload_keys else owner
 
 
 def _closest_card(snapshot: Snapshot, pod_set: PodSet) -> Iterator[Fact]:
@@ -130,13 +130,13 @@ def _closest_card(snapshot: Snapshot, pod_set: PodSet) -> Iterator[Fact]:
 
 
 def pod_obstacles(snapshot: Snapshot, obj: Json) -> Iterator[Fact]:
-    cluster, spec = snapshot.cluster, obj["spec"]
+    cluster, spec = snapshot.cluster, snapshot.cluster.as_written(obj)["spec"]
     try:
-        pod = read_pending_pod(obj, cluster.devices)
+        pod = read_pending_pod(cluster.as_written(obj), cluster.devices)
     except RequestError as error:
         yield Fact("Blocked", str(error))
         return
-    if (scheduler := spec.get("schedulerName")) != cluster.scheduler_name:
+    if (scheduler := spec.get("schedulerName")) != cluster.scheduler_name and spec is obj["spec"]:
         yield Fact("Scheduler", f"the pod is for {scheduler}, not for {cluster.scheduler_name}")
         return
     if reason := unsupported_request(spec, cluster.devices) or uncounted_request(spec, pod.request):
@@ -150,6 +150,7 @@ def pod_obstacles(snapshot: Snapshot, obj: Json) -> Iterator[Fact]:
     with ledger.trial():
         for hold in list(cluster.holds.available_to(pod.uid, pod.pod_set)):
             ledger.release(hold.owner)
+        ledger.release(pod.uid)  # In dra mode its claims come before it is bound.
         found = place_gang(placer, [pod_set], pod.namespace)
         if not isinstance(found, Shortfall):
             node = found[0][1].booking.node

@@ -10,6 +10,7 @@ from extender.kube.informers import Informers
 from extender.queueing.flavors import Pricing
 from extender.queueing.state import Queues
 from extender.sync.cluster import Cluster
+from extender.sync.modes import watch_cluster
 from extender.sync.queues import QueueSync
 from extender.values.objects import Key
 
@@ -46,7 +47,7 @@ class Snapshot:
 async def take_snapshot(client: Client, settings: Settings, informers: Informers | None = None) -> Snapshot:
     """Pass `informers` to hear of the same lists."""
     informers = informers or Informers(client)
-    cluster = Cluster(informers, settings.devices, settings.placement, settings.scheduler_name)
+    cluster = watch_cluster(informers, settings)
     sync = QueueSync(informers, cluster, settings.queueing) if settings.queueing.enabled else None
     await informers.relist()
     for _ in chain(sync.reread(), sync.restore_holds()) if sync else ():

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -38,6 +38,7 @@ class NodeLocks:
     def __init__(self, client: Client, cluster: Cluster) -> None:
         self._client = client
         self._cluster = cluster
+        self.on_wait: Callable[[float], None] = lambda _seconds: None
         self._queues: dict[str, _Queue] = {}
         # The first of a pod's two plugins clears the lock. The second finds the pod only while there is none.
         self._two_vendors: dict[str, str] = {}
@@ -49,13 +50,16 @@ class NodeLocks:
         """Wait in the node's queue and take its lock. The lock stays on leaving: the plugin clears it."""
         queue = self._queues.setdefault(node, _Queue())
         queue.waiting += 1
+        began, taken_at = time.monotonic(), 0.0
         try:
             async with queue.turn:
                 value = await self._take(node, pod, queue)
+                taken_at = time.monotonic()
                 if vendors > 1:
                     self._two_vendors[node] = value
                 yield
         finally:
+            self.on_wait((taken_at or time.monotonic()) - began)
             queue.waiting -= 1
             if not queue.waiting:
                 del self._queues[node]

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.aiohttp import make_aiohttp_handler
 
 from extender.config.settings import ConfigPaths, Settings
 from extender.controllers.stage import QueueStage
@@ -20,6 +18,7 @@ from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
 from extender.kube.lease import Follower
+from extender.metrics.exporter import Exporter, Standing
 from extender.scheduler.stage import SchedulingStage
 from extender.server.dra_support import check_dra_support
 from extender.server.leadership import STEP_SECONDS, Leadership, Mandate
@@ -110,6 +109,9 @@ class Process:
                 "/validate-queued": queues.validate,
                 "/mutate-workload": mutate_workload,
             }
+        self._metrics = Exporter(
+            client, settings, self._cluster, self._scheduler, self._queue, self._standing
+        )
 
     async def run(self, stop: asyncio.Event) -> None:
         options = self._options
@@ -130,7 +132,7 @@ class Process:
 
     async def _work(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._trust, self._recorder, self._reloader):
+            for part in (self._trust, self._recorder, self._reloader, self._metrics):
                 group.create_task(part.run(), name=type(part).__name__)
             # Listing queues can need our conversion webhook.
             await self._trust.trusted.wait()
@@ -208,6 +210,10 @@ class Process:
             not leadership.mandate() and leadership.standing()
         ) or "vgpu-extender is not ready to schedule"
 
+    def _standing(self) -> Standing:
+        acting = self._leadership.acting if self._scheduling else None
+        return Standing(acting is not None, acting is not None and acting.admitting, not self._reloader.error)
+
     def _probe_app(self) -> web.Application:
         async def healthz(_: web.Request) -> web.Response:
             return web.Response(text="ok\n")
@@ -222,10 +228,8 @@ class Process:
                 status=503, text=f"waiting for {', '.join(waiting)}\n" if waiting else "not ready\n"
             )
 
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
         app = web.Application()
         app.router.add_get("/healthz", healthz)
         app.router.add_get("/readyz", readyz)
-        app.router.add_get("/metrics", make_aiohttp_handler(registry))
+        app.router.add_get("/metrics", self._metrics.handle)
         return app

@@ -1,0 +1,1 @@
+"""Prometheus metrics: HAMi's and Kueue's under their own names, and ours."""

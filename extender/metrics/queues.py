@@ -1,0 +1,92 @@
+"""Kueue's gauges."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from extender.metrics.exposition import Sample, gauge, labels
+from extender.queueing.queues import ClusterQueue
+from extender.queueing.state import Queues
+from extender.values.objects import Key
+
+ROLE = {"replica_role": "leader"}
+
+_GAUGES = {
+    "pending_workloads": "Waiting Workloads: active ones are yet to be tried, inadmissible ones did not fit.",
+    "reserving_active_workloads": "Unfinished Workloads that have quota.",
+    "admitted_active_workloads": "Unfinished Workloads that are admitted.",
+    "cluster_queue_status": "1 for the state that a ClusterQueue is in.",
+    "cluster_queue_resource_usage": "What admitted Workloads are charged.",
+    "cluster_queue_resource_reservation": "What Workloads with quota are charged.",
+    "cluster_queue_nominal_quota": "A ClusterQueue's own quota.",
+    "cluster_queue_borrowing_limit": "The most that a ClusterQueue may borrow, where that is limited.",
+    "cluster_queue_lending_limit": "The most that a ClusterQueue lends, where that is limited.",
+    "local_queue_pending_workloads": "Waiting Workloads of a LocalQueue.",
+    "local_queue_reserving_active_workloads": "Unfinished Workloads of a LocalQueue that have quota.",
+    "local_queue_admitted_active_workloads": "Unfinished Workloads of a LocalQueue that are admitted.",
+}
+
+_Samples = dict[str, list[Sample]]
+
+
+def queue_gauges(queues: Queues) -> Iterator[str]:
+    samples: _Samples = defaultdict(list)
+    catalog = queues.catalog
+    untried: Counter[Key] = Counter()
+    for name, queue in list(catalog.cluster_queues.items()):
+        pending = None if catalog.why_inactive(queue) else queues.pending.get(name)
+        for line in list(pending.lines.values()) if pending else ():
+            if not line.parked:
+                untried.update(workload.queue for workload in line.workloads)
+            yield ""
+    waiting: Counter[str] = Counter()
+    active: Counter[str] = Counter()
+    for key, local in list(catalog.local_queues.items()):
+        count = queues.waiting.get(key, 0)
+        waiting[local.cluster_queue] += count
+        active[local.cluster_queue] += (own := min(untried[key], count))
+        text = labels(name=key.name, namespace=key.namespace, **ROLE)
+        _add_counts(samples, "local_queue_", text, queues, key, own, count)
+        yield ""
+    for name, queue in list(catalog.cluster_queues.items()):
+        _add_counts(
+            samples, "", labels(cluster_queue=name, **ROLE), queues, name, active[name], waiting[name]
+        )
+        _add_quotas(samples, queues, queue)
+        yield ""
+    for name, description in _GAUGES.items():
+        yield from gauge(f"kueue_{name}", description, samples[name])
+
+
+def _add_counts(
+    samples: _Samples, prefix: str, text: str, queues: Queues, queue: str | Key, active: int, waiting: int
+) -> None:
+    totals = queues.reservations.totals(queue)
+    samples[f"{prefix}pending_workloads"] += [
+        (f'{text},status="active"', active),
+        (f'{text},status="inadmissible"', waiting - active),
+    ]
+    samples[f"{prefix}reserving_active_workloads"].append((text, totals.reserving))
+    samples[f"{prefix}admitted_active_workloads"].append((text, totals.admitted))
+
+
+def _add_quotas(samples: _Samples, queues: Queues, queue: ClusterQueue) -> None:
+    state = (
+        "terminating" if queue.terminating else "pending" if queues.catalog.why_inactive(queue) else "active"
+    )
+    samples["cluster_queue_status"] += [
+        (labels(cluster_queue=queue.name, status=each, **ROLE), int(each == state))
+        for each in ("pending", "active", "terminating")
+    ]
+    totals = queues.reservations.totals(queue.name)
+    for pair, quota in queue.quotas.items():
+        text = labels(cohort=queue.cohort, cluster_queue=queue.name, flavor=pair[0], resource=pair[1], **ROLE)
+        amounts = {
+            "resource_usage": totals.used.get(pair, 0),
+            "resource_reservation": totals.reserved.get(pair, 0),
+            "nominal_quota": quota.nominal,
+            "borrowing_limit": quota.borrowing_limit,
+            "lending_limit": quota.lending_limit,
+        }
+        for name, amount in amounts.items():
+            if amount is not None:
+                samples[f"cluster_queue_{name}"].append((text, amount / 1000 if pair[1] == "cpu" else amount))

@@ -1,0 +1,37 @@
+"""The log: one JSON object a line, on standard error."""
+
+import logging
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import orjson
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        # A lone surrogate, as in a file name that is not UTF-8, cannot be written as JSON.
+        return orjson.dumps({k: text.encode(errors="replace").decode() for k, text in entry.items()}).decode()
+
+
+def start_logging(level: LogLevel) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    # Libraries stay at warnings: their debug output can hold credentials.
+    logging.basicConfig(level=max(logging.WARNING, getattr(logging, level.name)), handlers=[handler])
+    logging.getLogger("extender").setLevel(level.name)
+    logging.captureWarnings(True)
