@@ -46,5 +46,7 @@ async def _check(client: Client, namespace: str) -> None:
         raise StartError(
             "mode: dra needs the feature gate DRAConsumableCapacity on the API server and kube-scheduler"
         )
+    if (await client.call("GET", "/version")).get("minor", "").startswith("34"):
+        log.warning("kube-scheduler 1.34 can refuse a free card on a node with several: use 1.35 or later")
     if await client.find(DEVICE_CLASSES, Key("", DRIVER)) is None:
         log.warning("there is no DeviceClass %s: pods will wait until HAMi's DRA driver is installed", DRIVER)

@@ -77,15 +77,15 @@ class DraCluster(Cluster):
         return self._with_cards(replace(super()._read_node(obj), links={}, problems=()))
 
     def _with_cards(self, node: Node) -> Node:
-        found = {
-            card.uuid: card
-            for pool in self._pools_on.get(node.name, ())
-            for name, card in self._devices[pool].values()
-            if name == node.name
-        }
-        return replace(
-            node, cards=tuple(sorted(found.values(), key=lambda card: (card.index, card.uuid))[:MAX_CARDS])
+        published = (
+            found
+            for pool in sorted(self._pools_on.get(node.name, ()))
+            for found in self._devices[pool].values()
         )
+        cards = list({card.uuid: card for name, card in published if name == node.name}.values())[:MAX_CARDS]
+        # kube-scheduler 1.34 refuses a claim on any card unless its slice's first card has that room too.
+        # Of equal cards we take the earliest, so this keeps the first free for as long as possible.
+        return replace(node, cards=(*cards[1:], *cards[:1]))
 
     def _read_pod(self, key: Key, obj: Json) -> Pod:
         # The booking comes from the pod as stored, since a count that we put back calls for no annotation.
@@ -232,10 +232,12 @@ class DraCluster(Cluster):
         for pool, device, memory_mib, cores in claim.results:
             if (found := self._devices.get(pool, {}).get(device)) is not None:
                 node, card = found
-                memory_mib = card.kind.memory_mib if memory_mib is None else memory_mib
-                by_node.setdefault(node, []).append(
-                    Slice(card.uuid, memory_mib, card.kind.cores if cores is None else cores)
+                piece = Slice(
+                    card.uuid,
+                    card.kind.memory_mib if memory_mib is None else memory_mib,
+                    card.kind.cores if cores is None else cores,
                 )
+                by_node.setdefault(node, []).append(piece)
         return by_node
 
     def _usage_with(self, uid: str, node: str) -> tuple[CardUse, ...]:

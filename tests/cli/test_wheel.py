@@ -19,7 +19,7 @@ def pip(*arguments):
 
 def test_serve_runs_from_an_installed_wheel(api, tmp_path):
     target = tmp_path / "installed"
-    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
+    pip("wheel", "--no-deps", "--no-index", "--no-build-isolation", "--wheel-dir", tmp_path, CHECKOUT)
     pip("install", "--no-deps", "--no-index", "--no-compile", "--target", target, *tmp_path.glob("*.whl"))
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
     where = subprocess.check_output(
