@@ -44,6 +44,10 @@ MUTATING_WEBHOOKS = Resource(_ADMISSION, "MutatingWebhookConfiguration", "mutati
 VALIDATING_WEBHOOKS = Resource(
     _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
+POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+POLICY_BINDINGS = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
+)
 
 _DRA = "resource.k8s.io/v1"
 DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses")

@@ -4,6 +4,7 @@ from extender.config.settings import Settings
 from extender.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource
 from extender.manifests import queue_webhooks
 from extender.manifests.crds import api_policies, custom_resource_definitions, workload_webhook
+from extender.manifests.guards import guards
 from extender.manifests.pod_webhooks import pod_webhooks
 from extender.manifests.registration import WebhookTarget
 from extender.values.objects import Json
@@ -13,11 +14,12 @@ from extender.webhooks.trust import REGISTRATION
 def cluster_manifests(settings: Settings, target: WebhookTarget) -> list[Json]:
     mutating = pod_webhooks(target, settings)
     if not settings.queueing.enabled:
-        return [_registration(MUTATING_WEBHOOKS, mutating)]
+        return [*guards(settings, target.namespace), _registration(MUTATING_WEBHOOKS, mutating)]
     mutating += [*queue_webhooks.mutating(target, settings.queueing), workload_webhook(target)]
     return [
         *custom_resource_definitions(target),
         *api_policies(),
+        *guards(settings, target.namespace),
         _registration(MUTATING_WEBHOOKS, mutating),
         _registration(VALIDATING_WEBHOOKS, queue_webhooks.validating(target, settings.queueing)),
     ]

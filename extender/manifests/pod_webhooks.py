@@ -15,7 +15,7 @@ PATH = "/mutate-pod"
 def asks_for_any(resources: Iterable[str]) -> str:
     """CEL: whether some container of the pod has a limit other than 0 on one of the resources."""
     return (
-        "(object.spec.containers + (has(object.spec.initContainers) ? object.spec.initContainers : []))"
+        "(dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([])))"
         ".exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits"
         f".exists(name, name in {json.dumps(sorted(resources))} && string(c.resources.limits[name]) != '0'))"
     )

@@ -11,11 +11,6 @@ from extender.sandbox.blocking import BlockingClient
 from extender.values.objects import Json, Key, key_of, labels_of
 from tests.harness.waiting import until
 
-_ADMISSION = r.MUTATING_WEBHOOKS.api_version
-_POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
-_POLICY_BINDINGS = Resource(
-    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
-)
 _RBAC = "rbac.authorization.k8s.io/v1"
 
 _SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
@@ -53,14 +48,14 @@ _SWEPT_IN_TEST_NAMESPACES = (
 
 def remove_admission(api: BlockingClient, *, settle: bool) -> None:
     """Remove every webhook and admission policy, and turn the conversion webhooks of CRDs off."""
-    kinds = (r.MUTATING_WEBHOOKS, r.VALIDATING_WEBHOOKS, _POLICY_BINDINGS, _POLICIES)
+    kinds = (r.MUTATING_WEBHOOKS, r.VALIDATING_WEBHOOKS, r.POLICY_BINDINGS, r.POLICIES)
     found = _list(api, kinds)
     api.run_all(api.client.delete(resource, key_of(obj)) for resource, obj in found)
     for crd in api.items(r.CRDS):
         if crd["spec"]["conversion"]["strategy"] != "None":
             patch = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
             api.run(api.client.patch(r.CRDS, key_of(crd), patch))
-    if settle and any(resource == _POLICIES for resource, _ in found):
+    if settle and any(resource == r.POLICIES for resource, _ in found):
         time.sleep(1.1)  # The API server recompiles its policies once a second, and gives no sign of it.
 
 
