@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from extender.controllers.jobs.controller import JobController
+from extender.controllers.latecomers import Latecomers
 from extender.controllers.queues import QueueController
 from extender.controllers.workloads import WorkloadController
 from extender.kube.client import Client
@@ -35,11 +36,13 @@ class QueueStage:
         self._news = asyncio.Event()
         self.sync.on_news = self._news.set
         self._workloads = WorkloadController(client, self.sync, recorder)
-        self._queues = QueueController(client, self.sync, self._workloads.review)
+        self._queues = QueueController(client, self.sync, recorder, self._workloads.review)
         self._jobs = JobController(client, informers, recorder, settings, namespace)
+        self._latecomers = Latecomers(self.sync)
 
     async def prepare(self) -> None:
         """Hold the cards of admitted Workloads again, before any pod can be given them."""
+        self._latecomers.expect()
         await _in_slices(self.sync.restore_holds())
 
     async def run(self) -> None:
@@ -50,6 +53,7 @@ class QueueStage:
                     group.create_task(part.run(), name=type(part).__name__)
                 await self._admit()
         finally:
+            self._latecomers.forget()
             for key in [*queues.assumed, *queues.assumed_evictions, *queues.claims]:
                 queues.forget(key)
 
@@ -71,6 +75,8 @@ class QueueStage:
     def _steps(self, until: float) -> Iterable[None]:
         while (began := time.monotonic()) < until and (step := self.sync.cycle.step(time.time())) is not None:
             self.on_step(step, time.monotonic() - began)
+            if step.admitted:
+                self._latecomers.admitting(step.admitted)
             for key in (*filter(None, [step.admitted]), *step.evicted, *step.waiting):
                 self._workloads.review(key)
                 yield

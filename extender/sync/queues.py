@@ -32,7 +32,7 @@ class QueueSync:
         self.cluster_queues = informers.of(resources.CLUSTER_QUEUES, keep=True)
         self.local_queues = informers.of(resources.LOCAL_QUEUES, keep=True)
         self.workloads = informers.of(resources.WORKLOADS, keep=True)
-        self.cohorts = informers.of(resources.COHORTS)
+        self.cohorts = informers.of(resources.COHORTS, keep=True)
         subscriptions: list[tuple[Informer, Subscriber]] = [
             (self.flavors, lambda key, obj: queues.set_flavor(key.name, read_flavor(obj) if obj else None)),
             (self.cohorts, lambda key, obj: queues.set_cohort(key.name, read_cohort(obj) if obj else None)),
@@ -63,7 +63,7 @@ class QueueSync:
         """Hold again, step by step, what admitted Workloads record. The pods must be known by now."""
         self.queues.holds.disown(self._terminating)  # They may be from before an eviction.
         for key in [reservation.workload.key for reservation in self.queues.reservations]:
-            self._restore(key, self.workloads.get(key))
+            self.restore(key, self.workloads.get(key))
             yield
 
     def outdate(self, key: Key) -> None:
@@ -76,7 +76,7 @@ class QueueSync:
             self._on_workload(key, self.workloads.get(key))
             yield
 
-    def _restore(self, key: Key, obj: Json | None) -> None:
+    def restore(self, key: Key, obj: Json | None) -> None:
         # A Workload without the field was admitted on quota alone, perhaps by Kueue, and is left so.
         workload, held = self.queues.workloads.get(key), ((obj or {}).get("status") or {}).get("heldCards")
         if held and workload and workload.admission and not workload.evicted:
