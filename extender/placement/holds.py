@@ -155,11 +155,7 @@ class Holds:
             node = self._ledger.node(booking.node)
             if same := next((other for other in taken if _distance(other, booking) == 0), None):
                 taken.remove(same)
-            elif (
-                node
-                and self._lacking(key) > 0
-                and cards_hold(node, self._ledger.bookings_on(node.name).values(), booking)
-            ):
+            elif node and self._lacking(key) > 0 and cards_hold(node, self._unclaimed_on(node.name), booking):
                 self._add_hold(key, placement)
         self._balance(key)
 
@@ -267,6 +263,14 @@ class Holds:
         owner = self._book_soft(self._admitted[key].request, placement, replacing)
         self._admitted[key].holds.append(owner)
         self._pod_set_of[owner] = key
+
+    def _unclaimed_on(self, node: str) -> list[Booking]:
+        """All bookings but claims."""
+        return [
+            booking
+            for owner, booking in self._ledger.bookings_on(node).items()
+            if owner not in self._soft or owner in self._pod_set_of or owner in self._expiries
+        ]
 
     def _firm_beside(self, owner: str) -> list[Booking]:
         others = self._ledger.bookings_on(self._ledger.bookings[owner].node)

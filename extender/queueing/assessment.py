@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from extender.placement.gangs import Plan, Shortfall, place_gang
@@ -11,7 +11,6 @@ from extender.queueing.flavors import FlavorSearch, Option, Pricing
 from extender.queueing.pending import Wait
 from extender.queueing.preemption import Outcome, Preemptions, borrowing_of
 from extender.queueing.queues import ClusterQueue, Usage
-from extender.queueing.quota import supposing
 from extender.queueing.shortages import describe_shortfall
 from extender.queueing.state import Queues
 from extender.queueing.workloads import Admission, PodSetSpec, Workload
@@ -40,8 +39,7 @@ class Assessor:
         self._leaving_pods = leaving_pods
 
     def assess(self, workload: Workload, queue: ClusterQueue, *, starving: bool = False) -> Verdict:
-        labels = self._queues.catalog.namespaces.get(workload.key.namespace)
-        if queue.namespaces is None or labels is None or not matches(queue.namespaces, labels):
+        if not self._selects(queue, workload):
             return Verdict(
                 wait=Wait("workload namespace doesn't match ClusterQueue selector", set_aside=True)
             )
@@ -53,14 +51,31 @@ class Assessor:
                 return partial._replace(wait=partial.wait and full.wait)
             return (self._collecting(workload, queue, full) if starving else None) or full
 
+    def redeem(self, workload: Workload, queue: ClusterQueue) -> Verdict:
+        """Whether what the Workload has claimed is free by now."""
+        claimed = self._queues.claims[workload.key].admission
+        specs = [s._replace(pods=a.pods) for s, a in zip(workload.pod_sets, claimed.assignments, strict=True)]
+        search = FlavorSearch(self._pricing, queue, self._queues.reservations.tree[queue.name], specs)
+        with self._without_claim(workload):
+            fit = self._fit(workload, queue, search, claimed)[0] if self._selects(queue, workload) else None
+        return fit or Verdict()
+
+    def _selects(self, queue: ClusterQueue, workload: Workload) -> bool:
+        labels = self._queues.catalog.namespaces.get(workload.key.namespace)
+        return queue.namespaces is not None and labels is not None and matches(queue.namespaces, labels)
+
     def _without_claim(self, workload: Workload) -> ExitStack:
+        """Later collectors are left out too. They allowed for this claim, but lie over work that stays."""
         stack = ExitStack()
-        reservations, ledger = self._queues.reservations, self._placer.ledger
-        if (claim := reservations.get(workload.key)) is not None:
-            stack.enter_context(supposing([(reservations.tree[claim.cluster_queue], claim.usage)], -1))
+        queues, ledger = self._queues, self._placer.ledger
+        if workload.key in queues.claims:
             stack.enter_context(ledger.trial())
-            for owner in self._queues.holds.claimed(workload.uid):
-                ledger.release(owner)
+            for key, claim in dropwhile(lambda entry: entry[0] != workload.key, queues.claims.items()):
+                if key == workload.key or claim.collecting:
+                    stack.callback(queues.reservations.set, key, queues.reservations.get(key))
+                    queues.reservations.set(key, None)
+                    for owner in queues.holds.claimed(queues.workloads[key].uid):
+                        ledger.release(owner)
         return stack
 
     def _partial(self, workload: Workload, queue: ClusterQueue) -> Verdict | None:
@@ -92,7 +107,7 @@ class Assessor:
         return fit or Verdict(wait=wait, owed=self._owed(queue, search))
 
     def _fit(
-        self, workload: Workload, queue: ClusterQueue, search: FlavorSearch
+        self, workload: Workload, queue: ClusterQueue, search: FlavorSearch, only: Admission | None = None
     ) -> tuple[Verdict | None, tuple[int, ...], bool]:
         """The best option that needs no eviction, its position, and whether any was passed over for room."""
         plan: Plan = []
@@ -100,6 +115,8 @@ class Assessor:
 
         def has_place(option: Option) -> bool:
             nonlocal plan, failures
+            if only is not None and option.admission.assignments[-1] not in only.assignments:
+                return False
             if not self._checks_fit(workload, queue):
                 return True
             if failures >= MAX_OPTIONS:

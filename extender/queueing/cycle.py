@@ -157,8 +157,12 @@ class Cycle:
         queues, workload = self._queues, line.workloads[0]
         if line.wait is not None and self._nothing_new_for(queue, line):
             return self._park(queue, line, line.wait)
-        verdict = self._assess(workload, queue)
-        if verdict.admission is None:
+        # A claim moves only on the clock. Each move frees room, so claims could chase each other for ever.
+        claim = queues.claims.get(workload.key)
+        if claim and line.wait and now - claim.at < _REPLAN_SECONDS:
+            if (verdict := self._assessor.redeem(workload, queue)).admission is None:
+                return self._park(queue, line, line.wait)
+        elif (verdict := self._assess(workload, queue)).admission is None:
             return self._refuse(queue, line, verdict)
         if verdict.borrowing and not self._last_call and (self._heads or self._borrowers):
             self._borrowers.append((verdict.borrowing, workload.order, queue.name))
@@ -181,8 +185,8 @@ class Cycle:
             else:
                 queues.evict(victim.workload.key, eviction)
                 evicted.append(victim.workload.key)
-        queues.claim(workload.key, decision)
         awaited = verdict.outcome.awaited
+        queues.claim(workload.key, decision._replace(collecting=not awaited))
         suffix = f". Pending the preemption of {awaited} workload(s)" if awaited else ""
         own_line = queues.pending[queue.name].line_of(workload.key) or line
         step = self._park(queue, own_line, verdict.wait._replace(message=verdict.wait.message + suffix))

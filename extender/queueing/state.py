@@ -28,6 +28,7 @@ class Admitted(NamedTuple):
     plan: Plan
     at: float
     generation: int  # of the Workload that was judged
+    collecting: bool = False  # a claim that waits for work to end by itself
 
 
 class Evicted(NamedTuple):
@@ -151,6 +152,8 @@ class Queues:
 
     def claim(self, key: Key, decision: Admitted) -> None:
         """Keep quota and room for a Workload that has to wait for others to leave."""
+        if key in self.claims and _places(self.claims[key]) != _places(decision):
+            del self.claims[key]  # Claims are kept in the order in which they took their places.
         self.claims[key] = decision
         self.holds.claim(
             self.workloads[key].uid, [(pod_set.request, place) for pod_set, place in decision.plan]
@@ -253,6 +256,10 @@ class Queues:
         # Freed quota can let others in, and so can a new chance to preempt.
         if after is None or _standing(after) != _standing(before):
             self.retry(self.reservations.family(before.cluster_queue))
+
+
+def _places(decision: Admitted) -> tuple[Admission, list[Placement]]:
+    return decision.admission, [placement for _, placement in decision.plan]
 
 
 def _standing(reservation: Reservation) -> tuple[object, ...]:
