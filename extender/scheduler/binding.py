@@ -47,7 +47,9 @@ class Binder:
 
     async def run(self) -> None:
         try:
-            await self._doubts.run()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self.locks.run())
+                await self._doubts.run()
         finally:
             self._in_doubt.clear()
 

@@ -10,6 +10,7 @@ from extender.devices import keys
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, NotFoundError
 from extender.kube.resources import NODES, PODS
+from extender.kube.workqueue import WorkQueue
 from extender.scheduler.touching import touch
 from extender.sync.cluster import Cluster, LockState
 from extender.sync.pods import Pod
@@ -20,6 +21,7 @@ from extender.values.timestamps import format_time, parse_time
 SERVED_GRACE_SECONDS = 3.0
 EXPIRY_SECONDS = 300.0  # HAMi's, for a pod that kubelet never admits.
 _RECHECK_SECONDS = 0.5
+_SWEEP_SECONDS = 5.0
 
 
 @dataclass
@@ -42,8 +44,12 @@ class NodeLocks:
         self._queues: dict[str, _Queue] = {}
         # The first of a pod's two plugins clears the lock. The second finds the pod only while there is none.
         self._two_vendors: dict[str, str] = {}
+        self._sweeps: WorkQueue[str] = WorkQueue("unlock", self._sweep, workers=1)
         cluster.lock_listeners.append(self._tell)
         cluster.pod_listeners.append(self._on_pod)
+
+    async def run(self) -> None:
+        await self._sweeps.run(lambda: [node for node, state in self._cluster.locks.items() if state.value])
 
     @asynccontextmanager
     async def taken(self, node: str, pod: Key, *, vendors: int) -> AsyncIterator[None]:
@@ -65,7 +71,7 @@ class NodeLocks:
                 del self._queues[node]
 
     async def release(self, node: str, pod: Key, uid: str) -> None:
-        """Clear the lock of a pod that was not bound. If that fails, the next bind takes it over."""
+        """Clear the lock of a pod that was not bound. If that fails, a bind or a sweep sees to it."""
         with suppress(ApiError):
             for _ in range(3):
                 await self._read(node)
@@ -80,10 +86,23 @@ class NodeLocks:
         """Settle the binds that an earlier leader may still be making: each has its node locked."""
         for state in list(self._cluster.locks.values()):
             owner = lock_owner(state.value)
-            if owner is not None and (pod := await self._find(owner)) is not None and not pod.node:
-                await touch(self._client, self._cluster, owner, pod.uid)
+            pod = await self._client.find(PODS, owner) if owner else None
+            if owner and pod and not pod["spec"].get("nodeName"):
+                await touch(self._client, self._cluster, owner, pod["metadata"]["uid"])
+
+    async def _sweep(self, node: str) -> None:
+        """Clear a lock that nobody will, on a node that no bind is waiting for."""
+        if (state := self._cluster.locks.get(node)) is None or not state.value:
+            return
+        self._sweeps.add_after(node, _SWEEP_SECONDS)
+        if node not in self._queues and await self._wait_for(node, state.value, {}) == 0:
+            await self._write(node, state, None)
 
     def _tell(self, node: str) -> None:
+        if (state := self._cluster.locks.get(node)) is not None and state.value:
+            self._sweeps.add_after(node, _SWEEP_SECONDS)
+        else:
+            self._sweeps.cancel_timer(node)
         if node in self._queues:
             self._queues[node].news.set()
 
