@@ -117,8 +117,13 @@ class Client:
         while True:
             attempts -= 1
             payload = await self._payload(method, data)
-            async with self._send(method, path, query, payload, content_type, limit) as response:
-                content = await response.read()
+            try:
+                async with self._send(method, path, query, payload, content_type, limit) as response:
+                    content = await response.read()
+            except NotLeadingError:
+                if attempts <= 0:
+                    raise
+                continue  # The permit ran out during the wait for a connection, and may be renewed.
             if response.status < 300:
                 return _decode(content)
             # Only a 429 is known to have changed nothing, so only it is safe to repeat for a write.

@@ -1,6 +1,7 @@
 """The informers of one process, shared so that each kind is watched once."""
 
 import asyncio
+from collections.abc import Iterator
 
 from extender.kube.client import Client
 from extender.kube.informer import Informer
@@ -23,6 +24,9 @@ class Informers:
         informer = self._informers[identity]
         informer.keep |= keep
         return informer
+
+    def __iter__(self) -> Iterator[Informer]:
+        return iter(self._informers.values())
 
     def unsynced(self) -> list[str]:
         return [each.resource.plural for each in self._informers.values() if not each.synced.is_set()]

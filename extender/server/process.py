@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import ssl
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,15 @@ async def serve(settings: Settings, options: Options) -> None:
         await Process(client, settings, options).run(stop)
 
 
+async def _persist(step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await step()
+        except ApiError as error:
+            log.warning("cannot take over yet: %s", error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
 class Process:
     def __init__(self, client: Client, settings: Settings, options: Options) -> None:
         self._options = options
@@ -89,7 +99,7 @@ class Process:
             self._recorder,
             pod_preemption=settings.pod_preemption,
             obstacle=self._obstacle,
-            leading=self._leadership.leading,
+            leading=self._is_scheduling,
         )
         pods = PodHook(
             settings.devices,
@@ -166,16 +176,15 @@ class Process:
 
     async def _take_over(self, *, relist: bool) -> None:
         """Learn all that earlier leaders wrote, and stop what they may still be writing."""
-        while True:
-            try:
-                if relist:
-                    await self._informers.relist()
-                    relist = False
-                await self._scheduler.binder.locks.fence()
-                return
-            except ApiError as error:
-                log.warning("cannot take over yet: %s", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+        # A late Binding has its node locked. Only once it is fenced is the list of pods the last word.
+        nodes = self._cluster.node_informer
+        if relist:
+            await _persist(nodes.relist)
+        await _persist(self._scheduler.binder.locks.fence)
+        async with asyncio.TaskGroup() as group:
+            for informer in self._informers:
+                if relist and informer is not nodes:
+                    group.create_task(_persist(informer.relist))
 
     async def _lead(self, mandate: Mandate, *, relist: bool) -> None:
         try:
@@ -202,13 +211,14 @@ class Process:
                 await asyncio.sleep(0.001)
             await asyncio.sleep(_STUDY_SECONDS)
 
+    def _is_scheduling(self) -> bool:
+        return self._scheduling and self._leadership.holds(self._leadership.acting)
+
     def _obstacle(self) -> str:
-        leadership = self._leadership
-        if self._scheduling and not self._stopping and leadership.holds(leadership.acting):
+        if self._is_scheduling() and not self._stopping:
             return ""
-        return (
-            not leadership.mandate() and leadership.standing()
-        ) or "vgpu-extender is not ready to schedule"
+        reason = self._leadership.standing() if self._leadership.mandate() is None else ""
+        return reason or "vgpu-extender is not ready to schedule"
 
     def _standing(self) -> Standing:
         acting = self._leadership.acting if self._scheduling else None
