@@ -2,6 +2,7 @@
 
 import copy
 import ssl
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -36,6 +37,11 @@ _CONTROLLERS = (
     "validatingadmissionpolicy-status",
 )
 _QPS = 1000
+# kube-scheduler names itself after its host. A user namespace lets anyone give one process another name.
+_WITH_HOSTNAME = (
+    *("unshare", "--map-root-user", "--uts", sys.executable, "-Sc"),
+    "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execv(sys.argv[2], sys.argv[2:])",
+)
 
 
 class Server:
@@ -140,7 +146,12 @@ class ControlPlane:
         self.scheduler = self.add_scheduler({**config, "profiles": profiles})
 
     def add_scheduler(
-        self, config: Json, *, kubeconfig: Path | None = None, leader_election: bool = False
+        self,
+        config: Json,
+        *,
+        kubeconfig: Path | None = None,
+        leader_election: bool = False,
+        hostname: str = "",
     ) -> Server:
         """Start a further kube-scheduler, with only the profiles given."""
         port = self.workspace.free_port()
@@ -163,6 +174,8 @@ class ControlPlane:
             "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
         ]
         scheduler = self._server("kube-scheduler", port, flags)
+        if hostname:
+            scheduler.process.command = [*_WITH_HOSTNAME, hostname, *scheduler.process.command]
         scheduler.start()
         return scheduler
 

@@ -34,11 +34,14 @@ class Extender:
         """Apply the manifests, serve, and point the main kube-scheduler at us."""
         self.install(*self.manifests())
 
-    def manifests(self) -> tuple[list[Json], Json]:
+    def manifests(self, webhook_port: int = 0) -> tuple[list[Json], Json]:
         """The cluster's objects, and the KubeSchedulerConfiguration."""
         with ThreadPoolExecutor() as pool:
             cluster = pool.submit(
-                self._render, "cluster", "--webhook-url", f"https://{HOST}:{self.webhook_port}"
+                self._render,
+                "cluster",
+                "--webhook-url",
+                f"https://{HOST}:{webhook_port or self.webhook_port}",
             )
             scheduler = pool.submit(self._render, "scheduler", "--url", f"http://{HOST}:{self.port}")
             return cluster.result(), scheduler.result()[0]

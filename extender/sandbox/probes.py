@@ -17,13 +17,17 @@ class Reply(NamedTuple):
 
 
 def request(
-    port: int, path: str, body: Json | bytes | None = None, tls: ssl.SSLContext | None = None
+    port: int,
+    path: str,
+    body: Json | bytes | None = None,
+    tls: ssl.SSLContext | None = None,
+    timeout: float = 60,
 ) -> Reply:
     """A GET or, with a body, a POST."""
     connection = (
-        HTTPSConnection(HOST, port, timeout=60, context=tls)
+        HTTPSConnection(HOST, port, timeout=timeout, context=tls)
         if tls
-        else HTTPConnection(HOST, port, timeout=60)
+        else HTTPConnection(HOST, port, timeout=timeout)
     )
     content = orjson.dumps(body) if isinstance(body, dict) else body
     with closing(connection):
@@ -34,8 +38,8 @@ def request(
         return Reply(response.status, response.read().decode(errors="replace"))
 
 
-def answers(port: int, path: str = "/readyz", tls: ssl.SSLContext | None = None) -> bool:
+def answers(port: int, path: str = "/readyz", tls: ssl.SSLContext | None = None, timeout: float = 60) -> bool:
     try:
-        return request(port, path, tls=tls).status == 200
+        return request(port, path, tls=tls, timeout=timeout).status == 200
     except (OSError, HTTPException):
         return False

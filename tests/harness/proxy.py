@@ -1,6 +1,7 @@
 """A loopback TCP proxy in front of the API server, for tests in which a client loses touch with it."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from extender.sandbox.control_plane import ControlPlane
@@ -8,13 +9,14 @@ from extender.sandbox.processes import HOST
 
 
 class Proxy:
-    def __init__(self, control_plane: ControlPlane) -> None:
+    def __init__(self, control_plane: ControlPlane, target: Callable[[], int] | None = None) -> None:
+        """`target` chooses another port than the API server's, for each connection."""
         self._run = control_plane.api.run
-        self._target = control_plane.api_server.port
+        self._target = target or (lambda: control_plane.api_server.port)
         self._flowing = asyncio.Event()
         self._refusing = False
         self._writers: set[asyncio.StreamWriter] = set()
-        port = control_plane.workspace.free_port()
+        self.port = port = control_plane.workspace.free_port()
         self._server = self._run(asyncio.start_server(self._serve, HOST, port))
         self.kubeconfig = control_plane.write_kubeconfig(f"proxy-{port}", port=port)
         self.resume()
@@ -46,7 +48,7 @@ class Proxy:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writers = {writer}
         with suppress(OSError):
-            far_reader, far_writer = await asyncio.open_connection(HOST, self._target)
+            far_reader, far_writer = await asyncio.open_connection(HOST, self._target())
             writers.add(far_writer)
             if not self._refusing:
                 self._writers |= writers

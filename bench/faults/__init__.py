@@ -1,0 +1,1 @@
+"""The seeded fault run. `python -m bench.faults --help` says how to use it."""
