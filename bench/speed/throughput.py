@@ -1,0 +1,121 @@
+"""Pods to Running and Jobs to unsuspended, through the whole sandbox, against Kubernetes without us."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import median
+
+from bench.speed import objects, probes
+from bench.speed.report import Report
+from extender.kube.resources import EVENTS, JOBS, PODS, Resource
+from extender.sandbox.audit import audit
+from extender.sandbox.cluster import Sandbox, open_sandbox
+from extender.sandbox.control_plane import ControlPlane
+from extender.values.objects import Json
+
+NODES = 100
+POD_COUNT = 400
+JOB_COUNT = 300
+BURST = 80
+PLUGIN_SECONDS = 0.5
+ROUNDS = 3
+SLICE = {"gpu": 1, "gpumem": 4096, "gpucores": 25}
+
+
+def measure(report: Report) -> None:
+    report.heading(f"{NODES} nodes, medians of {ROUNDS} fresh sandboxes")
+    plain, sliced, per_pod = map(median, zip(*(_pods() for _ in range(ROUNDS)), strict=True))
+    text = f"{sliced:.1f} s, plain pods {plain:.1f} s: 1/{sliced / plain:.1f}"
+    report.figure(f"{POD_COUNT} slice pods to Running", text, "1/3", sliced <= 3 * plain)
+    report.figure("our writes for each pod", f"{per_pod:.2f}")
+    created, released, per_job = map(median, zip(*(_jobs() for _ in range(ROUNDS)), strict=True))
+    text = f"{released:.1f} s, merely created {created:.2f} s: 1/{released / created:.1f}"
+    report.figure(f"{JOB_COUNT} Jobs to unsuspended", text, "1/15", released <= 15 * created)
+    report.figure("our writes for each Job, its pod's included", f"{per_job:.2f}")
+    _slow_plugin(report)
+
+
+@contextmanager
+def _sandbox(nodes: int, **more: object) -> Iterator[Sandbox]:
+    with open_sandbox() as sandbox:
+        sandbox.add_nodes([objects.node_group(number, **more) for number in range(nodes)])
+        yield sandbox
+        if problems := audit(sandbox.control_plane.api):
+            raise RuntimeError(problems)
+
+
+def _is_running(pod: Json) -> bool:
+    return pod["status"]["phase"] == "Running"
+
+
+def _timed(plane: ControlPlane, resource: Resource, made: list[Json], done: Callable[[Json], bool]) -> float:
+    namespace, client = made[0]["metadata"]["namespace"], plane.api.client
+    plane.add_namespace(namespace)
+    creating = probes.create_all(client, resource, made)
+    return plane.api.run(probes.seconds_until(client, resource, namespace, len(made), done, creating))
+
+
+def _pods_of(limits: Json, number: int, namespace: str) -> list[Json]:
+    pods = [objects.pod(f"p{n}", [objects.container(limits)], namespace) for n in range(number)]
+    for pod in pods if not limits else ():  # The baseline must not pass through us at all.
+        pod["metadata"]["labels"] = {"hami.io/webhook": "ignore"}
+    return pods
+
+
+def _pods() -> tuple[float, float, float]:
+    with _sandbox(NODES) as sandbox:
+        plane = sandbox.control_plane
+        extender = probes.extender_for(plane)
+        manifests, config = extender.manifests()
+        plane.use_scheduler({key: value for key, value in config.items() if key != "extenders"})
+        _timed(plane, PODS, _pods_of({}, 20, "warm-plain"), _is_running)
+        plain = _timed(plane, PODS, _pods_of({}, POD_COUNT, "plain"), _is_running)
+        extender.install(manifests, config)
+        _timed(plane, PODS, _pods_of(SLICE, 20, "warm"), _is_running)
+        before = probes.writes(extender)
+        sliced = _timed(plane, PODS, _pods_of(SLICE, POD_COUNT, "sliced"), _is_running)
+        return plain, sliced, (probes.writes(extender) - before) / POD_COUNT
+
+
+def _jobs() -> tuple[float, float, float]:
+    with _sandbox(NODES) as sandbox:
+        plane = sandbox.control_plane
+        idle = [objects.job(f"j{n}", SLICE, namespace="created") for n in range(JOB_COUNT)]
+        for job in idle:  # As the webhook would leave them. Otherwise their pods would slow the baseline.
+            job["spec"]["suspend"] = True
+        created = _timed(plane, JOBS, idle, lambda _: True)
+        extender = probes.extender_for(plane)
+        extender.deploy()
+        plane.add_namespace("team")
+        plane.apply(objects.queue("q", JOB_COUNT, "team"))
+        before = probes.writes(extender)
+        client, jobs = plane.api.client, [objects.job(f"j{n}", SLICE, "q", "team") for n in range(JOB_COUNT)]
+        creating = probes.create_all(client, JOBS, jobs)
+        released = plane.api.run(
+            probes.seconds_until(
+                client, JOBS, "team", JOB_COUNT, lambda job: not job["spec"]["suspend"], creating
+            )
+        )
+        plane.api.run(probes.seconds_until(client, PODS, "team", JOB_COUNT, _is_running, asyncio.sleep(0)))
+        return created, released, (probes.writes(extender) - before) / JOB_COUNT
+
+
+def _slow_plugin(report: Report) -> None:
+    """More pods for one node than its plugin can serve before a bind times out."""
+    with _sandbox(1, allocate_seconds=PLUGIN_SECONDS) as sandbox:
+        plane = sandbox.control_plane
+        probes.extender_for(plane).deploy()
+        seconds = _timed(plane, PODS, _pods_of({"gpu": 1, "gpumem": 1000}, BURST, "burst"), _is_running)
+        timed_out = {
+            e["involvedObject"]["name"]
+            for e in plane.api.items(EVENTS, "burst")
+            if "timed out" in e["message"]
+        }
+    least = BURST * PLUGIN_SECONDS
+    text = f"{seconds:.1f} s, of which the plugin {least:.0f} s; {len(timed_out)} pods' binds timed out first"
+    report.figure(
+        f"{BURST} pods, one node, a {PLUGIN_SECONDS} s plugin",
+        text,
+        "within 10 s of the plugin",
+        seconds <= least + 10,
+    )
