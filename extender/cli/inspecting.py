@@ -14,7 +14,6 @@ import typer
 from extender.cli.options import exiting_on
 from extender.config.files import ConfigError
 from extender.config.settings import ConfigPaths, Settings
-from extender.inspection.configuration import find_configuration
 from extender.kube.client import Client, connect
 from extender.kube.credentials import CredentialsError
 from extender.kube.errors import ApiError
@@ -33,6 +32,8 @@ def with_client(kubeconfig: Path | None, look: Callable[[Client], Awaitable[T]])
 
 
 async def settings_of(client: Client, paths: ConfigPaths) -> Settings:
+    from extender.inspection.configuration import find_configuration
+
     found = await find_configuration(client, paths)
     if found.installed and paths != ConfigPaths():
         typer.echo(f"note: using {found.source}", err=True)

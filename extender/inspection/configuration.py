@@ -1,7 +1,7 @@
 """The settings by which a cluster is judged: the installed ones, if they can be read."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +10,11 @@ from typing import NamedTuple
 from extender.config.files import ConfigError
 from extender.config.settings import ConfigPaths, Settings, load_settings
 from extender.kube.client import Client
-from extender.kube.errors import ForbiddenError
-from extender.kube.resources import CONFIG_MAPS
+from extender.kube.errors import ForbiddenError, NotFoundError
+from extender.kube.resources import CONFIG_MAPS, MUTATING_WEBHOOKS
 from extender.values.objects import Json, Key, key_of
+from extender.webhooks.trust import REGISTRATION
 
-CONFIG_MAP = Key("kube-system", "vgpu-extender")
 # The chart's ConfigMap has all three keys. The last two are also HAMi's and Kueue's own.
 FILE_KEYS = {"config": "config.yaml", "hami": "device-config.yaml", "kueue": "controller_manager_config.yaml"}
 
@@ -25,17 +25,23 @@ class Configuration(NamedTuple):
     installed: Json | None = None  # the chart's ConfigMap
 
 
-async def find_config_map(client: Client, name: str) -> Json | None:
-    """In whatever namespace it is."""
-    with suppress(ForbiddenError):
-        return next(iter(await client.items(CONFIG_MAPS, fieldSelector=f"metadata.name={name}")), None)
-    with suppress(ForbiddenError):
-        return await client.find(CONFIG_MAPS, Key(CONFIG_MAP.namespace, name))
+async def find_config_map(client: Client, name: str, namespaces: Iterable[str]) -> Json | None:
+    """Not in just any namespace, where a tenant could have made one of that name."""
+    for namespace in dict.fromkeys(namespaces):
+        with suppress(ForbiddenError):
+            if found := await client.find(CONFIG_MAPS, Key(namespace, name)):
+                return found
     return None
 
 
-async def find_configuration(client: Client, paths: ConfigPaths) -> Configuration:
-    installed = await find_config_map(client, CONFIG_MAP.name)
+async def find_configuration(
+    client: Client, paths: ConfigPaths, namespace: str = "kube-system"
+) -> Configuration:
+    """The webhooks tell where we are installed. If they do not, `namespace` is tried."""
+    with suppress(ForbiddenError, NotFoundError, KeyError):
+        registration = await client.get(MUTATING_WEBHOOKS, Key("", REGISTRATION))
+        namespace = registration["webhooks"][0]["clientConfig"]["service"]["namespace"]
+    installed = await find_config_map(client, REGISTRATION, [namespace])
     if installed is None:
         return Configuration(load_settings(paths), "the defaults" if paths == ConfigPaths() else "the flags")
     unused = "" if paths == ConfigPaths() else ", in place of the flags"

@@ -17,6 +17,7 @@ from extender.inspection.snapshot import take_snapshot
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError
 from extender.kube.informers import Informers
+from extender.sync.peers import PEER_NAMESPACES
 from extender.values.objects import key_of
 
 # As their charts name them.
@@ -29,7 +30,7 @@ class Diagnosis(NamedTuple):
 
 
 async def diagnose(client: Client, paths: ConfigPaths, namespace: str, scheduler: Path | None) -> Diagnosis:
-    settings, source, installed = await _configuration(client, paths)
+    settings, source, installed = await _configuration(client, paths, namespace)
     namespace = key_of(installed).namespace if installed else namespace
     findings = [
         Finding("settings", warning, "Check that nothing depends on it.") for warning in settings.warnings
@@ -56,12 +57,14 @@ async def diagnose(client: Client, paths: ConfigPaths, namespace: str, scheduler
     return Diagnosis(source, sorted(findings, key=lambda finding: not finding.blocks))
 
 
-async def _configuration(client: Client, paths: ConfigPaths) -> Configuration:
+async def _configuration(client: Client, paths: ConfigPaths, namespace: str) -> Configuration:
     """Before we are installed, HAMi's and Kueue's files say best what the cluster expects."""
-    found = await find_configuration(client, paths)
+    found = await find_configuration(client, paths, namespace)
     theirs = {}
     for field, name in _PEER_CONFIG_MAPS.items():
-        if not found.installed and not getattr(paths, field) and (obj := await find_config_map(client, name)):
+        if found.installed or getattr(paths, field):
+            continue
+        if obj := await find_config_map(client, name, (namespace, *PEER_NAMESPACES)):
             theirs[field] = obj
     if not theirs:
         return found

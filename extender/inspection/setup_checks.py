@@ -15,7 +15,7 @@ from extender.manifests.registration import WebhookTarget
 from extender.manifests.scheduler import scheduler_configuration
 from extender.queueing.keys import GROUP
 from extender.sync.peers import HAMI, KUEUE, Ourselves, find_signs
-from extender.values.objects import Json, annotations_of, key_of
+from extender.values.objects import Json, annotations_of, key_of, labels_of
 from extender.webhooks.trust import REGISTRATION
 
 _OLDEST_MINOR = 30  # ValidatingAdmissionPolicy reached v1.
@@ -53,14 +53,16 @@ async def _crds(client: Client, settings: Settings, _namespace: str) -> AsyncIte
     ]:
         problem = f"queues and Workloads were not checked, since v1beta2 is not served by {some(unread)}"
         yield Finding("crds", problem, "Run `doctor` again after installing.")
-    if unprotected := [
-        key_of(crd)
+    releases = {
+        annotations_of(crd).get("meta.helm.sh/release-name")
         for crd in crds
-        if "meta.helm.sh/release-name" in annotations_of(crd)
-        and annotations_of(crd).get("helm.sh/resource-policy") != "keep"
-    ]:
-        problem = f"uninstalling their Helm release would delete these with all objects: {some(unprotected)}"
-        yield Finding("crds", problem, f"Annotate them with helm.sh/resource-policy=keep. {_GUIDE}")
+        if labels_of(crd).get("app.kubernetes.io/name") != REGISTRATION
+    }
+    for release in sorted(filter(None, releases)):
+        problem = (
+            f"`helm uninstall {release}` can delete Kueue's CRDs, and with them every queue and Workload"
+        )
+        yield Finding("crds", problem, f"Take the CRDs out of that release first. {_GUIDE}")
 
 
 async def _webhooks(client: Client, settings: Settings, namespace: str) -> AsyncIterator[Finding]:
@@ -80,11 +82,8 @@ async def _webhooks(client: Client, settings: Settings, namespace: str) -> Async
 
 
 def _hooks(registration: Json) -> dict[str, object]:
-    """What each webhook is called for. The order of the names in a CEL list does not matter."""
-    return {
-        hook["name"]: [sorted(re.split(r'["\']', c["expression"])) for c in hook.get("matchConditions") or ()]
-        for hook in registration.get("webhooks") or ()
-    }
+    """What each webhook is called for."""
+    return {hook["name"]: hook.get("matchConditions") for hook in registration.get("webhooks") or ()}
 
 
 LOOKS = {"version": _version, "peers": _peers, "crds": _crds, "webhooks": _webhooks}

@@ -1,4 +1,4 @@
-"""Kueue's counters and histograms. They follow what the API server shows, so a failed write counts nothing."""
+"""Kueue's counters and histograms. They follow the API server, so a failed write counts nothing."""
 
 import re
 import time

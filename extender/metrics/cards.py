@@ -18,7 +18,7 @@ _REQUESTS_TRIED = 64
 
 def card_gauges(cluster: Cluster) -> Iterator[str]:
     ledger, holds = cluster.ledger, cluster.holds
-    # Labels; then MiB and cores of the card; then MiB, cores and slots in use. The collector skips such tuples.
+    # Labels; the card's MiB and cores; the MiB, cores and slots in use. The collector skips plain tuples.
     cards: list[tuple[str, int, int, int, int, int]] = []
     held_mib = 0
     for node in filter(None, list(ledger.nodes)):

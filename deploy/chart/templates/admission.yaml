@@ -1,0 +1,6 @@
+{{- /* Webhooks and admission policies. The extender writes the CA bundle into them. */}}
+{{- range (include "vgpu-extender.manifests" . | fromJson).cluster }}
+{{- $_ := set .metadata "labels" (merge (include "vgpu-extender.labels" $ | fromYaml) (.metadata.labels | default dict)) }}
+---
+{{ toYaml . }}
+{{- end }}

@@ -1,0 +1,89 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "vgpu-extender.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vgpu-extender
+  labels: {{- include "vgpu-extender.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [vgpu-extender]
+    verbs: [get, list, watch, patch]
+  # To see whether HAMi's scheduler or Kueue is active.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [hami-scheduler, c1f6bfd2.kueue.x-k8s.io]
+    verbs: [list, watch]
+  {{- if .Values.config.podPreemption }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  {{- end }}
+  {{- if include "vgpu-extender.queueing" . }}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+  # Some clusters ask this of whoever makes a Workload block its owner's deletion.
+  - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
+  - {apiGroups: [batch], resources: [jobs/finalizers], verbs: [update]}
+  - {apiGroups: [apps], resources: [statefulsets/finalizers], verbs: [update]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
+    verbs: [get, list, watch]
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, resourceflavors], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, update, patch, delete]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, workloads/status], verbs: [update]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [clusterqueues.kueue.x-k8s.io, localqueues.kueue.x-k8s.io]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+  {{- if include "vgpu-extender.dra" . }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get]}
+  {{- if not (include "vgpu-extender.queueing" .) }}
+  - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "vgpu-extender.metadata" . | nindent 2 }}
+rules:
+  # RBAC cannot limit a creation by name.
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [vgpu-extender-webhook], verbs: [get, list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vgpu-extender], verbs: [get, update]}
+{{- /* The containers of a pod share its account, so that needs a stock scheduler's roles too. */}}
+{{- range list
+  (list "ClusterRole" "vgpu-extender" "")
+  (list "ClusterRole" "system:kube-scheduler" "")
+  (list "ClusterRole" "system:volume-scheduler" "")
+  (list "Role" "vgpu-extender" .Release.Namespace)
+  (list "Role" "extension-apiserver-authentication-reader" "kube-system") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ first . }}Binding
+metadata:
+  name: {{ list "vgpu-extender" (index . 1 | trimPrefix "system:") | uniq | join "-" }}
+  {{- with last . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "vgpu-extender.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ first . }}, name: {{ index . 1 | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: vgpu-extender, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,32 @@
+{{- if include "vgpu-extender.queueing" . }}
+# Whoever may view or edit a namespace may read its queues and Workloads. Writing them would get round quotas.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vgpu-extender-tenant
+  labels: {{- include "vgpu-extender.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
+---
+{{- end }}
+# Bound to nobody. It is what `status` and the full `explain` need.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vgpu-extender-inspector
+  labels: {{- include "vgpu-extender.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [events, limitranges, namespaces, nodes, pods, resourcequotas], verbs: [get, list]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [vgpu-extender], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [vgpu-extender]
+    verbs: [get]
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloads]
+    verbs: [get, list]

@@ -1,0 +1,49 @@
+# Our configuration file: see docs/configuration.md.
+config: {}
+# The text of HAMi's device-config.yaml and of Kueue's Configuration, or of their ConfigMaps. Use --set-file.
+hamiConfig: ""
+kueueConfig: ""
+# The output of `vgpu-extender manifests cluster` and `manifests scheduler`. The chart asks for them when
+# a setting above changes the webhooks in a way that it cannot work out by itself.
+manifests:
+  cluster: ""
+  scheduler: ""
+
+replicas: 2
+logLevel: info
+
+extender:
+  image:
+    # No image is published: build the Dockerfile and name your copy here.
+    repository: vgpu-extender
+    tag: ""  # The chart's appVersion.
+    pullPolicy: IfNotPresent
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # The cluster's version.
+    pullPolicy: IfNotPresent
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+
+# For the webhooks, probes and metrics. Use "::" in an IPv6 cluster.
+listenHost: 0.0.0.0
+# Where the API server reaches the webhooks, if not through the Service.
+webhookUrl: ""
+# Queues that an older Kueue stored in v1beta1 can only be listed through our webhook, before we are ready.
+# Helm turns this on when it sees such CRDs. `helm template` cannot see them.
+publishNotReadyAddresses: false
+# A PodMonitor for the Prometheus operator.
+podMonitor:
+  enabled: false
+  labels: {}
+
+priorityClassName: system-cluster-critical
+imagePullSecrets: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}  # By default the replicas prefer different nodes.

@@ -1,0 +1,71 @@
+# Prometheus rules. For the Prometheus operator, make this the spec of a PrometheusRule.
+groups:
+  - name: vgpu-extender
+    rules:
+      - alert: VgpuExtenderNoLeader
+        expr: absent(vgpu_extender_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica leads, so no GPU pod is scheduled and nothing is admitted.
+          description: Run `vgpu-extender doctor`, and read the replicas' logs. HAMi's scheduler may be active.
+      - alert: VgpuExtenderSeveralLeaders
+        expr: sum(vgpu_extender_leader) > 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: More than one replica leads, so cards can be given out twice.
+          description: Check that every replica runs with the same --lease and --namespace.
+      - alert: VgpuExtenderLedgerDrift
+        expr: vgpu_extender_ledger_drift > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The leader's record of cards differs from the API server's objects.
+          description: Keep its log, which names the differences. Then delete its pod, so that the ledger is rebuilt.
+      - alert: VgpuExtenderCardOvercommitted
+        expr: hami_node_gpu_memory_allocated_ratio > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods on {{ $labels.device_uuid }} of node {{ $labels.node }} have more memory than the card."
+          description: Find them with `vgpu-extender status`. Another scheduler bound them, or the card has shrunk.
+      - alert: VgpuExtenderSlowFilter
+        expr: >-
+          histogram_quantile(0.99, sum by (le) (rate(vgpu_extender_verb_duration_seconds_bucket{verb="filter"}[5m]))) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Filter is slow, and kube-scheduler waits for it with every GPU pod.
+          description: Check whether the extender's container is short of cpu.
+      - alert: VgpuExtenderSlowNodeLocks
+        expr: histogram_quantile(0.9, sum by (le) (rate(vgpu_extender_node_lock_wait_seconds_bucket[10m]))) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Binds wait long for node locks.
+          description: A device plugin is slow or down. Look for nodes that keep the annotation hami.io/mutex.lock.
+      - alert: VgpuExtenderApiFailures
+        expr: >-
+          sum(rate(vgpu_extender_api_requests_total{code=~"0|401|403|429|5.."}[5m]))
+          / sum(rate(vgpu_extender_api_requests_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the calls to the API server fail.
+          description: The log names the calls. 403 means missing RBAC or a policy that refuses us.
+      - alert: VgpuExtenderConfigRefused
+        expr: vgpu_extender_config_valid == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An edit of the config file is invalid. A replica that restarts will not come up.
+          description: The log names the key. Correct it.
+      - alert: VgpuExtenderQueueInactive
+        expr: >-
+          kueue_cluster_queue_status{status="pending"} == 1
+          and on (cluster_queue) sum by (cluster_queue) (kueue_pending_workloads) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work waits in ClusterQueue {{ $labels.cluster_queue }}, which can admit nothing."
+          description: Run `vgpu-extender doctor`.

@@ -1,0 +1,20 @@
+import pytest
+
+from tests.deploy.helm import NAME, Release, kueue_crds
+
+
+@pytest.fixture
+def release(api):
+    """Not installed yet, in a cluster without Kueue's CRDs."""
+    crds = kueue_crds(api)
+    for crd in crds:
+        api.delete(crd)
+    for crd in crds:
+        api.gone(crd)
+    release = Release(api)
+    yield release
+    print(release.extender.log() if release.extender.process.log_file.exists() else "")
+    try:
+        release.stop()
+    finally:
+        release.helm("uninstall", NAME, "--ignore-not-found")

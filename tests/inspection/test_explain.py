@@ -1,0 +1,111 @@
+"""`status` and `explain` on a cluster with running, waiting and hopeless work."""
+
+import re
+
+import orjson
+
+from extender.kube.resources import WORKLOADS
+from tests.controllers.jobs.queues import condition, running_pods, set_active, workload_of
+from tests.harness import job, pod, until
+from tests.inspection.commands import MEMORY, add_queue, run
+
+
+def explain(api, name, kubeconfig=None):
+    """The texts by topic."""
+    facts = {}
+    for line in run(kubeconfig or api.kubeconfig, "explain", f"{api.namespace}/{name}").splitlines():
+        topic, text = re.split(r"\s{2,}", line, maxsplit=1)
+        facts[topic] = f"{facts.get(topic, '')}\n{text}".strip()
+    return facts
+
+
+def account(api, name, resources):
+    """The kubeconfig of someone who can read only these, in the test's namespace."""
+    api.kubectl("create", "role", name, "--verb=get,list", f"--resource={resources}")
+    api.kubectl("create", "rolebinding", name, f"--role={name}", f"--serviceaccount={api.namespace}:{name}")
+    return api.kubeconfig_for(name)
+
+
+def test_waiting_work_is_told_its_place_its_shortage_and_what_must_finish(cluster):
+    ns = cluster.namespace
+    cluster.add_node("a", cards=1, memory=16000)
+    add_queue(cluster, "q", 10000)
+    add_queue(cluster, "roomy", 100000)
+    cluster.create(job("small", queue="q", gpu=1, gpumem=1000))
+    cluster.create(job("large", queue="q", gpu=1, gpumem=7000))
+    running_pods(cluster, "small", 1)
+    [large] = running_pods(cluster, "large", 1)
+    cluster.running(cluster.create(pod("plain", gpu=1, gpumem=5000, gpucores=30)))
+    for name, queue, size in (("first", "q", 9000), ("second", "q", 6000), ("huge", "roomy", 20000)):
+        cluster.create(job(name, queue=queue, gpu=1, gpumem=size))
+        condition(cluster, name, "QuotaReserved", "False")
+    cluster.create(pod("late", gpu=1, gpumem=10000))
+    cluster.unschedulable("late")
+    name_of = {name: f"{ns}/{workload_of(cluster, name)['metadata']['name']}" for name in ("first", "large")}
+    versions = [each["metadata"]["resourceVersion"] for each in cluster.items(WORKLOADS)]
+
+    second = explain(cluster, "second")
+    assert second["Place"].startswith("2 of 2 in ClusterQueue q")
+    assert second["Place"].endswith(f"behind {name_of['first']}")
+    assert (
+        second["Quota"]
+        == f"{MEMORY} in any: needs 6000, 2000 free, 4000 short (the queue uses 8000 of 10000)"
+    )
+    assert re.search("GPU-a-0 on node a, with 3000 MiB.*: 3000 MiB short", second["Card"])
+    assert second["Must finish"] == f"Workload {name_of['large']}"
+
+    huge = explain(cluster, "huge")
+    assert "the node's GPUs have 16000 MiB" in huge["Short"]
+    assert huge["Must finish"].startswith("nothing would help")
+
+    late = explain(cluster, "late")
+    assert late["Card"].endswith("7000 MiB short")
+    assert late["Must finish"] == f"pod {ns}/{large['metadata']['name']}"
+
+    running = explain(cluster, large["metadata"]["name"])
+    assert running["State"] == "admitted by ClusterQueue q"
+    assert "7000 MiB and 0 cores of GPU-a-0" in running["Placed"]
+
+    tenant = explain(cluster, "second", account(cluster, "tenant", "pods,jobs,workloads.kueue.x-k8s.io"))
+    assert tenant["Place"].startswith("2 of 2 in LocalQueue q")
+    assert "4k more needed" in tenant["Short"]
+    assert name_of["large"] in tenant["Using quota"]
+    assert "may not read the whole cluster" in tenant["Note"]
+    pods_only = account(cluster, "pods-only", "pods")
+    assert "no GPU has 10000 MiB free now" in explain(cluster, "late", pods_only)["Last attempt"]
+    assert "forbidden" in run(pods_only, "status", code=1)
+
+    status = orjson.loads(run(cluster.kubeconfig, "status", "--json"))
+    [card] = status["nodes"][0]["cards"]
+    assert (card["memoryMiB"], card["cores"]["used"]) == ({"used": 13000, "total": 16000}, 30)
+    assert sorted(each["memoryMiB"] for each in card["slices"]) == [1000, 5000, 7000]
+    queue = status["clusterQueues"][0]
+    assert queue["quotas"][1] == {"flavor": "any", "resource": MEMORY, "used": 8000, "nominal": 10000}
+    assert (queue["admitted"], queue["waiting"][0]["workload"]) == (2, name_of["first"])
+    assert status["unschedulablePods"] == [f"{ns}/late"]
+    text = run(cluster.kubeconfig, "status")
+    assert re.search(r"  0 █+▓+█+·{4} +13000/16000 MiB", text)
+    assert "ClusterQueue q: 2 admitted, 2 waiting" in text
+    assert versions == [each["metadata"]["resourceVersion"] for each in cluster.items(WORKLOADS)]
+
+
+def test_work_that_is_blocked_by_something_other_than_room(cluster):
+    cluster.add_node("a", cards=1, memory=16000)
+    add_queue(cluster, "strict", 4000, queueingStrategy="StrictFIFO")
+    gated = {"schedulingGates": [{"name": "example.com/wait"}]}
+    cluster.create(job("gated", queue="strict", gpu=1, gpumem=500, spec=gated))
+    condition(cluster, "gated", "Admitted")
+    for name, queue, size in (("head", "strict", 4000), ("tail", "strict", 100), ("lost", "nowhere", 100)):
+        cluster.create(job(name, queue=queue, gpu=1, gpumem=size))
+        workload_of(cluster, name)
+    cluster.create(pod("picky", gpu=1, spec={"nodeSelector": {"no": "such"}}))
+
+    assert "StrictFIFO" in explain(cluster, "tail")["Fits"]
+    assert explain(cluster, "lost")["Blocked"] == "LocalQueue nowhere doesn't exist"
+    assert explain(cluster, "picky")["Blocked"].startswith("no node matches")
+    assert until(lambda: explain(cluster, "gated")["Blocked"]) == "by the scheduling gate example.com/wait"
+    set_active(cluster, "lost", False)
+    assert explain(cluster, "lost")["State"].startswith("deactivated")
+    assert re.search(r"░ held for \S+gated\S+  500 MiB", run(cluster.kubeconfig, "status"))
+    assert "found no Job, pod or Workload" in run(cluster.kubeconfig, "explain", "default/none", code=1)
+    assert "NAMESPACE/NAME" in run(cluster.kubeconfig, "explain", "none", code=2)
