@@ -63,6 +63,8 @@ class Preemptions:
         self._pod_sets = pod_sets
         self._tree = queues.reservations.tree
         self._node = self._tree[queue.name]
+        self._path = self._node.path()
+        self._height = max((self._node.borrowing_height(*each) for each in usage.items()), default=0)
         self._leaving_pods = [Victim(uid, (uid,), leaving=True) for uid in leaving_pods] if pod_sets else []
         self._reservations: dict[Victim, Reservation] = {}
         self._reclaimed: set[Key] = set()  # those that may go only if the Workload then borrows nothing
@@ -74,25 +76,28 @@ class Preemptions:
         self._contested = short or [pair for pair in asked if pair[1] not in _HOST_RESOURCES] or asked
 
     def search(self) -> Outcome | None:
-        family = [
-            r for name in self._queues.reservations.family(self._queue.name) for r in self._others_in(name)
-        ]
-        leaving = [r for r in family if r.evicted]
-        self._passing = [r for r in family if r.evicted or r.claim]
-        own = [
-            r for r in family if not r.evicted and r.cluster_queue == self._queue.name and self._outranks(r)
-        ]
-        foreign = [
+        reservations, queue = self._queues.reservations, self._queue
+        self._passing = [
             r
-            for r in family
-            if not r.evicted and r.cluster_queue != self._queue.name and self._may_reclaim(r)
+            for r in reservations.passing()
+            if (node := self._tree.get(r.cluster_queue)) and node.root is self._node.root
         ]
-        while_borrowing = [r for r in foreign if self._has_advantage(r) or self._may_evict_to_borrow(r)]
-        attempts = [(True, while_borrowing)]
+        leaving = [r for r in self._passing if r.evicted]
+        own = [r for r in self._staying_in(queue.name) if self._outranks(r)]
         under_nominal = all(
             self._node.used.get(pair, 0) < self._node.total.get(pair, 0) for pair in self._contested
         )
-        if len(while_borrowing) < len(foreign) and (under_nominal or self._queue.borrow_within_cohort):
+        foreign: list[Reservation] = []
+        while_borrowing: list[Reservation] = []
+        # Queue by queue, since most have nothing to give and a cohort can have thousands of Workloads.
+        for name in reservations.family(queue.name) if queue.reclaim_within_cohort != "Never" else ():
+            if name != queue.name and self._borrows(name, self._contested):
+                advantage = self._has_advantage(name)
+                if advantage or under_nominal or queue.borrow_within_cohort:
+                    foreign += (found := [r for r in self._staying_in(name) if self._may_reclaim(r)])
+                    while_borrowing += (r for r in found if advantage or self._may_evict_to_borrow(r))
+        attempts = [(True, while_borrowing)]
+        if len(while_borrowing) < len(foreign):
             attempts.insert(len(attempts) if while_borrowing else 0, (False, foreign))
         for may_borrow, others in attempts:
             self._reclaimed = set() if may_borrow else _keys(foreign) - _keys(while_borrowing)
@@ -174,8 +179,8 @@ class Preemptions:
         names = tuple(victim.name for victim in found.victims)
         return Outcome(evictions, len(names), found.plan, borrowing, names)
 
-    def _others_in(self, name: str) -> list[Reservation]:
-        return [r for r in self._queues.reservations.of_queue(name) if r.workload.key != self._workload.key]
+    def _staying_in(self, name: str) -> list[Reservation]:
+        return [r for r in self._queues.reservations.of_queue(name) if not r.evicted]
 
     def _reserving(self, victims: Sequence[Victim]) -> list[Reservation]:
         return [self._reservations[victim] for victim in victims if victim in self._reservations]
@@ -215,22 +220,26 @@ class Preemptions:
         return self._queue.borrow_within_cohort and lower
 
     def _is_borrowed(self, reservation: Reservation) -> bool:
-        """Whether its queue, and each cohort below the one we share, is over its quota in what we lack."""
-        ours = self._node.path()
-        theirs = [node for node in self._tree[reservation.cluster_queue].path() if node not in ours]
-        held: list[Pair] = [pair for pair in self._contested if reservation.usage.get(pair)]
-        return all(any(node.is_borrowing(pair) for pair in held) for node in theirs)
+        held = [pair for pair in self._contested if reservation.usage.get(pair)]
+        return self._borrows(reservation.cluster_queue, held)
 
-    def _has_advantage(self, reservation: Reservation) -> bool:
-        """Whether the Workload fits within the quota of a part of the tree that the other is outside."""
-        theirs = self._tree[reservation.cluster_queue].path()
-        apart = sum(node not in theirs for node in self._node.path())
-        return all(self._node.borrowing_height(pair, amount) < apart for pair, amount in self._usage.items())
+    def _borrows(self, name: str, pairs: Sequence[Pair]) -> bool:
+        """Whether that queue, and each cohort below the one we share, is over its quota in one of these."""
+        node: QuotaNode | None = self._tree[name]
+        while node is not None and node not in self._path:
+            if not any(map(node.is_borrowing, pairs)):
+                return False
+            node = node.parent
+        return True
+
+    def _has_advantage(self, name: str) -> bool:
+        """Whether the Workload fits within the quota of a part of the tree that the queue is outside."""
+        return self._path[self._height] not in self._tree[name].path()
 
     def _eviction(self, victim: Reservation) -> Evicted:
         if victim.cluster_queue == self._queue.name:
             cause = "InClusterQueue"
-        elif victim.workload.key not in self._reclaimed and not self._has_advantage(victim):
+        elif victim.workload.key not in self._reclaimed and not self._has_advantage(victim.cluster_queue):
             cause = "InCohortReclaimWhileBorrowing"
         else:
             cause = "InCohortReclamation"

@@ -43,6 +43,7 @@ class Reservations:
         self._catalog = catalog
         self._by_key: dict[Key, Reservation] = {}
         self._by_queue: dict[str, dict[Key, Reservation]] = {}
+        self._passing: dict[Key, Reservation] = {}
         self._totals: dict[str | Key, Totals] = {}
         self._tree: dict[str, QuotaNode] | None = None
         self._families: dict[QuotaNode, list[str]] = {}
@@ -55,6 +56,10 @@ class Reservations:
 
     def of_queue(self, name: str) -> list[Reservation]:
         return list(self._by_queue.get(name, {}).values())
+
+    def passing(self) -> list[Reservation]:
+        """Claims, and those that have been evicted."""
+        return list(self._passing.values())
 
     def totals(self, queue: str | Key) -> Totals:
         """Of a ClusterQueue's name or a LocalQueue's key."""
@@ -83,9 +88,12 @@ class Reservations:
             del self._by_queue[old.cluster_queue][key]
             if not self._by_queue[old.cluster_queue]:
                 del self._by_queue[old.cluster_queue]
+            self._passing.pop(key, None)
             self._count(old, -1)
         if reservation is not None:
             self._by_key[key] = self._by_queue.setdefault(reservation.cluster_queue, {})[key] = reservation
+            if reservation.claim or reservation.evicted:
+                self._passing[key] = reservation
             self._count(reservation, 1)
 
     def _count(self, reservation: Reservation, sign: int) -> None:
