@@ -2,6 +2,7 @@
 
 import typer
 
+from extender.cli.demo import demo
 from extender.cli.doctor import doctor
 from extender.cli.explain import explain
 from extender.cli.manifests import manifests
@@ -19,6 +20,7 @@ app.add_typer(manifests, name="manifests")
 app.command()(status)
 app.command()(explain)
 app.command()(doctor)
+app.command()(demo)
 app.command()(sandbox)
 app.command()(replay)
 app.command()(record)
