@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 import orjson
 from aiohttp import web
 
+from extender.kube.errors import ApiError
 from extender.values.objects import Json
 from extender.webhooks.conversion import convert
 from extender.webhooks.review import Hook, answer
@@ -31,6 +32,8 @@ def _handler(respond: Callable[[Json], Awaitable[Json]]) -> Callable[[web.Reques
     async def handle(request: web.Request) -> web.Response:
         try:
             reply = orjson.dumps(await respond(orjson.loads(await request.read())))
+        except ApiError as error:  # The registration's failurePolicy decides.
+            return web.Response(status=503, text=f"a look-up failed: {error}\n")
         # The API server sends only objects that it has decoded, so these come from some other caller.
         except (
             AttributeError,
