@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from typing import NamedTuple
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 Subscriber = Callable[[Key, Json | None], None]
 
 _OBJECTS_PER_STEP = 25
+_LASTING_SECONDS = 120
 
 
 class _Seen(NamedTuple):
@@ -71,6 +73,7 @@ class Informer:
         listed = False
         failures = 0
         while True:
+            began = time.monotonic()
             try:
                 if not listed:
                     await self.relist()
@@ -87,7 +90,7 @@ class Informer:
                 ) or "Too large resource version" in str(error)
                 listed = listed and not expired
                 # One failure is routine. A run of them is reported, but not every time.
-                failures += 1
+                failures = 1 if time.monotonic() - began > _LASTING_SECONDS else failures + 1
                 log.log(
                     logging.WARNING if failures % 20 == 3 else logging.DEBUG,
                     "cannot watch %s: %s",
