@@ -45,14 +45,18 @@ class Replica:
 
     def deploy(self, scheduler_config: Json) -> None:
         self.extender.wait_ready()
-        self._scheduler = self._plane.add_scheduler(
+        server = self._plane.add_scheduler(
             scheduler_config | {"leaderElection": _ELECTION},
             kubeconfig=self._plane.kubeconfig,  # The stock role covers only the stock Lease.
             leader_election=True,
             hostname=self.name,
-        ).process
+        )
+        self._scheduler, self._scheduler_port = server.process, server.port
         self.ready = True
         self._kubelet.start()
+
+    def campaigns(self) -> bool:
+        return answers(self._scheduler_port, tls=self._plane.tls)
 
     def start_extender(self) -> None:
         flags = ("--lease", LEASE.name, "--lease-identity", self.name)
