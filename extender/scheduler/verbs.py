@@ -2,7 +2,9 @@
 
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from itertools import compress, repeat
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -136,7 +138,11 @@ class Verbs:
 
     def _rows(self, names: list[str]) -> NDArray[np.intp]:
         """-1 for a node that we do not know."""
-        return np.fromiter(map(self._ledger.rows.get, names, repeat(-1)), np.intp, len(names))
+        rows = self._ledger.rows
+        if len(names) > 1:
+            with suppress(KeyError):  # Faster, and nearly always every node is known.
+                return np.fromiter(itemgetter(*names)(rows), np.intp, len(names))
+        return np.fromiter(map(rows.get, names, repeat(-1)), np.intp, len(names))
 
     def _filter(self, call: NodesCall, pod: PendingPod, reply: _Reply) -> None:
         rows = self._rows(call.names)

@@ -21,6 +21,7 @@ from extender.kube.informers import Informers
 from extender.kube.lease import Follower
 from extender.metrics.exporter import Exporter, Standing
 from extender.scheduler.stage import SchedulingStage
+from extender.server.collector import keep_pauses_short
 from extender.server.dra_support import check_dra_support
 from extender.server.leadership import STEP_SECONDS, Leadership, Mandate
 from extender.server.listeners import Address, listening
@@ -56,6 +57,7 @@ class Options:
 
 
 async def serve(settings: Settings, options: Options) -> None:
+    keep_pauses_short()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -148,7 +150,7 @@ class Process:
             await self._trust.trusted.wait()
             group.create_task(self._informers.run(), name="informers")
             await self._informers.synced()
-            gc.freeze()  # The collector would otherwise walk the whole cluster again and again.
+            gc.freeze()
             group.create_task(self._study(), name="study")
             if self._follower is not None:
                 group.create_task(self._follower.run(), name="lease")

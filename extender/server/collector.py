@@ -1,0 +1,26 @@
+"""Keeping the garbage collector's pauses short.
+
+A full collection walks every record of the cluster. Records hold no cycles and are freed by reference
+counting, so those that have survived a slow collection are taken out of the collector's sight.
+"""
+
+import gc
+import time
+
+_SLOW_SECONDS = 0.008
+
+
+def keep_pauses_short() -> None:
+    began = 0.0
+
+    def on_collection(phase: str, info: dict[str, int]) -> None:
+        nonlocal began
+        if info["generation"] == 2:
+            if phase == "start":
+                began = time.process_time()
+            elif time.process_time() - began > _SLOW_SECONDS:
+                gc.freeze()
+
+    # A page of a list is tens of thousands of objects that are gone a moment later.
+    gc.set_threshold(10_000, 5, 5)
+    gc.callbacks.append(on_collection)
