@@ -14,6 +14,7 @@ FIXTURES (each test has its own namespace, and all that it made is removed after
            earlier tests applied stay, with conversion off. A pod with `scheduler="none"` stays unbound.
   cluster  The same, with manifests applied, `serve` running and kube-scheduler using it. The marker takes
            `config=`, `hami=` and `kueue=` (a dict, YAML text or a Path). Equal ones share a process.
+           `serve` has the Helm chart's ServiceAccount, so a new kind of call needs a rule in its rbac.yaml.
            The test fails on a traceback in its log, an overcommitted card or a pod refused by the
            plugin; `audit=False` in the marker is for tests that cause the last two on purpose.
            A test that adds or edits webhooks or policies ends with `extender.kill()`, which resets them.

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.deploy.helm import NAME, Release, kueue_crds
+from tests.deploy.release import Release, kueue_crds
+from tests.harness.chart import NAME
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.deploy.helm import ROOT
+from tests.harness.chart import ROOT
 
 
 def normal(requirement):

@@ -11,8 +11,9 @@ from extender.sync.peers import HAMI
 from extender.values.conditions import is_true, set_condition
 from extender.values.objects import Key, key_of
 from tests.controllers.jobs.queues import running_pods
-from tests.deploy.helm import CHART, NAME, kueue_crds
+from tests.deploy.release import kueue_crds
 from tests.harness import deployment, job, pod, until
+from tests.harness.chart import CHART, NAME
 from tests.inspection.commands import MEMORY, add_queue, run
 
 SERVICES = Resource("v1", "Service", "services")

@@ -15,8 +15,9 @@ from extender.kube.resources import (
 from extender.queueing.keys import PRIORITY_CLASS
 from extender.sandbox.audit import audit
 from tests.controllers.jobs.queues import condition, running_pods
-from tests.deploy.helm import CHART, NAME, kueue_crds
+from tests.deploy.release import kueue_crds
 from tests.harness import job, pod, until
+from tests.harness.chart import CHART, NAME
 from tests.inspection.commands import add_queue, run
 
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from extender.cli.main import app
 from extender.sync.peers import HAMI, KUEUE
-from tests.deploy.helm import CHART, HelmError, documents, render
+from tests.harness.chart import CHART, HelmError, documents, render
 
 GENERATED = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1")
 KUEUE_HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
@@ -78,7 +78,7 @@ def test_the_generated_files_are_current():
                     "schedulerName": "cards",
                     "trustedServiceAccounts": ["velero/velero", "backup/agent"],
                 },
-                "hamiConfig": "nvidia: {resourceCountName: a.b/c, resourceCoreName: a.b/d, overwriteEnv: true}",
+                "hamiConfig": "nvidia: {resourceCountName: a/c, resourceCoreName: a/d, overwriteEnv: true}",
             },
         ),
         ("kube-system", {"hamiConfig": yaml.dump(HAMI_MAP), "kueueConfig": KUEUE_HEAD}),

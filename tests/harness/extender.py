@@ -6,6 +6,7 @@ import orjson
 
 from extender.sandbox.extender import Extender
 from extender.values.objects import Json
+from tests.harness.chart import chart_account
 
 
 class ExtenderUnderTest(Extender):
@@ -14,7 +15,7 @@ class ExtenderUnderTest(Extender):
 
     def start(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> None:
         self.customized = bool(flags or kubeconfig)
-        super().start(*flags, kubeconfig=kubeconfig, wait=wait)
+        super().start(*flags, kubeconfig=kubeconfig or chart_account(self._control_plane), wait=wait)
 
     def restart(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> None:
         self.kill()

@@ -1,42 +1,15 @@
-"""Helm, and a release whose two containers run as processes."""
+"""A release whose two containers run as processes."""
 
-import subprocess
 from pathlib import Path
 
 import yaml
 
 from extender.kube.resources import CONFIG_MAPS, CRDS, DEPLOYMENTS
 from extender.queueing.keys import GROUP
-from extender.sandbox.binaries import KUBERNETES_VERSION, helm_binary
 from extender.values.objects import Json, Key
 from tests.harness.api import Api
+from tests.harness.chart import NAME, helm
 from tests.harness.extender import ExtenderUnderTest
-
-ROOT = Path(__file__).parents[2]
-CHART = ROOT / "deploy/chart"
-NAME = "vgpu-extender"
-
-
-class HelmError(Exception):
-    pass
-
-
-def helm(*arguments: object, values: Json | None = None, kubeconfig: Path = Path("/dev/null")) -> str:
-    command = [helm_binary(), f"--kubeconfig={kubeconfig}", *map(str, arguments)]
-    command += ["--values=-"] if values else []
-    done = subprocess.run(command, input=yaml.dump(values), capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise HelmError(done.stderr)
-    return done.stdout
-
-
-def documents(text: str) -> list[Json]:
-    return [each for each in yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if each]
-
-
-def render(values: Json | None = None, namespace: str = "kube-system", *flags: str) -> list[Json]:
-    place = (f"--namespace={namespace}", f"--kube-version={KUBERNETES_VERSION}")
-    return documents(helm("template", NAME, CHART, *place, *flags, values=values))
 
 
 def kueue_crds(api: Api) -> list[Json]:
