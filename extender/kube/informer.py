@@ -63,6 +63,10 @@ class Informer:
         seen = self._seen.get(key)
         return None if seen is None else orjson.loads(seen.content)
 
+    def forget(self, key: Key) -> None:
+        """Free one record and tell nobody, once the informer is no longer needed."""
+        del self._seen[key]
+
     def observe(self, obj: Json) -> None:
         """Take in the answer to a write or a read, ahead of the watch."""
         # Once the watch has passed this version, the object may have been deleted since.

@@ -1,9 +1,11 @@
 """Comparing the ledger, which lives on watch events, with one built from a new list."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from extender.config.settings import Settings
 from extender.kube.client import Client
@@ -23,6 +25,17 @@ _LOGGED = 10
 
 # By kind and name: what the ledger has, and what it should have.
 Differences = dict[tuple[str, str], tuple[object, object]]
+
+
+@contextmanager
+def _no_full_collection() -> Iterator[None]:
+    """One would walk the second ledger, which takes 90 ms at 5,000 nodes."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 2**30)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class Comparer:
@@ -71,10 +84,11 @@ class Comparer:
     async def _differences(self) -> Differences:
         informers = Informers(self._client)
         fresh = watch_cluster(informers, self._settings)
-        await informers.relist()
         found: Differences = {}
-        async for _ in in_slices(self._use_up(fresh, found)):
-            pass
+        with _no_full_collection():
+            await informers.relist()
+            async for _ in in_slices(self._use_up(fresh, found)):
+                pass
         return found
 
     def _use_up(self, fresh: Cluster, found: Differences) -> Iterator[str]:
@@ -91,6 +105,9 @@ class Comparer:
                 found["booking", owner] = own, listed
             fresh.holds.release(owner)
             yield ""
-        while fresh.pods:
-            fresh.pods.popitem()
-            yield ""
+        for informer in (fresh.node_informer, fresh.pod_informer):
+            for key in informer:
+                informer.forget(key)
+                fresh.pods.pop(key, None)
+                fresh.locks.pop(key.name, None)
+                yield ""

@@ -84,7 +84,7 @@ def test_the_leader_exports_cards_queues_and_counts_and_a_standby_none_of_them(c
     scrape = Scrape(cluster.extender)
 
     card = {"node": "a", "device_uuid": "GPU-a-0", "device_index": "0", "zone": "vGPU"}
-    assert scrape.total("hami_gpu_memory_limit_bytes", **card, device_type="T4") == 16000 * MIB
+    assert scrape.total("hami_gpu_memory_limit_bytes", **card, device_type="NVIDIA-T4") == 16000 * MIB
     assert scrape.total("hami_gpu_memory_allocated_bytes", **card, device_cores="100") == 14000 * MIB
     assert scrape.total("hami_gpu_core_allocated_ratio", **card) == 30
     assert scrape.total("hami_gpu_shared_count", **card) == 2
