@@ -152,8 +152,8 @@ class Queues:
 
     def claim(self, key: Key, decision: Admitted) -> None:
         """Keep quota and room for a Workload that has to wait for others to leave."""
-        if key in self.claims and _places(self.claims[key]) != _places(decision):
-            del self.claims[key]  # Claims are kept in the order in which they took their places.
+        if decision.collecting and key in self.claims and _places(self.claims[key]) != _places(decision):
+            del self.claims[key]  # Claims are in order of precedence, and a collector that moves goes last.
         self.claims[key] = decision
         self.holds.claim(
             self.workloads[key].uid, [(pod_set.request, place) for pod_set, place in decision.plan]
