@@ -1,0 +1,115 @@
+"""Queues that are missing, stopped, deleted or unsupported, and Workloads that end early."""
+
+import pytest
+
+from extender.kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, RESOURCE_FLAVORS, WORKLOADS
+from extender.queueing import keys
+from extender.values.conditions import is_true
+from tests.controllers.admission import active, add_flavor, add_queue, pending, start, usage
+from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
+from tests.harness import job, pod, until
+from tests.queueing.objects import GPU, resource_groups
+
+
+def test_what_is_missing_is_named_and_what_is_in_use_outlives_its_deletion(cluster):
+    cluster.add_node("a")
+    cluster.create(job("j", queue="q", gpu=1))
+    pending(cluster, "j", "LocalQueue q doesn't exist")
+    cluster.create(LOCAL_QUEUES, {"metadata": {"name": "q"}, "spec": {"clusterQueue": "cq"}})
+    pending(cluster, "j", "ClusterQueue cq doesn't exist")
+    active(cluster, LOCAL_QUEUES, "q", "ClusterQueueDoesNotExist")
+    spec = {"namespaceSelector": {}, "resourceGroups": resource_groups({"any": 1})}
+    cluster.create(CLUSTER_QUEUES, {"metadata": {"name": "cq"}, "spec": spec})
+    pending(cluster, "j", "ClusterQueue cq is inactive")
+    assert active(cluster, CLUSTER_QUEUES, "cq", "FlavorNotFound").endswith("ResourceFlavor(s): any.")
+    add_flavor(cluster)
+    (running,) = running_pods(cluster, "j", 1)
+    active(cluster, LOCAL_QUEUES, "q", "Ready")
+
+    cluster.delete(RESOURCE_FLAVORS, "any")
+    cluster.delete(CLUSTER_QUEUES, "cq")
+    active(cluster, CLUSTER_QUEUES, "cq", "Terminating")
+    assert cluster.get(RESOURCE_FLAVORS, "any")["metadata"]["finalizers"] == [keys.RESOURCE_IN_USE]
+    cluster.finish(running)
+    cluster.gone(CLUSTER_QUEUES, "cq")
+    cluster.gone(RESOURCE_FLAVORS, "any")
+
+
+def test_unsupported_fields_are_named(cluster):
+    add_flavor(cluster, "racks", topologyName="racks", nodeLabels={"rack": "yes"})
+    add_queue(cluster, "checked", admissionChecksStrategy={"admissionChecks": [{"name": "provision"}]})
+    add_queue(cluster, "by-usage", admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"})
+    add_queue(cluster, "topology", {"racks": 1})
+    assert "admissionChecks (provision)" in active(
+        cluster, CLUSTER_QUEUES, "checked", "AdmissionCheckNotFound"
+    )
+    assert "admissionScope" in active(cluster, CLUSTER_QUEUES, "by-usage", "NotSupported")
+    assert "topologyName" in active(cluster, CLUSTER_QUEUES, "topology", "TopologyNotFound")
+
+    weight = {"fairSharing": {"weight": 2}}
+    add_queue(cluster, "weighted", **weight)
+    cluster.patch(LOCAL_QUEUES, "weighted", {"spec": weight})
+    cluster.create(COHORTS, {"metadata": {"name": "weighted"}, "spec": weight})
+
+    def warned():
+        events = [e for e in cluster.events("weighted") if "fairSharing.weight has no effect" in e["message"]]
+        return sorted(e["involvedObject"]["kind"] for e in events)
+
+    until(lambda: warned() == ["ClusterQueue", "Cohort", "LocalQueue"])
+    active(cluster, CLUSTER_QUEUES, "weighted", "Ready")
+
+
+def test_draining_either_queue_stops_the_job_until_the_queue_restarts(cluster):
+    cluster.add_node("a")
+    add_queue(cluster)
+    start(cluster, "j", gpu=1)
+    for resource in (CLUSTER_QUEUES, LOCAL_QUEUES):
+        cluster.patch(resource, "q", {"spec": {"stopPolicy": "HoldAndDrain"}})
+        assert condition(cluster, "j", "Requeued", "False")["reason"] == f"{resource.kind}Stopped"
+        assert is_suspended(cluster, "j")
+        usage(cluster, "q", {})
+        cluster.patch(resource, "q", {"spec": {"stopPolicy": "None"}})
+        assert condition(cluster, "j", "Requeued")["reason"] == f"{resource.kind}Restarted"
+        running_pods(cluster, "j", 1)
+
+
+def test_a_workload_without_an_owner_needs_quota_but_no_card(cluster):
+    add_flavor(cluster)
+    add_queue(cluster, quotas={"any": 1})
+    spec = {"queueName": "q", "podSets": [{"template": {"spec": pod("p", gpu=1)["spec"]}}]}
+    first, second = (cluster.create(WORKLOADS, {"metadata": {"name": n}, "spec": spec}) for n in ("x", "y"))
+    usage(cluster, "q", {("any", GPU): "1"})
+    assert [is_true(cluster.get(each), "Admitted") for each in (first, second)] == [True, False]
+    cluster.patch(first, {"spec": {"active": False}})
+    until(lambda: is_true(cluster.get(second), "Admitted"))
+    cluster.delete(second)
+    usage(cluster, "q", {})
+
+
+@pytest.mark.extender(
+    kueue={
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "waitForPodsReady": {"timeout": "4s"},
+    }
+)
+def test_time_limits_return_quota_and_cards(cluster):
+    cluster.add_node("a", cards=2)
+    add_queue(cluster)
+    cluster.create(job("stuck", queue="q", gpu=1, spec={"schedulingGates": [{"name": "example.com/never"}]}))
+    cluster.create(job("slow", queue="q", gpu=1, labels={keys.MAX_EXEC_TIME: "2"}))
+    assert condition(cluster, "slow", "Evicted")["reason"] == "DeactivatedDueToMaximumExecutionTimeExceeded"
+    assert condition(cluster, "stuck", "Evicted")["reason"] == "PodsReadyTimeout"
+    assert workload_of(cluster, "stuck")["status"]["requeueState"]["count"] == 1
+    usage(cluster, "q", {})
+    cluster.create(pod("both", gpu=2))
+    cluster.running("both")
+
+
+@pytest.mark.extender(config={"queueing": {"enabled": False}})
+def test_with_the_stage_off_labelled_work_is_only_scheduled(cluster):
+    cluster.add_node("a", cards=2)
+    cluster.create(pod("p", queue="missing", gpu=1))
+    assert cluster.slices(start(cluster, "j", queue="missing", gpu=1, gpumem=1000))[0][0][1] == 1000
+    cluster.running("p")
+    assert "kueue.x-k8s.io" not in cluster.kubectl("get", "mutatingwebhookconfigurations", "-o", "yaml")

@@ -1,0 +1,81 @@
+"""Preemption that knows the cards, and starvation."""
+
+import pytest
+
+from extender.kube.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
+from extender.queueing import keys
+from extender.sandbox.keys import LINGER
+from extender.values.conditions import find_condition
+from tests.controllers.admission import add_queue, pending, start
+from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
+from tests.harness import job, pod, stays
+from tests.queueing.objects import HALF
+
+HIGH = {"labels": {keys.PRIORITY_CLASS: "high"}}
+
+
+def add_preempting_queue(cluster, cards):
+    cluster.add_node("a", cards=cards)
+    cluster.create(WORKLOAD_PRIORITY_CLASSES, {"metadata": {"name": "high"}, "value": 1000})
+    add_queue(cluster, preemption={"withinClusterQueue": "LowerPriority"})
+
+
+def evicted(cluster, names):
+    return {name for name in names if find_condition(workload_of(cluster, name), "Evicted")}
+
+
+def test_a_whole_card_job_evicts_exactly_the_two_halves_of_one_card(cluster):
+    add_preempting_queue(cluster, cards=2)
+    names = ["w", "x", "y", "z"]
+    for name in names:
+        cluster.create(job(name, queue="q", **HALF))
+    cards = {name: cluster.slices(running_pods(cluster, name, 1)[0])[0][0][0] for name in names}
+    [[(card, _, _)]] = cluster.slices(start(cluster, "whole", gpu=1, **HIGH))
+    victims = {name for name in names if cards[name] == card}
+    assert len(victims) == 2
+    assert evicted(cluster, names) == victims
+    for name in victims:
+        assert condition(cluster, name, "Preempted")["reason"] == "InClusterQueue"
+        assert is_suspended(cluster, name)
+        pending(cluster, name, "insufficient free cards")
+
+
+def test_nobody_is_evicted_when_the_victims_are_spread_over_cards(cluster):
+    add_preempting_queue(cluster, cards=2)
+    for name in ("x", "y"):
+        cluster.create(pod(f"beside-{name}", gpu=1, gpumem=8000))
+        cluster.create(job(name, queue="q", gpu=1, gpumem=7000))
+        cluster.running(f"beside-{name}")
+        running_pods(cluster, name, 1)
+    cluster.create(job("whole", queue="q", gpu=1, **HIGH))
+    assert "preemption" not in pending(cluster, "whole", "insufficient free cards")
+    assert evicted(cluster, ["x", "y"]) == set()
+
+
+def test_the_preemptor_keeps_its_claim_through_a_long_grace_period(cluster):
+    add_preempting_queue(cluster, cards=1)
+    cluster.create(PRIORITY_CLASSES, {"metadata": {"name": "pods-high"}, "value": 1000})
+    slow = {"annotations": {LINGER: "true"}, "spec": {"terminationGracePeriodSeconds": 300}}
+    victim = start(cluster, "low", **slow, **HALF)
+    cluster.create(job("whole", queue="q", gpu=1, spec={"priorityClassName": "pods-high"}))
+    pending(cluster, "whole", "Pending the preemption of 1 workload(s)")
+    pending(cluster, "low", "insufficient free cards")
+    cluster.create(pod("unqueued", gpu=1, gpumem=1000))
+    cluster.unschedulable("unqueued", "CardInsufficientMemory")
+    stays(lambda: is_suspended(cluster, "whole") and is_suspended(cluster, "low"), 0.5)
+    cluster.annotate(victim, {LINGER: None})
+    running_pods(cluster, "whole", 1)
+    assert is_suspended(cluster, "low")
+
+
+@pytest.mark.extender(config={"queueing": {"starvationSeconds": 1}})
+def test_a_starving_job_collects_a_card_as_it_frees(cluster):
+    cluster.add_node("a")
+    add_queue(cluster)
+    small = start(cluster, "small", **HALF)
+    cluster.create(job("whole", queue="q", gpu=1))
+    pending(cluster, "whole", "Collecting room as it frees")
+    cluster.create(job("later", queue="q", **HALF))
+    pending(cluster, "later", "insufficient free cards")
+    cluster.finish(small)
+    running_pods(cluster, "whole", 1)
