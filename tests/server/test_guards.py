@@ -4,6 +4,7 @@ import pytest
 
 from extender.devices import keys as device_keys
 from extender.devices.vendors import NVIDIA
+from extender.dra import pods as dra
 from extender.kube.errors import ForbiddenError
 from extender.kube.resources import JOBS, NODES, PODS, POLICIES
 from extender.queueing import keys
@@ -177,3 +178,22 @@ def test_our_own_and_trusted_accounts_pass(cluster, namespace, name):
     with refused():
         tenant_of(cluster, name).annotate(PODS, "p", edit)  # The same name, in the tenant's namespace.
     assert annotations_of(tenant_of(cluster, name, namespace).annotate(PODS, "p", edit)) == edit
+
+
+FORCED = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "manageJobsWithoutQueueName": True,
+}
+
+
+@pytest.mark.extender(config={"mode": "dra"}, kueue=FORCED)
+def test_jobs_without_a_queue_name_and_pods_with_claims_are_guarded_where_configured(cluster):
+    tenant = guarded_tenant(cluster)
+    with refused("suspend"):
+        tenant.patch(tenant.create(job("j")), {"spec": {"suspend": False}})
+    claiming = tenant.create(pod("p", gpu=1))
+    with refused(dra.REQUESTS):
+        tenant.annotate(claiming, {dra.REQUESTS: "{}"})
+    with refused("gate"):
+        tenant.patch(claiming, {"spec": {"schedulingGates": None}})
