@@ -34,8 +34,8 @@ def two_flavors(t4=1, a10=1, **spec):
         (
             {"gpu": 6},
             (
-                "insufficient quota for nvidia.com/gpu in flavor t4, previously considered podsets requests (0) + "
-                "current podset request (6) > maximum capacity (5)"
+                "insufficient quota for nvidia.com/gpu in flavor t4, previously considered podsets "
+                "requests (0) + current podset request (6) > maximum capacity (5)"
             ),
         ),
         (
