@@ -6,16 +6,17 @@ from collections.abc import AsyncIterator, Iterator
 import yaml
 
 from extender.config.settings import Settings
+from extender.dra.slices import DRIVER
 from extender.inspection.findings import Finding
 from extender.inspection.wording import some
 from extender.kube.client import Client
-from extender.kube.resources import CRDS, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
+from extender.kube.resources import CRDS, DEVICE_CLASSES, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
 from extender.manifests.cluster import cluster_manifests
 from extender.manifests.registration import WebhookTarget
 from extender.manifests.scheduler import scheduler_configuration
 from extender.queueing.keys import GROUP
 from extender.sync.peers import HAMI, KUEUE, Ourselves, find_signs
-from extender.values.objects import Json, annotations_of, key_of, labels_of
+from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.webhooks.trust import REGISTRATION
 
 _OLDEST_MINOR = 30  # ValidatingAdmissionPolicy reached v1.
@@ -26,6 +27,12 @@ async def _version(client: Client, _settings: Settings, _namespace: str) -> Asyn
     version = (await client.call("GET", "/version"))["gitVersion"]
     if (minor := re.match(r"v1\.(\d+)", version)) and int(minor[1]) < _OLDEST_MINOR:
         yield Finding("version", f"Kubernetes {version} is too old", f"Upgrade to 1.{_OLDEST_MINOR}.", True)
+
+
+async def _dra(client: Client, settings: Settings, _namespace: str) -> AsyncIterator[Finding]:
+    if settings.dra and await client.find(DEVICE_CLASSES, Key("", DRIVER)) is None:
+        advice = "Install HAMi's DRA driver. See docs/dra.md."
+        yield Finding("dra", f"there is no DeviceClass {DRIVER}, so no pod would get a card", advice, True)
 
 
 async def _peers(client: Client, settings: Settings, namespace: str) -> AsyncIterator[Finding]:
@@ -56,7 +63,8 @@ async def _crds(client: Client, settings: Settings, _namespace: str) -> AsyncIte
     releases = {
         annotations_of(crd).get("meta.helm.sh/release-name")
         for crd in crds
-        if labels_of(crd).get("app.kubernetes.io/name") != REGISTRATION
+        if crd["spec"]["names"]["kind"] in ("ClusterQueue", "Workload")
+        and labels_of(crd).get("app.kubernetes.io/name") != REGISTRATION
     }
     for release in sorted(filter(None, releases)):
         problem = (
@@ -86,7 +94,7 @@ def _hooks(registration: Json) -> dict[str, object]:
     return {hook["name"]: hook.get("matchConditions") for hook in registration.get("webhooks") or ()}
 
 
-LOOKS = {"version": _version, "peers": _peers, "crds": _crds, "webhooks": _webhooks}
+LOOKS = {"version": _version, "dra": _dra, "peers": _peers, "crds": _crds, "webhooks": _webhooks}
 
 
 def installed_scheduler_config(config_map: Json, settings: Settings) -> Iterator[Finding]:

@@ -43,6 +43,8 @@ def test_a_healthy_installation_has_no_findings_until_its_configuration_moves(cl
     text = run(cluster.kubeconfig, "doctor", "--config", config, "--scheduler-config", scheduler, code=1)
     assert "MutatingWebhookConfiguration vgpu-extender does not match" in text
     assert "ignoredByScheduler lack example.com/mem" in text
+    config.write_text("mode: dra")
+    assert "there is no DeviceClass" in run(cluster.kubeconfig, "doctor", "--config", config, code=1)
 
 
 def test_all_that_a_move_would_change_is_listed_with_advice(api):

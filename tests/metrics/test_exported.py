@@ -108,7 +108,7 @@ def test_the_leader_exports_cards_queues_and_counts_and_a_standby_none_of_them(c
     check_queries(scrape)
 
     standby = cluster.add_extender()
-    standby.start("--lease", "unheld", "--log-level", "debug")
+    standby.start("--lease", "vgpu-extender", "--log-level", "debug")
     quiet = Scrape(standby)
     assert quiet.total("vgpu_extender_leader") == 0
     assert not [sample for sample in quiet.samples if sample.name.startswith(("hami_", "kueue_"))]
