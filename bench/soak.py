@@ -42,6 +42,8 @@ from tests.harness import job, pod
 TOLERANCE = 1.02
 _AT_ONCE = 32
 _CHECKPOINTS = 10
+# Sizes that never repeat would spend most of the run filling bounded caches, which would hide a leak.
+_SIZES = range(1000, 9000, 250)
 
 
 def merged(obj: Any, patch: Any) -> Any:
@@ -141,7 +143,7 @@ class Lives:
         store, rng = self._store, self._rng
         for number in numbers:
             fate = rng.choices(("plain", "queued", "job", "refused", "abandoned"), (10, 4, 2, 2, 2))[0]
-            size = 2 * work.CARD_MIB if fate == "refused" else rng.randrange(1000, 9000)
+            size = 2 * work.CARD_MIB if fate == "refused" else rng.choice(_SIZES)
             queue = rng.choice(work.QUEUES) if fate in ("queued", "job") else ""
             key = Key(work.NAMESPACE, f"p{number}")
             obj = (job if fate == "job" else pod)(
