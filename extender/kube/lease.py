@@ -63,6 +63,13 @@ class Tenure:
         ours = self.seen is not None and self.seen.holder.startswith(self._prefix)
         return self.seen if ours and self._starts <= now < self._ends else None
 
+    def is_due(self) -> bool:
+        """Whether the Lease is ours, or was just given up and so may be."""
+        seen = self.seen
+        return seen is not None and (
+            seen.holder.startswith(self._prefix) or bool(seen.acquired and not seen.holder)
+        )
+
     def leading(self, now: float) -> bool:
         """Whether no other replica can be writing."""
         return self.term(now) is not None and now < self._asked + CONFIRMED_SECONDS

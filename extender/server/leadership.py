@@ -45,6 +45,9 @@ class Leadership:
             await asyncio.sleep(STEP_SECONDS)
         return lambda: mandate is self.acting and self.leading()
 
+    def is_due(self) -> bool:
+        return self._follower is not None and self._follower.tenure.is_due() and not self._peers.active(HAMI)
+
     def standing(self) -> str:
         """What keeps us from some or all of our work, if anything."""
         if reason := self._peers.active(HAMI):

@@ -5,12 +5,14 @@ import gc
 import logging
 import signal
 import ssl
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from extender.config.settings import ConfigPaths, Settings
 from extender.controllers.stage import QueueStage
@@ -41,6 +43,7 @@ log = logging.getLogger(__name__)
 _DRAIN_SECONDS = 2.0
 _STUDY_SECONDS = 0.25
 _RETRY_SECONDS = 0.5
+_TAKEOVER_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class Process:
             obstacle=self._obstacle,
             leading=self._is_scheduling,
         )
+        self._scheduler.app.middlewares.append(self._await_takeover)
         pods = PodHook(
             settings.devices,
             settings.scheduler_name,
@@ -212,6 +216,16 @@ class Process:
             for _ in self._cluster.placer.study():
                 await asyncio.sleep(0.001)
             await asyncio.sleep(_STUDY_SECONDS)
+
+    @web.middleware
+    async def _await_takeover(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """kube-scheduler starts a moment before we do, and would answer an error by backing off."""
+        until = time.monotonic() + _TAKEOVER_SECONDS
+        while request.path == "/filter" and time.monotonic() < until:
+            if self._is_scheduling() or self._stopping or not self._leadership.is_due():
+                break
+            await asyncio.sleep(STEP_SECONDS)
+        return await handler(request)
 
     def _is_scheduling(self) -> bool:
         return self._scheduling and self._leadership.holds(self._leadership.acting)

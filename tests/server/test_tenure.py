@@ -83,3 +83,9 @@ def test_two_replicas_never_lead_at_once_however_they_pause_and_the_lease_moves(
         assert len(leaders) < 2, now
         led |= leaders
     assert led == {"a", "b"}
+
+
+@pytest.mark.parametrize(("holder", "due"), [("a_1", True), ("", True), ("b_1", False)])
+def test_calls_wait_for_a_takeover_unless_another_replica_holds_the_lease(holder, due):
+    tenure = follow(Tenure("a"), 0, 0, lambda now: spec(holder, now) | {"acquireTime": "earlier"})
+    assert (tenure.is_due(), tenure.leading(0)) == (due, False)
