@@ -53,8 +53,11 @@ class BatchJob(Job):
         if self._pristine:
             same_counts = (count, main.get("minCount")) == (_count(self.object), self._min_count())
             return same_counts and templates.same_shape(template, workload)
-        same_count = _count(self.object) == admitted_counts(workload).get(main["name"], count)
-        return same_count and templates.demand(template) == templates.demand(main["template"])
+        if "minCount" in main:  # Any other Job keeps its size, though only its unfinished pods are admitted.
+            count = admitted_counts(workload).get(main["name"], count)
+        return _count(self.object) == count and templates.demand(template) == templates.demand(
+            main["template"]
+        )
 
     def _needs_reclaimed_pods(self, workload: Json) -> bool:
         """More completions can call back pods whose quota has been given away."""
