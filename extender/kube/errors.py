@@ -40,4 +40,6 @@ _BY_STATUS = {403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 410: 
 
 
 def error_for(status: int, message: str) -> ApiError:
+    if status == 403 and "not yet ready to handle request" in message:
+        status = 429  # From an API server that is starting. It is no verdict on the request.
     return (UncertainError if status >= 500 else _BY_STATUS.get(status, ApiError))(status, message)

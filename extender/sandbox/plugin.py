@@ -74,7 +74,9 @@ class Plugin:
             patch = {"metadata": {"resourceVersion": version, "annotations": {hami.LOCK: None}}}
             try:
                 await self._client.patch(NODES, key, patch)
-            except (ConflictError, UncertainError):
+            except ApiError as error:
+                if not (isinstance(error, ConflictError | UncertainError) or error.status == 429):
+                    raise
                 node = await _persist(lambda: self._client.get(NODES, key))
             else:
                 return

@@ -7,7 +7,14 @@ import pytest
 from extender.kube import client as client_module
 from extender.kube.client import connect
 from extender.kube.credentials import CredentialsError
-from extender.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError, UncertainError
+from extender.kube.errors import (
+    ApiError,
+    ConflictError,
+    ForbiddenError,
+    NotFoundError,
+    UncertainError,
+    error_for,
+)
 from extender.kube.resources import CONFIG_MAPS, PODS
 from extender.values.objects import key_of
 
@@ -87,3 +94,9 @@ async def test_a_bad_kubeconfig_is_named(tmp_path, content):
     with pytest.raises(CredentialsError, match=str(path)):
         async with connect(path):
             pass
+
+
+def test_a_starting_api_servers_refusal_counts_as_throttling():
+    starting = error_for(403, 'pods "p" is forbidden: not yet ready to handle request')
+    assert (type(starting), starting.status) == (ApiError, 429)
+    assert isinstance(error_for(403, 'pods "p" is forbidden: no rights'), ForbiddenError)
