@@ -60,7 +60,7 @@ def replay(
     inputs = [*(files or ()), *(config or ()), *(queues or ()), hami_config, kueue_config]
     _check_outputs([path for path in (placements, report) if path], [path for path in inputs if path])
     if report and find_spec("matplotlib") is None:
-        raise typer.BadParameter("--report needs matplotlib: pip install 'vgpu-extender[report]'")
+        raise typer.BadParameter("--report needs matplotlib: pip install '.[report]'")
     with exiting_on(ConfigError, TraceError, OSError):
         paths: list[Path | None] = [*config] if config else [None]
         configs = {path: load_settings(ConfigPaths(path, hami_config, kueue_config)) for path in paths}

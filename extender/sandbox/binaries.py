@@ -65,7 +65,7 @@ def _fetch(packages: Sequence[str], prefix: Path) -> None:
         import rattler
     except ImportError as error:
         raise SandboxError(
-            "fetching the sandbox's programs needs the sandbox extra: pip install 'vgpu-extender[sandbox]'. "
+            "fetching the sandbox's programs needs the sandbox extra: pip install '.[sandbox]'. "
             f"Or name a folder that holds them, with --bin-dir or {BIN_DIR_VARIABLE}."
         ) from error
 

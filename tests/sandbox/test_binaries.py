@@ -23,7 +23,7 @@ def test_only_a_complete_cache_does_without_the_sandbox_extra(tmp_path, monkeypa
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setitem(sys.modules, "rattler", None)
 
-    with pytest.raises(SandboxError, match=r"vgpu-extender\[sandbox\]"):
+    with pytest.raises(SandboxError, match=r"pip install .*\[sandbox\]"):
         control_plane_binaries()
     (prefix / ".complete").touch()
     assert control_plane_binaries() == prefix / "bin"
