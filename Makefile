@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -8,7 +9,8 @@ demo: $(INSTALLED)
 	$(BIN)/vgpu-extender demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m compileall -q extender
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m bench.speed $(ARGS)

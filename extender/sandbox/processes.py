@@ -106,7 +106,7 @@ class Workspace:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="vgpu-sandbox-"))
         self._processes: list[Process] = []
-        self._ports: set[int] = set()
+        self._claims: list[socket.socket] = []
         self._leader = subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0)
         self._janitor = subprocess.Popen(
             ["sh", "-c", _JANITOR, "janitor", str(self._leader.pid), self.folder],
@@ -125,15 +125,20 @@ class Workspace:
         """A port below the ephemeral range, so that no connection takes it while its server is down."""
         while True:
             port = 10000 + int.from_bytes(os.urandom(2)) % 22000
+            # The UDP port of the same number keeps other sandboxes off it meanwhile.
+            claim = socket.socket(type=socket.SOCK_DGRAM)
             with socket.socket() as probe, suppress(OSError):
                 probe.bind((HOST, port))
-                if port not in self._ports:
-                    self._ports.add(port)
-                    return port
+                claim.bind((HOST, port))
+                self._claims.append(claim)
+                return port
+            claim.close()
 
     def close(self) -> None:
         for process in reversed(self._processes):
             process.kill()
+        for claim in self._claims:
+            claim.close()
         shutil.rmtree(self.folder, ignore_errors=True)
         for helper in (self._janitor, self._leader):
             helper.kill()
