@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
@@ -26,6 +28,12 @@ class Transport:
         return {"Authorization": token} if token else {}
 
 
+def environment_proxy(server: str) -> str | None:
+    """What HTTPS_PROXY, HTTP_PROXY and NO_PROXY say about this URL."""
+    url = urlsplit(server)
+    return None if proxy_bypass(url.hostname or "") else getproxies().get(url.scheme)
+
+
 @asynccontextmanager
 async def open_transport(kubeconfig: Path | None) -> AsyncIterator[Transport]:
     # The package takes half a second to import, which offline commands should not pay.
@@ -43,6 +51,9 @@ async def open_transport(kubeconfig: Path | None) -> AsyncIterator[Transport]:
                     persist_config=False,
                 )
                 stack.callback(asyncio.create_task(config.refresh_token(loader, configuration)).cancel)
+            # Left to aiohttp, the environment is read in a thread for every call.
+            configuration.trust_env = False
+            configuration.proxy = configuration.proxy or environment_proxy(configuration.host or "")
             api = await stack.enter_async_context(client.ApiClient(configuration))
         except Exception as error:  # The loader lets YAML, TLS and file errors through as they are.
             raise CredentialsError(f"cannot use {kubeconfig or 'the default kubeconfig'}: {error}") from error
