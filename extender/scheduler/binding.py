@@ -91,7 +91,7 @@ class Binder:
         async with AsyncExitStack() as stack:
             if placement.allocation:
                 vendors = len({each.vendor for each in placement.allocation})
-                await stack.enter_async_context(self.locks.taken(node, key, vendors=vendors))
+                await stack.enter_async_context(self.locks.taken(node, key, uid, vendors=vendors))
             await self._write_binding(key, pod, node, placement)
 
     def _commit(self, pod: PendingPod, node: str) -> Placement:

@@ -44,6 +44,8 @@ class NodeLocks:
         self._queues: dict[str, _Queue] = {}
         # The first of a pod's two plugins clears the lock. The second finds the pod only while there is none.
         self._two_vendors: dict[str, str] = {}
+        # Locks whose Binding has succeeded, which the watch may not have shown yet.
+        self._bound: dict[str, tuple[str, str]] = {}  # the lock and the pod's UID
         self._sweeps: WorkQueue[str] = WorkQueue("unlock", self._sweep, workers=1)
         cluster.lock_listeners.append(self._tell)
         cluster.pod_listeners.append(self._on_pod)
@@ -52,8 +54,11 @@ class NodeLocks:
         await self._sweeps.run(lambda: [node for node, state in self._cluster.locks.items() if state.value])
 
     @asynccontextmanager
-    async def taken(self, node: str, pod: Key, *, vendors: int) -> AsyncIterator[None]:
-        """Wait in the node's queue and take its lock. The lock stays on leaving: the plugin clears it."""
+    async def taken(self, node: str, pod: Key, uid: str, *, vendors: int) -> AsyncIterator[None]:
+        """Wait in the node's queue and take its lock, for a block that binds the pod or raises.
+
+        The lock stays on leaving: the plugin clears it.
+        """
         queue = self._queues.setdefault(node, _Queue())
         queue.waiting += 1
         began, taken_at = time.monotonic(), 0.0
@@ -64,6 +69,7 @@ class NodeLocks:
                 if vendors > 1:
                     self._two_vendors[node] = value
                 yield
+                self._bound[node] = value, uid
         finally:
             self.on_wait((taken_at or time.monotonic()) - began)
             queue.waiting -= 1
@@ -103,6 +109,7 @@ class NodeLocks:
             self._sweeps.add_after(node, _SWEEP_SECONDS)
         else:
             self._sweeps.cancel_timer(node)
+            self._bound.pop(node, None)
         if node in self._queues:
             self._queues[node].news.set()
 
@@ -138,6 +145,8 @@ class NodeLocks:
         if (owner := lock_owner(value)) is not None:
             pod = await self._find(owner)
             if pod is not None and not pod.node:  # Left by a crash, or our watch is behind.
+                if self._bound.get(node) == (value, pod.uid):
+                    return _RECHECK_SECONDS
                 await touch(self._client, self._cluster, owner, pod.uid)
                 pod = await self._find(owner)
             if pod is None or pod.finished or pod.node != node:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.devices.keys import TOUCHED
 from extender.kube.resources import EVENTS, NODES, PODS, RESOURCE_QUOTAS
 from extender.sandbox import keys
 from tests.harness import container, pod, stays, until
@@ -30,6 +31,7 @@ def test_forty_pods_reach_one_node_without_a_failed_attempt(cluster):
     reasons = {event["reason"] for event in cluster.items(EVENTS)}
     assert "Scheduled" in reasons
     assert "FailedScheduling" not in reasons
+    assert not any(TOUCHED in each["metadata"]["annotations"] for each in cluster.items(PODS))
 
 
 def test_small_pods_leave_a_card_whole(cluster):
