@@ -5,7 +5,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from typing import NamedTuple
 
 import orjson
@@ -47,6 +47,7 @@ class Informer:
         self._namespace = namespace
         self._query = query
         self._seen: dict[Key, _Seen] = {}
+        self._withheld: dict[Key, Json | None] = {}
         self._subscribers: list[Subscriber] = []
 
     def subscribe(self, subscriber: Subscriber) -> None:
@@ -70,8 +71,18 @@ class Informer:
     def observe(self, obj: Json) -> None:
         """Take in the answer to a write or a read, ahead of the watch."""
         # Once the watch has passed this version, the object may have been deleted since.
-        if int(obj["metadata"]["resourceVersion"]) > self.version:
+        if _version(obj) > self.version:
             self._update(obj)
+
+    @contextmanager
+    def withholding(self, key: Key) -> Iterator[None]:
+        """Take in the object's latest version only when the block ends."""
+        self._withheld.setdefault(key, None)
+        try:
+            yield
+        finally:
+            if obj := self._withheld.pop(key, None):
+                self._update(obj)
 
     async def run(self) -> None:
         listed = False
@@ -108,13 +119,13 @@ class Informer:
         listed = set()
         version = 0
         async for page in self._pages():
-            version = int(page["metadata"]["resourceVersion"])
+            version = _version(page)
             for position, obj in enumerate(page["items"], 1):
                 listed.add(key_of(obj))
                 self.observe(obj)
                 if position % _OBJECTS_PER_STEP == 0:
                     await asyncio.sleep(0)
-        for key in self._seen.keys() - listed:
+        for key in (self._seen.keys() | self._withheld.keys()) - listed:
             self._remove(key, version)
         self.version = max(self.version, version)
         self.synced.set()
@@ -130,7 +141,7 @@ class Informer:
 
     def _apply(self, event: Json) -> None:
         obj = event["object"]
-        version = int(obj["metadata"]["resourceVersion"])
+        version = _version(obj)
         if version <= self.version:
             return
         if event["type"] == "DELETED":
@@ -141,9 +152,12 @@ class Informer:
 
     def _update(self, obj: Json) -> None:
         key, metadata = key_of(obj), obj["metadata"]
-        version = int(metadata["resourceVersion"])
+        version = _version(obj)
         seen = self._seen.get(key)
         if seen is not None and seen.version >= version:
+            return
+        if key in self._withheld:
+            self._withheld[key] = max(obj, self._withheld[key] or obj, key=_version)
             return
         if seen is not None and seen.uid != metadata["uid"]:
             self._remove(key, version)
@@ -154,6 +168,8 @@ class Informer:
         self._notify(key, obj)
 
     def _remove(self, key: Key, version: int) -> None:
+        if (withheld := self._withheld.get(key)) and _version(withheld) <= version:
+            self._withheld[key] = None
         seen = self._seen.get(key)
         if seen is not None and seen.version <= version:
             del self._seen[key]
@@ -165,3 +181,7 @@ class Informer:
                 subscriber(key, obj)
             except Exception:  # One odd object must not stop the news of all the others.
                 log.exception("cannot take in %s %s", self.resource.kind, key)
+
+
+def _version(obj: Json) -> int:
+    return int(obj["metadata"]["resourceVersion"])

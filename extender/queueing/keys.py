@@ -18,7 +18,7 @@ TOPOLOGY_GATE = f"{GROUP}/topology"
 SUSPENDING_PARENT = f"{GROUP}/pod-suspending-parent"
 POD_GROUP_NAME = f"{GROUP}/pod-group-name"
 
-# On a Workload: its owner's resourceVersion when we first saw it, which orders arrivals within a second.
+# On a Workload: when we set out to create it, in microseconds. Creations can overtake each other.
 ARRIVAL = "vgpu-extender/arrival"
 # On a ClusterQueue: "false" admits on quota alone, for pools that scale up on demand.
 CHECK_FIT = "vgpu-extender/check-fit"

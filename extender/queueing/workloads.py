@@ -15,6 +15,9 @@ from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.quantities import parse_amount
 from extender.values.timestamps import parse_time
 
+# An arrival further than this from the creation is a copy's, or no time at all.
+_CREATION_SECONDS = 60
+
 
 class PodSetSpec(NamedTuple):
     name: str
@@ -93,8 +96,9 @@ def read_workload(
     finished = is_true(obj, "Finished")
     reserved = find_condition(obj, "QuotaReserved")
     requeued = find_condition(obj, "Requeued") or {}
-    arrival = annotations_of(obj).get(keys.ARRIVAL, "")
+    stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
+    arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
     admission = None if finished else _admission(status.get("admission"), spec)
     return Workload(
         key=key,
@@ -102,8 +106,8 @@ def read_workload(
         generation=metadata.get("generation", 1),
         queue=Key(key.namespace, spec.get("queueName") or ""),
         priority=spec.get("priority") or 0,
-        queued_at=_queued_at(obj, settings),
-        arrival=int(arrival) if arrival.isdecimal() and len(arrival) < 20 else first_seen,
+        queued_at=_queued_at(obj, arrival, settings),
+        arrival=arrival,
         pod_sets=pod_sets,
         has_pods=bool(metadata.get("ownerReferences")),
         job_uid=labels_of(obj).get(keys.JOB_UID, "UNKNOWN"),
@@ -144,13 +148,14 @@ def _admission(admission: Json | None, spec: Json) -> Admission | None:
     return Admission(admission["clusterQueue"], assignments)
 
 
-def _queued_at(obj: Json, settings: QueueingSettings) -> float:
+def _queued_at(obj: Json, arrival: int, settings: QueueingSettings) -> float:
     """A preempted Workload keeps its place. One that failed to start goes to the back."""
     evicted, waiting = find_condition(obj, "Evicted") or {}, settings.wait_for_pods_ready
     timed_out = evicted.get("status") == "True" and evicted.get("reason") == "PodsReadyTimeout"
     if timed_out and not (waiting and waiting.requeue_by_creation):
         return parse_time(evicted["lastTransitionTime"])
-    return parse_time(obj["metadata"]["creationTimestamp"])
+    created, sent = parse_time(obj["metadata"]["creationTimestamp"]), arrival // 10**6
+    return sent if abs(created - sent) <= _CREATION_SECONDS else created
 
 
 def _unsupported(spec: Json) -> str:

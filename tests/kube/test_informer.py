@@ -119,3 +119,16 @@ async def test_a_failing_subscriber_does_not_stop_the_news(api, scene, caplog):
     await scene.watch()
     assert await scene.caught_up() == [("a", "1")]
     assert f"cannot take in ConfigMap {api.key('a')}" in caplog.text
+
+
+async def test_a_withheld_object_arrives_late_in_its_last_version_or_never(api, scene):
+    await scene.watch()
+    with scene.informer.withholding(api.key("a")), scene.informer.withholding(api.key("deleted")):
+        first = scene.write("a", "1")
+        scene.write("a", "2")
+        scene.write("deleted", "1")
+        api.delete(CONFIG_MAPS, "deleted")
+        scene.write("b", "1")
+        await eventually(lambda: scene.news)
+        scene.informer.observe(first)
+    assert await scene.caught_up() == [("b", "1"), ("a", "2")]

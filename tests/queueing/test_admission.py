@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.queueing import keys
 from tests.harness import pod
 from tests.queueing.objects import GPU, HALF, MEMORY
 from tests.queueing.world import World
@@ -129,6 +130,19 @@ def test_priority_comes_first_and_then_arrival():
         world.submit(name, gpu=1, priority=priority)
     world.run()
     assert world.admitted() == ["z", "y", "urgent"]
+
+
+@pytest.mark.parametrize(("seconds_before", "admitted"), [(1.5, "sent-first"), (3600, "stored-first")])
+def test_an_overtaken_creation_keeps_its_place_but_a_copied_arrival_gives_none(seconds_before, admitted):
+    world = one_flavor(1)
+    start = world.now
+    for name, sent in (("stored-first", 0), ("sent-first", 1 - seconds_before)):
+        world.submit(name, gpu=1)
+        world.objects[name]["metadata"]["annotations"] = {keys.ARRIVAL: str(int((start + sent) * 10**6))}
+        world.publish(name)
+        world.now += 1
+    world.run()
+    assert world.admitted() == [admitted]
 
 
 @pytest.mark.parametrize(("strategy", "admitted"), [("BestEffortFIFO", ["small"]), ("StrictFIFO", [])])

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import ExitStack
 from copy import deepcopy
 
 from extender.controllers.jobs.priorities import Priorities
@@ -39,8 +40,9 @@ class JobController:
         self._settings = settings
         self._scope = Scope(settings, namespace)
         self._queue = WorkQueue("job", self._reconcile, workers=8)
-        # One at a time, or a later job could be admitted before an earlier one has its Workload.
-        self._creations = WorkQueue("Workload of", self._create, workers=1)
+        self._creations = WorkQueue("Workload of", self._create_in_turn, workers=16)
+        self._last_arrival = 0
+        self._last_creation: asyncio.Event | None = None  # set when it and all before it have ended
         self._store = Store(client, informers, self._scope, self._queue.add)
         self._priorities = Priorities(client, informers, self._scope, self._retry_warned)
         self._flavors: dict[str, Json] = {}
@@ -66,12 +68,11 @@ class JobController:
         for key in self._warned:
             self._queue.add(key)
 
-    def _plan(self, key: JobKey, snapshot: Snapshot) -> Step:
+    def _plan(self, key: JobKey, snapshot: Snapshot, arrival: int = 0) -> Step:
         job = snapshot.job
         if job is None and (writes := let_go(snapshot.pods)):
             return Step(writes)
         queued = job is not None and self._store.is_queued(job)
-        arrival = self._store.arrival(key)
         world = World(self._settings, self._priorities, self._flavors, time.time(), queued, arrival)
         return next_step(job, snapshot.workloads, world) or Step()
 
@@ -91,14 +92,29 @@ class JobController:
         else:
             await self._carry_out(key, snapshot, step)
 
-    async def _create(self, key: JobKey) -> None:
+    async def _create_in_turn(self, key: JobKey) -> None:
+        """Workloads are created side by side, but the queues hear of each only after those before it."""
+        ahead, ended = self._last_creation, asyncio.Event()
+        self._last_creation = ended
+        self._last_arrival = max(self._last_arrival + 1, time.time_ns() // 1000)
+        with ExitStack() as turn:
+            turn.callback(ended.set)
+            try:
+                await self._create(key, self._last_arrival, turn)
+            finally:
+                if ahead is not None:
+                    await ahead.wait()
+
+    async def _create(self, key: JobKey, arrival: int, turn: ExitStack) -> None:
         snapshot = self._store.cached(key)
-        step = self._plan(key, snapshot)
+        step = self._plan(key, snapshot, arrival)
         if step.lacks:  # The class may have come in the same file, and the job must not lose its turn.
             await self._priorities.look_up(*step.lacks)
             snapshot = self._store.cached(key)
-            step = self._plan(key, snapshot)
-        if not _creates(step) and not step.lacks:
+            step = self._plan(key, snapshot, arrival)
+        if _creates(step):
+            turn.enter_context(self._store.withholding(step.writes[0].key))
+        elif not step.lacks:
             return
         try:
             await self._carry_out(key, snapshot, step)

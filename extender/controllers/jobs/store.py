@@ -1,6 +1,7 @@
 """The objects that make up each job: indexed from the watches, read afresh on demand, and written."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
@@ -78,8 +79,8 @@ class Store:
         gone = [job for job in self._workloads.members if job not in self._arrivals]
         return sorted(self._arrivals, key=self._arrivals.__getitem__) + gone
 
-    def arrival(self, job: JobKey) -> int:
-        return self._arrivals.get(job, ("", 0))[1]
+    def withholding(self, workload: Key) -> AbstractContextManager[None]:
+        return self._informers[WORKLOADS.kind].withholding(workload)
 
     def resource(self, kind: str) -> Resource:
         return self._informers[kind].resource
