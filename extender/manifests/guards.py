@@ -12,6 +12,7 @@ from extender.dra import pods as dra
 from extender.jobs.scope import POD, Scope
 from extender.kube.resources import JOBS, POLICIES, POLICY_BINDINGS
 from extender.manifests.pod_webhooks import asks_for_any
+from extender.manifests.queue_webhooks import NAMES_QUEUE
 from extender.manifests.registration import rule
 from extender.queueing import keys
 from extender.sync.pods import allocation_keys
@@ -240,6 +241,7 @@ def _by(*controllers: str) -> str:
 def _policy(
     name: str, matches: Json, when: str, checks: Sequence[Check], scope: Scope | None = None
 ) -> list[Json]:
+    """With a `scope`, it applies to queued objects only."""
     name = f"vgpu-extender-guard-{name}"
     constraints: Json = {"resourceRules": [matches]}
     if scope is not None:
@@ -248,6 +250,8 @@ def _policy(
             for term in (scope.exempt, *scope.selector)
         ]
         constraints["namespaceSelector"] = {"matchExpressions": terms}
+        if not scope.forced:
+            constraints["objectSelector"] = NAMES_QUEUE
     policy = {
         "failurePolicy": "Fail",
         "matchConstraints": constraints,

@@ -16,6 +16,7 @@ from extender.values.objects import Json
 
 MUTATE_PATH = "/mutate-queued"
 VALIDATE_PATH = "/validate-queued"
+NAMES_QUEUE = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "Exists"}]}  # before or after
 
 _LABELS = tuple(("metadata", "labels", key) for key in CHECKED_LABELS)
 
@@ -45,7 +46,13 @@ def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
         if settings.require_queue_name and kind.kind == "Job":
             queued = f"oldObject == null || {queued}"
         when = {"queued": queued, "relevant": _new_or_changed(_LABELS + kind.checked)}
-        hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE", "UPDATE"), when))
+        if kind.kind == POD and not scope.forced:
+            # Pods are edited often, and a selector costs the API server far less than a condition.
+            edits = _hook("recheck", target, scope, kind, VALIDATE_PATH, ("UPDATE",), when)
+            hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE",), when))
+            hooks.append(edits | {"objectSelector": NAMES_QUEUE})
+        else:
+            hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE", "UPDATE"), when))
     return hooks
 
 

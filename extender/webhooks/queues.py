@@ -1,5 +1,7 @@
 """The hooks that hold queued objects back until they are admitted, and check their labels."""
 
+import time
+
 from extender.jobs import validation
 from extender.jobs.job import Kind
 from extender.jobs.metadata import controller_of, mark, queue_of
@@ -14,6 +16,7 @@ from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.webhooks.review import DeniedError, Review
 
 _DEFAULT_QUEUE = "default"
+_ABSENCE_SECONDS = 1.0
 _KINDS = {kind.kind: kind for kind in KINDS}
 
 
@@ -25,6 +28,7 @@ class QueueHooks:
         self._require_queue_name = settings.require_queue_name
         self._scope = Scope(settings, namespace)
         self._local_queues = informers.of(LOCAL_QUEUES)
+        self._last_absence = "", 0.0  # the namespace, and until when it spares pods a look-up
         self._namespaces = informers.of(NAMESPACES, keep=True) if self._scope.selector else None
         self._parents = {
             name: informers.of(Resource(kind.api_version, name, kind.plural), keep=True)
@@ -110,7 +114,17 @@ class QueueHooks:
         key = Key(review.namespace, _DEFAULT_QUEUE)
         if key in self._local_queues:
             return True
-        # The queue may be in the same file as the object. Pods from controllers are too many to ask for.
-        if review.kind == POD and controller_of(review.object) and self._local_queues.synced.is_set():
+        # The queue may be in the same file as the object. Pods from controllers, or in a burst, are too many
+        # to ask for.
+        namespace, until = self._last_absence
+        burst = namespace == review.namespace and time.monotonic() < until
+        if (
+            review.kind == POD
+            and (burst or controller_of(review.object))
+            and self._local_queues.synced.is_set()
+        ):
             return False
-        return await self._client.find(LOCAL_QUEUES, key) is not None
+        if await self._client.find(LOCAL_QUEUES, key) is not None:
+            return True
+        self._last_absence = review.namespace, time.monotonic() + _ABSENCE_SECONDS
+        return False
