@@ -30,6 +30,7 @@ from extender.values.objects import Json, Key, annotations_of
 PODS_PER_NODE = 4
 CALLS = 400
 BIND_EVERY = 4
+REST_SECONDS = 0.002  # so that what one server does after its answer cannot slow the other's
 EVENTS_PER_SECOND = 200
 CHURN_SECONDS = 20
 TIMES_FLOOR = {1000: 2.0, 5000: 2.5}
@@ -111,6 +112,7 @@ class Scheduler:
         return np.array([milliseconds for milliseconds, _ in results])
 
     async def _timed(self, port: int, pod: Json) -> tuple[float, str]:
+        await asyncio.sleep(REST_SECONDS)
         began = time.perf_counter()
         reply = await probes.call(self._session, port, "filter", {"Pod": pod, "NodeNames": self._names})
         if reply.get("Error"):

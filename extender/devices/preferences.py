@@ -19,8 +19,13 @@ class Preferences:
     weights: tuple[int, int, int] = (1, 1, 1)  # slot, core, memory
 
 
+_NONE = Preferences()
+
+
 def read_preferences(annotations: Mapping[str, str], warnings: list[str]) -> Preferences:
     """HAMi lets a pod with an unknown policy run, so mistakes here are warnings."""
+    if annotations.keys().isdisjoint((keys.NODE_POLICY, keys.GPU_POLICY, keys.SCORING_WEIGHTS)):
+        return _NONE
 
     def known(key: str, names: tuple[str, ...], allowed: tuple[str, ...]) -> tuple[str, ...]:
         warnings.extend(

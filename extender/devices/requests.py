@@ -186,7 +186,7 @@ def _number(written: Json, name: str, where: str) -> int | None:
         quantity = parse_quantity(written[name])
     except QuantityError as error:
         raise RequestError(f"{where}: {name}: {error}") from error
-    if quantity < 0 or quantity.denominator != 1:
+    if quantity.numerator < 0 or quantity.denominator != 1:
         raise RequestError(f"{where}: {name} must be a whole number, 0 or more, not {written[name]}")
     return quantity.numerator
 

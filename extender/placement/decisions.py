@@ -43,8 +43,22 @@ class Decider:
         self._holds = holds
         self.refusals = Refusals(placer)
 
-    def filter(self, pod: PendingPod, rows: Rows, now: float, *, explain_all: bool = False) -> Decision:
-        decision = self.consider(pod, rows, explain_all=explain_all)
+    def fitting(self, pod: PendingPod, rows: Rows) -> Mask | None:
+        """The first step of `filter`, to be passed to it. None if the pod has a hold to take over."""
+        if any(self._holds.available_to(pod.uid, pod.pod_set)):
+            return None
+        return self._placer.fitting(pod.request, rows, pod.namespace)
+
+    def filter(
+        self,
+        pod: PendingPod,
+        rows: Rows,
+        now: float,
+        *,
+        explain_all: bool = False,
+        fitting: Mask | None = None,
+    ) -> Decision:
+        decision = self.consider(pod, rows, explain_all=explain_all, fitting=fitting)
         if self._holds.is_firm(pod.uid):
             return decision  # A Binding is under way or done, and a repeated call must not undo it.
         if decision.placement is None:
@@ -66,7 +80,9 @@ class Decider:
         self._holds.commit(pod.uid, decision.placement.booking, pod.pod_set, decision.taken_over)
         return decision.placement
 
-    def consider(self, pod: PendingPod, rows: Rows, *, explain_all: bool = False) -> Decision:
+    def consider(
+        self, pod: PendingPod, rows: Rows, *, explain_all: bool = False, fitting: Mask | None = None
+    ) -> Decision:
         """Decide without booking. Refusals are explained if no node fits, or with `explain_all`."""
         placer, request = self._placer, pod.request
         hold, position = self._hold_among(pod, rows)
@@ -74,7 +90,7 @@ class Decider:
         with self._ledger.trial():
             if hold is not None:
                 self._ledger.release(hold.owner)
-            mask = placer.fitting(request, rows, pod.namespace)
+            mask = placer.fitting(request, rows, pod.namespace) if fitting is None else fitting
             held_row = int(rows[position]) if position is not None and (intact or mask[position]) else None
             scored = rows[mask]
             if intact:
@@ -93,9 +109,8 @@ class Decider:
 
     def has_room(self, pod: PendingPod, rows: Rows) -> bool:
         """Whether `consider` would find a node, for less work."""
-        if any(self._holds.available_to(pod.uid, pod.pod_set)):
-            return self.consider(pod, rows).placement is not None
-        return bool(self._placer.fitting(pod.request, rows, pod.namespace).any())
+        fitting = self.fitting(pod, rows)
+        return self.consider(pod, rows).placement is not None if fitting is None else bool(fitting.any())
 
     def _hold_among(self, pod: PendingPod, rows: Rows) -> tuple[Hold | None, int | None]:
         """The hold to take over, on an offered node if there is one, and that node's position."""

@@ -53,6 +53,10 @@ class Placer:
         """Rebuild the tables that are due, in short steps between which the ledger may change."""
         return self._value.study()
 
+    def refresh(self) -> None:
+        """Do now what the next decision would begin with."""
+        self._value.refresh()
+
     def place(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Placement | None:
         """The best place, checking the node and its cpu and memory as kube-scheduler would."""
         rows = self.candidates(request, rules, namespace)
@@ -124,16 +128,29 @@ class Placer:
     ) -> Iterable[Choice]:
         if len(candidates) == wanted.count:
             return choices_in_order(node, wanted, candidates)
-        cards = Cards(self.ledger.cards.block[:, : len(rooms), row : row + 1].copy())
-        cards.block[5:, :, 0] = free_fields(rooms)
         chain = self._gpu_policies(preferences)
-        costs = [
-            -cards.numa
-            if name == "numa"
-            else self.policies[name].card_costs(cards, wanted, preferences).round(6)
-            for name in chain
-            if name == "numa" or name in self.policies
-        ]
-        keys = list(zip(*(column[:, 0].tolist() for column in costs), strict=True))
+        unlike = len({(id(node.cards[card].kind), node.cards[card].numa, rooms[card]) for card in candidates})
+        keys: dict[int, tuple[float, ...]] = dict.fromkeys(candidates, ())
+        columns = self._card_costs(row, chain, preferences, wanted, rooms)
+        # Once only cards that are alike still tie, the rest of the chain cannot change the order.
+        while len(set(keys.values())) < unlike and (column := next(columns, None)):
+            keys = {card: (*key, column[card]) for card, key in keys.items()}
         order = sorted(candidates, key=keys.__getitem__)
         return (choices_by_links if "topology-aware" in chain else choices_in_order)(node, wanted, order)
+
+    def _card_costs(
+        self,
+        row: int,
+        chain: Sequence[str],
+        preferences: Preferences,
+        wanted: SliceRequest,
+        rooms: Sequence[Room],
+    ) -> Iterator[list[float]]:
+        """For each policy of the chain that sorts, the cost of each of the node's cards."""
+        cards = Cards(self.ledger.cards.block[:, : len(rooms), row : row + 1].copy())
+        cards.block[5:, :, 0] = free_fields(rooms)
+        for name in chain:
+            if name == "numa":
+                yield (-cards.numa[:, 0]).tolist()
+            elif name in self.policies:
+                yield self.policies[name].card_costs(cards, wanted, preferences).round(6)[:, 0].tolist()

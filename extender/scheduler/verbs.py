@@ -1,21 +1,20 @@
 """Filter and prioritize. They never await, so nothing changes between their check and their hold."""
 
+import asyncio
 import time
 from collections import OrderedDict
-from contextlib import suppress
 from itertools import compress, repeat
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from extender.devices.inventory import read_node
 from extender.devices.requests import RequestError, uncounted_request, unsupported_request
-from extender.placement.columns import Floats, Rows
+from extender.placement.columns import Floats, Mask, Rows
 from extender.placement.decisions import Decider, Decision, PendingPod
 from extender.placement.holds import Holds
 from extender.placement.ledger import Ledger
+from extender.placement.names import NameIndex
 from extender.placement.placer import Placer
 from extender.placement.refusals import Refusal
 from extender.scheduler.calls import NodesCall, reading
@@ -59,10 +58,10 @@ class _Reply:
             self.refuse(refusal if refusal.never else Refusal(refusal.reason + suffix), positions[refused])
 
     def json(self) -> Json:
-        chosen = self.fitting.tolist()
-        nodes = self._call.nodes
+        chosen = self.fitting.tobytes()
+        names, nodes = self._call.names, self._call.nodes
         return {
-            "NodeNames": list(compress(self._call.names, chosen)),
+            "NodeNames": list(compress(names, chosen)) if 0 in chosen else names,
             "Nodes": None if nodes is None else {"items": list(compress(nodes, chosen))},
             "FailedNodes": self._failed[False],
             "FailedAndUnresolvableNodes": self._failed[True],
@@ -74,6 +73,7 @@ class Verbs:
     def __init__(self, cluster: Cluster, waker: Waker, preemptor: Preemptor) -> None:
         self._cluster = cluster
         self._ledger = cluster.ledger
+        self._rows = NameIndex(cluster.ledger).rows
         self._waker = waker
         self._preemptor = preemptor
         self._scores: OrderedDict[str, _Scores] = OrderedDict()
@@ -99,12 +99,16 @@ class Verbs:
                 return []
             rows = self._rows(call.names)
             scores = _scores_of(self._cluster.decider.consider(pod, rows := rows[rows >= 0]), rows)
+        # The hold has outdated its node's figures. The next filter call should not have to wait for them.
+        asyncio.get_running_loop().call_soon(self._cluster.placer.refresh)
         return self._graded(call, scores)
 
     def prioritize_plain(self, call: NodesCall) -> list[Json]:
         """For pods without cards. Where their cpu and memory go decides which cards are stranded."""
+        if not self._is_ours(call.pod) or self._has_cards(call.pod):
+            return []
         pod = self.read(call.pod)
-        if isinstance(pod, Refusal) or pod.request.slices or not self._is_ours(call.pod):
+        if isinstance(pod, Refusal) or pod.request.slices:
             return []
         rows = self._rows(call.names)
         rows = rows[rows >= 0]
@@ -133,16 +137,13 @@ class Verbs:
                     return Refusal(reason, never=True)
         return pod
 
+    def _has_cards(self, obj: Json) -> bool:
+        """Whether filter has held cards for it, which spares reading it again."""
+        booking = self._ledger.bookings.get(obj["metadata"].get("uid") or "")
+        return booking is not None and bool(booking.usage)
+
     def _is_ours(self, obj: Json) -> bool:
         return obj["spec"].get("schedulerName") in (None, self._cluster.scheduler_name)
-
-    def _rows(self, names: list[str]) -> NDArray[np.intp]:
-        """-1 for a node that we do not know."""
-        rows = self._ledger.rows
-        if len(names) > 1:
-            with suppress(KeyError):  # Faster, and nearly always every node is known.
-                return np.fromiter(itemgetter(*names)(rows), np.intp, len(names))
-        return np.fromiter(map(rows.get, names, repeat(-1)), np.intp, len(names))
 
     def _filter(self, call: NodesCall, pod: PendingPod, reply: _Reply) -> None:
         rows = self._rows(call.names)
@@ -153,20 +154,43 @@ class Verbs:
             reply.add(self._simulate(pod, [call.nodes[position] for position in unknown.tolist()]), unknown)
             reply.add(decider.consider(pod, rows, explain_all=True), known)
             return
-        decision = decider.filter(pod, rows, time.monotonic(), explain_all=small)
-        key = Key(pod.namespace, call.pod["metadata"].get("name") or "")
+        reply.refuse(_UNKNOWN, unknown)
+        fitting = None if small else decider.fitting(pod, rows)
+        if fitting is not None and fitting.any():
+            # kube-scheduler can decode the reply and run its own scorers while we choose the winner.
+            reply.fitting[known] = fitting
+            asyncio.get_running_loop().call_soon(
+                self._choose, call, pod, rows, fitting, self._ledger.revision
+            )
+            return
+        decision = decider.filter(pod, rows, time.monotonic(), explain_all=small, fitting=fitting)
         suffix = ""
-        if scores := _scores_of(decision, rows):
-            self._waker.unpark(pod.uid)
-            self._scores[pod.uid] = scores
-            if len(self._scores) > _REMEMBERED:
-                self._scores.popitem(last=False)
-        else:
+        if not self._remember(pod, decision, rows):
+            key = Key(pod.namespace, call.pod["metadata"].get("name") or "")
             self._waker.park(key, pod, rows)
             if any(not refusal.never for refusal, _ in decision.refusals):
                 suffix = self._preemptor.consider(key, pod, call.pod["spec"], rows)
         reply.add(decision, known, suffix)
-        reply.refuse(_UNKNOWN, unknown)
+
+    def _choose(self, call: NodesCall, pod: PendingPod, rows: Rows, fitting: Mask, revision: int) -> None:
+        decider = self._cluster.decider
+        if revision == self._ledger.revision:
+            decision = decider.filter(pod, rows, time.monotonic(), fitting=fitting)
+        else:  # Other work came between, so check again.
+            rows = self._rows(call.names)
+            rows = rows[rows >= 0]
+            decision = decider.filter(pod, rows, time.monotonic())
+        self._remember(pod, decision, rows)
+
+    def _remember(self, pod: PendingPod, decision: Decision, rows: Rows) -> bool:
+        """Keep the scores for prioritize, and say whether there were any."""
+        if (scores := _scores_of(decision, rows)) is None:
+            return False
+        self._waker.unpark(pod.uid)
+        self._scores[pod.uid] = scores
+        if len(self._scores) > _REMEMBERED:
+            self._scores.popitem(last=False)
+        return True
 
     def _simulate(self, pod: PendingPod, nodes: list[Json]) -> Decision:
         """An autoscaler asks about nodes that do not exist. They are empty, and nothing is held on them."""

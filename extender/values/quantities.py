@@ -1,6 +1,5 @@
 """Kubernetes quantities, in exact arithmetic."""
 
-import math
 import re
 from fractions import Fraction
 from functools import lru_cache
@@ -38,13 +37,16 @@ def _parse(text: str) -> Fraction:
     match = _QUANTITY.fullmatch(text)
     if match is None or (match[3] or "") not in _SUFFIXES:
         raise QuantityError(f"{text!r:.60} is not a quantity")
+    if text.isdecimal():
+        return Fraction(int(text))
     scale = Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES[match[3]]
     return Fraction(match[1]) * scale
 
 
 def to_amount(resource: str, quantity: Fraction) -> int:
     """Round up to the resource's unit: thousandths for cpu, whole units for the rest."""
-    return max(0, math.ceil(quantity * 1000 if resource == "cpu" else quantity))
+    numerator, denominator = quantity.as_integer_ratio()  # Arithmetic on Fractions is ten times slower.
+    return max(0, -(-numerator * (1000 if resource == "cpu" else 1) // denominator))
 
 
 def parse_amount(resource: str, value: object) -> int:

@@ -8,6 +8,7 @@ import orjson
 from extender.sandbox.description import NodeGroup
 from extender.sandbox.nodes import node_object
 from extender.scheduler.calls import MAX_BODY_BYTES, MAX_NODES
+from extender.scheduler.verbs import SMALL_CALL
 from tests.harness import container, pod, until
 from tests.scheduler.calls import filter_, has_room, known_node, unscheduled
 from tests.scheduler.mutations import NOT_CALLS, mutations, rich_pod
@@ -94,3 +95,21 @@ def test_an_oversized_call_is_refused_with_the_limit(cluster):
         connection.request("POST", "/filter", headers={"Content-Length": str(MAX_BODY_BYTES + 1)})
         response = connection.getresponse()
         assert (response.status, str(MAX_BODY_BYTES) in response.read().decode()) == (413, True)
+
+
+def test_a_large_call_holds_and_scores_the_same_node_as_a_small_one(cluster):
+    for name in ("idle", "used", "full"):
+        known_node(cluster, name)
+    cluster.bind(unscheduled(cluster, "some", gpu=1, gpumem=9000), "used", "GPU-used-0,NVIDIA,9000,0:;")
+    cluster.bind(unscheduled(cluster, "all", gpu=1), "full", "GPU-full-0,NVIDIA,15360,100:;")
+    until(lambda: not has_room(cluster, "full", gpu=1) and not has_room(cluster, "used", gpu=1))
+    names = [*(f"node-{n}" for n in range(SMALL_CALL)), "idle", "used", "full"]
+    first, second = (unscheduled(cluster, name, gpu=1, gpumem=6000) for name in ("first", "second"))
+    assert filter_(cluster, first, *names)["NodeNames"] == ["idle", "used"]
+    assert filter_(cluster, second, *names)["NodeNames"] == ["idle"]
+    call = {"Pod": first, "NodeNames": names}
+    assert cluster.extender.call("/prioritize", call) == [{"Host": "used", "Score": 10}]
+    assert cluster.extender.call("/cpu/prioritize", call) == []
+    assert filter_(cluster, first, "idle", "used", "full")["NodeNames"] == ["idle", "used"]
+    scores = cluster.extender.call("/prioritize", {"Pod": first, "NodeNames": ["idle", "used"]})
+    assert max(scores, key=lambda each: each["Score"])["Host"] == "used"

@@ -44,6 +44,7 @@ class Value:
         self._worth: NodeWorth | None = None
         self._tables_due = False
         self._priced = settings, -1  # and the ledger's revision then
+        self._last_opening: tuple[object, np.float32] = None, np.float32(0)
         self._most_free = dict.fromkeys(HOST_RESOURCES, 0)
 
     def configure(self, settings: PlacementSettings) -> None:
@@ -79,6 +80,10 @@ class Value:
         revision, worth = ledger.revision, worth.repriced(settings)
         yield from worth.fill()
         self._worth, self._priced, self._tables_due = worth, (settings, revision), False
+
+    def refresh(self) -> None:
+        if (worth := self._current()) is not None:
+            worth.refresh()
 
     def card_costs(self, cards: Cards, wanted: SliceRequest, preferences: Preferences) -> Floats:
         if (worth := self._current()) is None:
@@ -118,9 +123,13 @@ class Value:
         """The extra cost of slicing an idle card. The last one is kept whole, whatever the mix says."""
         if wanted.whole:
             return np.float32(0)
-        worth.refresh()
-        idle = max(1, int(np.count_nonzero(worth.idle & self._eligibility.cards(wanted))))
-        return np.float32(_NUDGE + _BACKLOG * worth.backlog**3 + _LAST_IDLE * worth.prices.max() / idle**2)
+        case = worth, self._ledger.revision, wanted
+        if case != self._last_opening[0]:  # Choosing the card asks what choosing the node just did.
+            worth.refresh()
+            idle = max(1, int(np.count_nonzero(worth.idle & self._eligibility.cards(wanted))))
+            cost = _NUDGE + _BACKLOG * worth.backlog**3 + _LAST_IDLE * worth.prices.max() / idle**2
+            self._last_opening = case, np.float32(cost)
+        return self._last_opening[1]
 
     def _by_value(self, worth: NodeWorth, trial: Trial) -> tuple[Worths, Worths, Worths]:
         """By node: what its cheapest cards lose, how many were idle, and the cost of opening those."""
