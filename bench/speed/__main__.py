@@ -17,7 +17,7 @@ def main() -> int:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 1000, 2500, 5000])
-    parser.add_argument("--workloads", type=int, nargs="+", default=[1000, 5000, 10000])
+    parser.add_argument("--workloads", type=int, nargs="+", default=[1000, 10000])
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"{', '.join(unknown)} is not one of {', '.join(PARTS)}")

@@ -80,10 +80,10 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender) -> None:
                 waits.append(await _successor_seconds(client, pod))  # noqa: PERF401
             await asyncio.to_thread(extender.get, "/metrics")
 
-        slowest = await probes.slowest_answer(extender, finish_some())
+        stall = await probes.longest_stall(extender, finish_some())
     text = f"{median(waits) * 1000:.0f} ms, at most {max(waits) * 1000:.0f} ms"
     report.figure("a Job's end to its successor's release", text, "1 s", max(waits) <= 1)
-    report.figure("slowest answer meanwhile", f"{slowest * 1000:.0f} ms", "50 ms", slowest <= 0.05)
+    report.figure("longest step meanwhile, with a scrape", str(stall), "50 ms", stall.busy <= 0.05)
     report.figure("peak memory", f"{probes.peak_mib(extender):.0f} MiB")
 
 

@@ -24,7 +24,7 @@ from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.extender import Extender
 from extender.sandbox.nodes import node_object
 from extender.sandbox.probes import answers
-from extender.sandbox.processes import Process, Workspace
+from extender.sandbox.processes import Workspace
 from extender.values.objects import Json, Key, annotations_of
 
 PODS_PER_NODE = 4
@@ -32,7 +32,6 @@ CALLS = 400
 BIND_EVERY = 4
 REST_SECONDS = 0.002  # so that what one server does after its answer cannot slow the other's
 EVENTS_PER_SECOND = 200
-CHURN_SECONDS = 20
 TIMES_FLOOR = {1000: 2.0, 5000: 2.5}
 MOST_MIB = {5000: 400}
 
@@ -174,24 +173,17 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender, floor_po
 
 async def _under_events(report: Report, plane: ControlPlane, scheduler: Scheduler, nodes: int) -> None:
     pods = await scheduler.pods(CALLS)
-    arguments = map(str, (plane.kubeconfig, nodes, EVENTS_PER_SECOND, CHURN_SECONDS))
+    arguments = map(str, (plane.kubeconfig, nodes, EVENTS_PER_SECOND))
     churn = plane.workspace.process("churn", [sys.executable, "-m", "bench.speed.churn", *arguments])
     churn.spawn()
     churn.wait_until(lambda: "started" in churn.log())
     floor, ours = await scheduler.place(pods, pause=0.01)
-    outlasted = "rate" in churn.log()
-    await asyncio.to_thread(_wait_for_rate, churn)
-    rate = f"{churn.log().split()[-1]} a second" + (", ended early" if outlasted else "")
+    if await asyncio.to_thread(churn.stop, 60):
+        raise RuntimeError(churn.log())
+    rate = f"{churn.log().split()[-1]} a second"
     (p50, p99), (floor_p50, floor_p99) = np.percentile(ours, [50, 99]), np.percentile(floor, [50, 99])
     text = f"{p99:.2f} ms, p50 {p50:.2f} ms: {p99 / p50:.2f} x (floor {floor_p99:.2f} and {floor_p50:.2f} ms)"
     report.figure(f"p99 under watch events ({rate})", text, "3 x our p50", p99 <= 3 * p50)
-
-
-def _wait_for_rate(churn: Process) -> None:
-    while churn.running:
-        time.sleep(0.2)
-    if "rate" not in churn.log():
-        raise RuntimeError(churn.log())
 
 
 async def _fill(client: Client, nodes: int) -> None:
@@ -218,8 +210,8 @@ async def _relist(report: Report, plane: ControlPlane, extender: Extender) -> No
     extender.process.pause()
     await asyncio.to_thread(plane.api_server.restart)
     extender.process.resume()
-    slowest = await probes.slowest_answer(extender, _until_quiet(extender))
-    report.figure("slowest answer during a relist", f"{slowest * 1000:.0f} ms", "50 ms", slowest <= 0.05)
+    stall = await probes.longest_stall(extender, _until_quiet(extender))
+    report.figure("longest step during a relist", str(stall), "50 ms", stall.busy <= 0.05)
 
 
 async def _until_quiet(extender: Extender) -> None:

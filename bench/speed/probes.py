@@ -1,10 +1,12 @@
 """Running the extender with every feature on, and watching it from outside."""
 
 import asyncio
+import operator
 import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import orjson
@@ -58,18 +60,32 @@ async def call(session: aiohttp.ClientSession, port: int, verb: str, body: Json)
         return orjson.loads(await response.read())
 
 
-async def slowest_answer(extender: Extender, during: Awaitable[object]) -> float:
-    """The longest wait, in seconds, of a probe sent every 5 ms. No step of the event loop was longer."""
-    slowest, work = 0.0, asyncio.ensure_future(during)
+class Stall(NamedTuple):
+    """Seconds, of probes sent every 5 ms."""
+
+    busy: float  # the most CPU that the extender used while one waited: no step of its loop was longer
+    waited: float  # the longest wait, which includes other processes' turns on the cores
+
+    def __str__(self) -> str:
+        return f"{self.busy * 1000:.0f} ms of CPU; the slowest answer took {self.waited * 1000:.0f} ms"
+
+
+async def longest_stall(extender: Extender, during: Awaitable[object]) -> Stall:
+    stall, work = Stall(0, 0), asyncio.ensure_future(during)
+    statistics = Path(f"/proc/{extender.process.pid}/schedstat")
+
+    def clocks() -> tuple[float, float]:
+        return int(statistics.read_text().split()[0]) / 1e9, time.perf_counter()
+
     async with aiohttp.ClientSession() as session:
         while not work.done():
-            began = time.perf_counter()
+            before = clocks()
             async with session.get(f"http://127.0.0.1:{extender.metrics_port}/healthz") as response:
                 await response.read()
-            slowest = max(slowest, time.perf_counter() - began)
+            stall = Stall(*map(max, stall, map(operator.sub, clocks(), before)))
             await asyncio.sleep(0.005)
     await work
-    return slowest
+    return stall
 
 
 async def seconds_until(

@@ -1,9 +1,11 @@
 """Pods to Running and Jobs to unsuspended, through the whole sandbox, against Kubernetes without us."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import median
+from typing import NamedTuple
 
 from bench.speed import objects, probes
 from bench.speed.report import Report
@@ -22,12 +24,22 @@ ROUNDS = 3
 SLICE = {"gpu": 1, "gpumem": 4096, "gpucores": 25}
 
 
+class _Run(NamedTuple):
+    seconds: float
+    cpu: dict[str, float]  # seconds, by program
+
+
 def measure(report: Report) -> None:
     report.heading(f"{NODES} nodes, medians of {ROUNDS} fresh sandboxes")
-    plain, sliced, per_pod = map(median, zip(*(_pods() for _ in range(ROUNDS)), strict=True))
+    *runs, writes = zip(*(_pods() for _ in range(ROUNDS)), strict=True)
+    plain, sliced, beside = (median(run.seconds for run in each) for each in runs)
     text = f"{sliced:.1f} s, plain pods {plain:.1f} s: 1/{sliced / plain:.1f}"
     report.figure(f"{POD_COUNT} slice pods to Running", text, "1/3", sliced <= 3 * plain)
-    report.figure("our writes for each pod", f"{per_pod:.2f}")
+    report.figure("plain pods with us installed", f"{beside:.1f} s: 1/{sliced / beside:.1f}")
+    for name, each in zip(("plain", "slice"), runs, strict=False):
+        cpu = (f"{program} {median(run.cpu[program] for run in each):.1f}" for program in each[0].cpu)
+        report.figure(f"CPU seconds for the {name} pods", ", ".join(cpu))
+    report.figure("our writes for each pod", f"{median(writes):.2f}")
     created, released, per_job = map(median, zip(*(_jobs() for _ in range(ROUNDS)), strict=True))
     text = f"{released:.1f} s, merely created {created:.2f} s: 1/{released / created:.1f}"
     report.figure(f"{JOB_COUNT} Jobs to unsuspended", text, "1/15", released <= 15 * created)
@@ -48,21 +60,28 @@ def _is_running(pod: Json) -> bool:
     return pod["status"]["phase"] == "Running"
 
 
-def _timed(plane: ControlPlane, resource: Resource, made: list[Json], done: Callable[[Json], bool]) -> float:
+def _timed(plane: ControlPlane, resource: Resource, made: list[Json], done: Callable[[Json], bool]) -> _Run:
     namespace, client = made[0]["metadata"]["namespace"], plane.api.client
     plane.add_namespace(namespace)
-    creating = probes.create_all(client, resource, made)
-    return plane.api.run(probes.seconds_until(client, resource, namespace, len(made), done, creating))
+    creating, before = probes.create_all(client, resource, made), _cpu_by_program(plane)
+    seconds = plane.api.run(probes.seconds_until(client, resource, namespace, len(made), done, creating))
+    return _Run(seconds, {name: cpu - before[name] for name, cpu in _cpu_by_program(plane).items()})
+
+
+def _cpu_by_program(plane: ControlPlane) -> dict[str, float]:
+    pids = {each.log_file.stem.rstrip("-0123456789"): each.pid for each in plane.workspace.running()}
+    pids["nodes and client"] = os.getpid()
+    return {name: probes.cpu_seconds(pid) for name, pid in pids.items()}
 
 
 def _pods_of(limits: Json, number: int, namespace: str) -> list[Json]:
     pods = [objects.pod(f"p{n}", [objects.container(limits)], namespace) for n in range(number)]
-    for pod in pods if not limits else ():  # The baseline must not pass through us at all.
+    for pod in pods if not limits else ():  # Or `routeCpuPods` would send them to our profile.
         pod["metadata"]["labels"] = {"hami.io/webhook": "ignore"}
     return pods
 
 
-def _pods() -> tuple[float, float, float]:
+def _pods() -> tuple[_Run, _Run, _Run, float]:
     with _sandbox(NODES) as sandbox:
         plane = sandbox.control_plane
         extender = probes.extender_for(plane)
@@ -74,7 +93,8 @@ def _pods() -> tuple[float, float, float]:
         _timed(plane, PODS, _pods_of(SLICE, 20, "warm"), _is_running)
         before = probes.writes(extender)
         sliced = _timed(plane, PODS, _pods_of(SLICE, POD_COUNT, "sliced"), _is_running)
-        return plain, sliced, (probes.writes(extender) - before) / POD_COUNT
+        writes = (probes.writes(extender) - before) / POD_COUNT
+        return plain, sliced, _timed(plane, PODS, _pods_of({}, POD_COUNT, "beside"), _is_running), writes
 
 
 def _jobs() -> tuple[float, float, float]:
@@ -83,7 +103,7 @@ def _jobs() -> tuple[float, float, float]:
         idle = [objects.job(f"j{n}", SLICE, namespace="created") for n in range(JOB_COUNT)]
         for job in idle:  # As the webhook would leave them. Otherwise their pods would slow the baseline.
             job["spec"]["suspend"] = True
-        created = _timed(plane, JOBS, idle, lambda _: True)
+        created = _timed(plane, JOBS, idle, lambda _: True).seconds
         extender = probes.extender_for(plane)
         extender.deploy()
         plane.add_namespace("team")
@@ -105,7 +125,9 @@ def _slow_plugin(report: Report) -> None:
     with _sandbox(1, allocate_seconds=PLUGIN_SECONDS) as sandbox:
         plane = sandbox.control_plane
         probes.extender_for(plane).deploy()
-        seconds = _timed(plane, PODS, _pods_of({"gpu": 1, "gpumem": 1000}, BURST, "burst"), _is_running)
+        seconds = _timed(
+            plane, PODS, _pods_of({"gpu": 1, "gpumem": 1000}, BURST, "burst"), _is_running
+        ).seconds
         timed_out = {
             e["involvedObject"]["name"]
             for e in plane.api.items(EVENTS, "burst")

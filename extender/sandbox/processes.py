@@ -121,6 +121,9 @@ class Workspace:
         self._processes.append(Process(command, log_file, self._leader.pid))
         return self._processes[-1]
 
+    def running(self) -> list[Process]:
+        return [process for process in self._processes if process.running]
+
     def free_port(self) -> int:
         """A port below the ephemeral range, so that no connection takes it while its server is down."""
         while True:
