@@ -48,6 +48,7 @@ class Informer:
         self._query = query
         self._seen: dict[Key, _Seen] = {}
         self._withheld: dict[Key, Json | None] = {}
+        self._unlisted: dict[object, set[Key]] = {}  # for each list under way
         self._subscribers: list[Subscriber] = []
 
     def subscribe(self, subscriber: Subscriber) -> None:
@@ -82,7 +83,7 @@ class Informer:
             yield
         finally:
             if obj := self._withheld.pop(key, None):
-                self._update(obj)
+                self._take_in(key, obj)
 
     async def run(self) -> None:
         listed = False
@@ -112,20 +113,28 @@ class Informer:
                     self.resource.plural,
                     error,
                 )
-            await asyncio.sleep(min(0.05 * 2 ** min(failures, 6), 2) * random.uniform(0.5, 1))
+            # Watches break together, and their TLS handshakes would add up to one long step.
+            await asyncio.sleep(min(0.2 * 2 ** min(failures, 4), 2) * random.uniform(0.1, 1))
 
     async def relist(self) -> None:
         """Catch up with everything written before this call. Safe while the watch runs."""
-        listed = set()
+        # Struck off one by one, since comparing two whole sets at the end would stop the process too long.
+        unlisted = self._unlisted[name := object()] = set(self._seen)
+        unlisted.update(self._withheld)
         version = 0
-        async for page in self._pages():
-            version = _version(page)
-            for position, obj in enumerate(page["items"], 1):
-                listed.add(key_of(obj))
-                self.observe(obj)
-                if position % _OBJECTS_PER_STEP == 0:
-                    await asyncio.sleep(0)
-        for key in (self._seen.keys() | self._withheld.keys()) - listed:
+        try:
+            async for page in self._pages():
+                version = _version(page)
+                items = page["items"]
+                items.reverse()
+                while items:  # Popped, so that they are freed in steps too.
+                    self.observe(obj := items.pop())
+                    unlisted.discard(key_of(obj))
+                    if len(items) % _OBJECTS_PER_STEP == 0:
+                        await asyncio.sleep(0)
+        finally:
+            del self._unlisted[name]
+        for key in unlisted:
             self._remove(key, version)
         self.version = max(self.version, version)
         self.synced.set()
@@ -151,13 +160,18 @@ class Informer:
         self.version = version
 
     def _update(self, obj: Json) -> None:
-        key, metadata = key_of(obj), obj["metadata"]
-        version = _version(obj)
-        seen = self._seen.get(key)
-        if seen is not None and seen.version >= version:
-            return
+        key = key_of(obj)
+        if key not in self._seen and not self._withheld.get(key):
+            for unlisted in self._unlisted.values():
+                unlisted.add(key)  # A watch that lags can bring an object that the list no longer has.
         if key in self._withheld:
             self._withheld[key] = max(obj, self._withheld[key] or obj, key=_version)
+        else:
+            self._take_in(key, obj)
+
+    def _take_in(self, key: Key, obj: Json) -> None:
+        metadata, version, seen = obj["metadata"], _version(obj), self._seen.get(key)
+        if seen is not None and seen.version >= version:
             return
         if seen is not None and seen.uid != metadata["uid"]:
             self._remove(key, version)

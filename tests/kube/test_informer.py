@@ -132,3 +132,16 @@ async def test_a_withheld_object_arrives_late_in_its_last_version_or_never(api, 
         await eventually(lambda: scene.news)
         scene.informer.observe(first)
     assert await scene.caught_up() == [("b", "1"), ("a", "2")]
+
+
+async def test_old_news_that_arrives_during_a_relist_is_put_right_by_it(api, scene):
+    stale, kept = scene.write("deleted", "1"), scene.write("kept", "1")
+    api.delete(CONFIG_MAPS, "deleted")
+    scene.proxy.pause()
+    relist = asyncio.create_task(scene.informer.relist())
+    await asyncio.sleep(0)
+    scene.informer.observe(stale)
+    scene.informer.observe(kept)
+    scene.proxy.resume()
+    await relist
+    assert scene.news == [("deleted", "1"), ("kept", "1"), ("deleted", None)]
