@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
+import uvloop
+
 from extender.kube.client import connect
 from extender.kube.errors import NotFoundError
 from extender.kube.resources import CRDS, Resource
@@ -20,7 +22,7 @@ class BlockingClient:
     """`client` lives on an event loop in a thread of its own: `run(client.get(...))` waits for a call."""
 
     def __init__(self, kubeconfig: Path, agent: str = "sandbox") -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name=agent, daemon=True)
         self._thread.start()
         self._stack = AsyncExitStack()
