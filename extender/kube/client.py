@@ -18,7 +18,7 @@ from extender.kube.resources import Resource
 from extender.values.objects import Json, Key, key_of
 
 TIMEOUT = 15.0
-_PAGE_SIZE = 250
+_PAGE_SIZE = 100  # A page is decoded in one step of the event loop.
 _THROTTLED_ATTEMPTS = 6
 
 # Awaited before a write. What it returns is asked just before the bytes go out.
