@@ -1,14 +1,14 @@
-"""python -m bench.speed [latency] [throughput] [backlog]"""
+"""python -m bench.speed [latency] [relist] [throughput] [backlog]"""
 
 import argparse
 import os
 import platform
 import sys
 
-from bench.speed import backlog, latency, throughput
+from bench.speed import backlog, latency, relist, throughput
 from bench.speed.report import Report
 
-PARTS = ("latency", "throughput", "backlog")
+PARTS = ("latency", "relist", "throughput", "backlog")
 
 
 def main() -> int:
@@ -26,6 +26,8 @@ def main() -> int:
     if "latency" in parts:
         for nodes in arguments.nodes:
             latency.measure(report, nodes)
+    if "relist" in parts:
+        relist.measure(report, max(arguments.nodes))
     if "throughput" in parts:
         throughput.measure(report)
     if "backlog" in parts:

@@ -8,7 +8,6 @@ import random
 import sys
 import time
 from collections import Counter
-from contextlib import closing
 from itertools import count
 
 import aiohttp
@@ -16,18 +15,15 @@ import numpy as np
 import uvloop
 
 from bench.speed import objects, probes
+from bench.speed.cluster import populated
 from bench.speed.report import Report
 from extender.kube.client import Client, connect
 from extender.kube.resources import NODES, PODS
-from extender.sandbox.binaries import control_plane_binaries
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.extender import Extender
-from extender.sandbox.nodes import node_object
 from extender.sandbox.probes import answers
-from extender.sandbox.processes import Workspace
 from extender.values.objects import Json, Key, annotations_of
 
-PODS_PER_NODE = 4
 CALLS = 400
 BIND_EVERY = 4
 REST_SECONDS = 0.002  # so that what one server does after its answer cannot slow the other's
@@ -37,37 +33,12 @@ MOST_MIB = {5000: 400}
 
 
 def measure(report: Report, nodes: int) -> None:
-    report.heading(f"{nodes} nodes of {objects.CARDS} cards, {nodes * PODS_PER_NODE} pods")
-    with (
-        closing(Workspace()) as workspace,
-        closing(ControlPlane(workspace, control_plane_binaries(None))) as plane,
-    ):
-        plane.wait_ready()
-        _populate(plane, nodes)
-        extender = probes.extender_for(plane)
-        plane.apply(extender.manifests()[0], "kube-system")
-        plane.controller_manager.stop()  # It has nothing to do here, and would share the cores.
-        report.figure("start to ready", f"{probes.seconds_to_ready(extender):.1f} s")
-        port = workspace.free_port()
-        floor = workspace.process("floor", [sys.executable, "-m", "bench.speed.floor", port])
+    with populated(report, nodes) as (plane, extender):
+        port = plane.workspace.free_port()
+        floor = plane.workspace.process("floor", [sys.executable, "-m", "bench.speed.floor", port])
         floor.spawn()
         floor.wait_until(lambda: answers(port))
         uvloop.run(_run(report, plane, extender, port, nodes))
-
-
-def _populate(plane: ControlPlane, nodes: int) -> None:
-    rng, api = random.Random(0), plane.api
-    api.run(probes.create_all(api.client, NODES, [node_object(objects.node_group(n)) for n in range(nodes)]))
-    pods = []
-    for number in range(nodes):
-        size = objects.card_mib(number)
-        for card in rng.sample(range(objects.CARDS - 1), PODS_PER_NODE):
-            whole = rng.random() < 0.2
-            piece = (card, size, 100) if whole else (card, rng.randrange(500, 14000), rng.randrange(0, 60, 5))
-            pods.append(
-                objects.bound_pod(f"p-{number}-{card}", objects.node_name(number), [piece], rng.randint(1, 8))
-            )
-    api.run(probes.create_all(api.client, PODS, pods))
 
 
 class Scheduler:
@@ -168,7 +139,6 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender, floor_po
                 "no slower than placing",
                 refusal <= ours,
             )
-            await _relist(report, plane, extender)
 
 
 async def _under_events(report: Report, plane: ControlPlane, scheduler: Scheduler, nodes: int) -> None:
@@ -203,20 +173,3 @@ async def _fill(client: Client, nodes: int) -> None:
             fillers.append(objects.bound_pod(f"filler-{number}", name, slices))
     await probes.create_all(client, PODS, fillers)
     await asyncio.sleep(2)  # for the watch
-
-
-async def _relist(report: Report, plane: ControlPlane, extender: Extender) -> None:
-    """A restarted API server has forgotten the versions that we ask for, so every kind is listed again."""
-    extender.process.pause()
-    await asyncio.to_thread(plane.api_server.restart)
-    extender.process.resume()
-    stall = await probes.longest_stall(extender, _until_quiet(extender))
-    report.figure("longest step during a relist", str(stall), "50 ms", stall.busy <= 0.05)
-
-
-async def _until_quiet(extender: Extender) -> None:
-    busy = True
-    while busy:
-        before = probes.cpu_seconds(extender.process.pid)
-        await asyncio.sleep(4)
-        busy = probes.cpu_seconds(extender.process.pid) - before > 0.4
