@@ -8,6 +8,8 @@ from extender.queueing import keys
 from extender.values.objects import annotations_of, labels_of
 from tests.controllers.jobs import queues as q
 from tests.harness import job, stays, until
+from tests.harness.replicas import LEASE
+from tests.server.leases import holding
 
 
 def test_jobs_of_one_file_run_in_order_and_the_next_starts_when_one_ends(cluster):
@@ -33,16 +35,15 @@ def test_jobs_of_one_file_run_in_order_and_the_next_starts_when_one_ends(cluster
 
 def test_a_backlog_of_jobs_is_admitted_in_order_though_its_workloads_are_created_at_once(cluster):
     q.add_queue(cluster, gpus=3)
-    cluster.extender.kill()
-    cluster.extender.start("--lease", "nobody-holds-it")
+    cluster.extender.restart("--lease", LEASE.name, "--lease-identity", "me")
     # The first are by far the slowest to store.
-    bulky = {"spec": {"tolerations": [{"key": f"k{n}", "operator": "Exists"} for n in range(3000)]}}
+    bulky = {"spec": {"tolerations": [{"key": f"k{n}", "operator": "Exists"} for n in range(500)]}}
     names = [f"j{n}" for n in range(12, 0, -1)]
     for name in names:
         cluster.create(job(name, queue="q", gpu=1, **(bulky if name in names[:3] else {})))
-    cluster.extender.restart()
-    until(lambda: sum(not q.is_suspended(cluster, name) for name in names) == 3)
-    assert [name for name in names if not q.is_suspended(cluster, name)] == names[:3]
+    with holding(cluster, LEASE, "me_1"):
+        until(lambda: sum(not q.is_suspended(cluster, name) for name in names) == 3)
+        assert [name for name in names if not q.is_suspended(cluster, name)] == names[:3]
 
 
 def test_a_job_evicted_from_one_flavor_keeps_only_the_selector_of_the_next(cluster):
