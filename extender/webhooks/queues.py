@@ -125,6 +125,8 @@ class QueueHooks:
         ):
             return False
         if await self._client.find(LOCAL_QUEUES, key) is not None:
+            self._last_absence = "", 0.0
             return True
-        self._last_absence = review.namespace, time.monotonic() + _ABSENCE_SECONDS
+        if review.kind == POD:
+            self._last_absence = review.namespace, time.monotonic() + _ABSENCE_SECONDS
         return False
