@@ -1,7 +1,6 @@
 """Running the extender with every feature on, and watching it from outside."""
 
 import asyncio
-import operator
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -71,7 +70,7 @@ class Stall(NamedTuple):
 
 
 async def longest_stall(extender: Extender, during: Awaitable[object]) -> Stall:
-    stall, work = Stall(0, 0), asyncio.ensure_future(during)
+    busy, waited, work = 0.0, 0.0, asyncio.ensure_future(during)
     statistics = Path(f"/proc/{extender.process.pid}/schedstat")
 
     def clocks() -> tuple[float, float]:
@@ -79,13 +78,14 @@ async def longest_stall(extender: Extender, during: Awaitable[object]) -> Stall:
 
     async with aiohttp.ClientSession() as session:
         while not work.done():
-            before = clocks()
+            cpu_before, began = clocks()
             async with session.get(f"http://127.0.0.1:{extender.metrics_port}/healthz") as response:
                 await response.read()
-            stall = Stall(*map(max, stall, map(operator.sub, clocks(), before)))
+            cpu, now = clocks()
+            busy, waited = max(busy, cpu - cpu_before), max(waited, now - began)
             await asyncio.sleep(0.005)
     await work
-    return stall
+    return Stall(busy, waited)
 
 
 async def seconds_until(

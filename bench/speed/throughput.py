@@ -31,12 +31,14 @@ class _Run(NamedTuple):
 
 def measure(report: Report) -> None:
     report.heading(f"{NODES} nodes, medians of {ROUNDS} fresh sandboxes")
-    *runs, writes = zip(*(_pods() for _ in range(ROUNDS)), strict=True)
-    plain, sliced, beside = (median(run.seconds for run in each) for each in runs)
+    plain_runs, slice_runs, beside_runs, writes = zip(*(_pods() for _ in range(ROUNDS)), strict=True)
+    plain, sliced, beside = (
+        median(run.seconds for run in each) for each in (plain_runs, slice_runs, beside_runs)
+    )
     text = f"{sliced:.1f} s, plain pods {plain:.1f} s: 1/{sliced / plain:.1f}"
     report.figure(f"{POD_COUNT} slice pods to Running", text, "1/3", sliced <= 3 * plain)
     report.figure("plain pods with us installed", f"{beside:.1f} s: 1/{sliced / beside:.1f}")
-    for name, each in zip(("plain", "slice"), runs, strict=False):
+    for name, each in (("plain", plain_runs), ("slice", slice_runs)):
         cpu = (f"{program} {median(run.cpu[program] for run in each):.1f}" for program in each[0].cpu)
         report.figure(f"CPU seconds for the {name} pods", ", ".join(cpu))
     report.figure("our writes for each pod", f"{median(writes):.2f}")
