@@ -4,9 +4,10 @@ from pathlib import Path
 
 import yaml
 
-from extender.kube.resources import CONFIG_MAPS, CRDS, DEPLOYMENTS
+from extender.kube.resources import CONFIG_MAPS, CRDS, DEPLOYMENTS, WORKLOADS
 from extender.queueing.keys import GROUP
 from extender.values.objects import Json, Key
+from tests.harness import until
 from tests.harness.api import Api
 from tests.harness.chart import NAME, helm
 from tests.harness.extender import ExtenderUnderTest
@@ -29,6 +30,17 @@ class Release:
         return helm(
             *arguments, f"--namespace={self.namespace}", values=values, kubeconfig=self.api.kubeconfig
         )
+
+    def install(self, *arguments: object, values: Json | None = None) -> None:
+        """Helm returns before the API server serves new CRDs, so wait until discovery lists them."""
+        self.helm("install", *arguments, values=values)
+        wanted = {crd["metadata"]["name"] for crd in kueue_crds(self.api)}
+        until(lambda: wanted <= self._served())
+
+    def _served(self) -> set[str]:
+        api = self.api.control_plane.api
+        listed = api.run(api.client.call("GET", f"/apis/{WORKLOADS.api_version}"))["resources"]
+        return {f"{each['name']}.{GROUP}" for each in listed}
 
     def start(self, folder: Path) -> None:
         """With the pod's own account, arguments and files. Only the ports are the sandbox's."""

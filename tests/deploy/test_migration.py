@@ -86,7 +86,7 @@ def test_nothing_is_lost_or_restarted_on_the_way_there_and_back(api, release, tm
         return {key_of(each): each["metadata"]["uid"] for each in objects}, admission, untouched
 
     kueue = write_chart(tmp_path / "kueue", look_alike_crds())
-    release.helm("install", "kueue", kueue)
+    release.install("kueue", kueue)
     api.add_node("a", cards=1, memory=16000)
     hami = deployment("hami-scheduler")
     hami["metadata"]["namespace"] = "kube-system"
@@ -107,7 +107,7 @@ def test_nothing_is_lost_or_restarted_on_the_way_there_and_back(api, release, tm
     values = {"webhookUrl": release.webhook_url, "replicas": 0}
     crds = release.helm("template", NAME, CHART, "--show-only=templates/crds.yaml", values=values)
     api.kubectl("replace", "-f-", stdin=crds)
-    release.helm("install", NAME, CHART, values=values)
+    release.install(NAME, CHART, values=values)
     release.start(tmp_path)
     api.create(pod("new", gpu=1, gpumem=10000))
     api.unschedulable("new", "HAMi's scheduler is active")
@@ -126,7 +126,7 @@ def test_nothing_is_lost_or_restarted_on_the_way_there_and_back(api, release, tm
     api.kubectl(
         "replace", "-f-", stdin=release.helm("template", "kueue", kueue, "--show-only=templates/crd/*")
     )
-    release.helm("install", "kueue", kueue, "--take-ownership")
+    release.install("kueue", kueue, "--take-ownership")
     assert stock() == before
     assert is_true(api.get(WORKLOADS, "job-running-abcde"), "Admitted")
     assert {crd["metadata"]["annotations"]["meta.helm.sh/release-name"] for crd in kueue_crds(api)} == {

@@ -28,7 +28,7 @@ def test_it_installs_with_defaults_upgrades_rolls_back_and_leaves_its_crds(api, 
         pods = api.get(DEPLOYMENTS, release.key)["spec"]["template"]["metadata"]["annotations"]
         return config, hook["matchConditions"], pods["checksum/config"], hook["clientConfig"].get("caBundle")
 
-    release.helm("install", NAME, CHART)
+    release.install(NAME, CHART)
     # The namespace enforces the restricted Pod Security Standard.
     pods = until(lambda: len(found := api.items(PODS, release.namespace)) == 2 and found)
     assert pods[0]["spec"]["containers"][1]["image"].endswith(":v1.34.3")
@@ -56,7 +56,7 @@ def test_it_installs_with_defaults_upgrades_rolls_back_and_leaves_its_crds(api, 
 
 def test_its_account_and_scheduler_config_bind_queue_and_preempt(api, release, tmp_path):
     values = {"webhookUrl": release.webhook_url, "replicas": 0, "config": {"podPreemption": True}}
-    release.helm("install", NAME, CHART, values=values)
+    release.install(NAME, CHART, values=values)
     release.start(tmp_path)
     api.add_node("a", cards=2, memory=16000)
     add_queue(api, "q", 16000, preemption={"withinClusterQueue": "LowerPriority"})
