@@ -78,9 +78,9 @@ async def test_the_room_is_kept_until_the_api_server_says_what_became_of_a_bindi
 
 
 async def test_undoing_a_bind_leaves_the_lock_of_a_replacement_with_the_same_name(api, client, waiting):
-    key, _, node = waiting
-    api.lock(node, "p")
-    async with binder_without_a_watch(client) as (binder, _):
+    key, uid, node = waiting
+    # Taken as a bind takes it: the sweep would clear a lock that no bind stands behind.
+    async with binder_without_a_watch(client) as (binder, _), binder.locks.taken(node, key, uid, vendors=1):
         with pytest.raises(BindError, match="is gone"):
             await binder.bind(key, "uid-of-the-pod-before", node)
-    assert lock_of(api, node) == "p"
+        assert lock_of(api, node) == "p"
