@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from extender.api import cluster_queues, flavors, local_queues, quotas, workloads
 from extender.config.files import ConfigError, read_documents, validate
 from extender.queueing.keys import GROUP
-from extender.queueing.queues import read_cluster_queue, read_cohort
+from extender.queueing.model.queues import read_cluster_queue, read_cohort
 from extender.values.objects import Json
 
 _MODELS: dict[str, type[BaseModel]] = {

@@ -6,7 +6,7 @@ write for each, so we judge the rare one that lands instead.
 
 import logging
 
-from extender.queueing.queues import Usage
+from extender.queueing.model.queues import Usage
 from extender.queueing.quota import supposing
 from extender.queueing.state import Evicted
 from extender.sync.queues import QueueSync

@@ -15,8 +15,8 @@ from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError, NotFoundError
 from extender.kube.resources import EVENTS, JOBS, PODS, WORKLOADS
 from extender.queueing import keys
-from extender.queueing.templates import TemplateReader
-from extender.queueing.workloads import read_workload
+from extender.queueing.model.templates import TemplateReader
+from extender.queueing.model.workloads import read_workload
 from extender.sync.pods import read_pod
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, key_of

@@ -13,10 +13,10 @@ from extender.placement.refusals import Refusals
 from extender.placement.victims import NoQuota, Victim, choose_victims
 from extender.queueing.assessment import Assessor
 from extender.queueing.flavors import FlavorSearch
+from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.workloads import Workload
 from extender.queueing.preemption import Outcome
-from extender.queueing.queues import ClusterQueue
 from extender.queueing.shortages import describe_shortfall
-from extender.queueing.workloads import Workload
 from extender.sync.pods import read_pending_pod
 from extender.values.objects import Json
 from extender.values.selectors import parse_node_rules

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from extender.devices.cards import Node
 from extender.inspection.snapshot import Snapshot
 from extender.placement.bookings import rooms_left
-from extender.queueing.queues import ClusterQueue
-from extender.queueing.workloads import Workload
+from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.workloads import Workload
 from extender.values.conditions import find_condition
 from extender.values.objects import Json
 from extender.values.timestamps import format_time

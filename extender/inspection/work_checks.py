@@ -15,8 +15,8 @@ from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS
 from extender.queueing.flavors import FlavorSearch, Pricing
 from extender.queueing.keys import CHECK_FIT
-from extender.queueing.queues import ClusterQueue
-from extender.queueing.workloads import Workload
+from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.workloads import Workload
 from extender.values.objects import Json, Key
 from extender.values.selectors import equal_to, matches
 

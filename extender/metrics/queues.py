@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from extender.metrics.exposition import Sample, gauge, labels
-from extender.queueing.queues import ClusterQueue
+from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.state import Queues
 from extender.values.objects import Key
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from extender.placement.gangs import Plan, Shortfall, place_gang
 from extender.placement.refusals import Refusals
 from extender.queueing.flavors import FlavorSearch, Option, Pricing
+from extender.queueing.model.queues import ClusterQueue, Usage
+from extender.queueing.model.workloads import Admission, PodSetSpec, Workload
 from extender.queueing.pending import Wait
 from extender.queueing.preemption import Outcome, Preemptions, borrowing_of
-from extender.queueing.queues import ClusterQueue, Usage
 from extender.queueing.shortages import describe_shortfall
 from extender.queueing.state import Queues
-from extender.queueing.workloads import Admission, PodSetSpec, Workload
 from extender.values.selectors import matches
 
 MAX_OPTIONS = 32  # choices of flavors compared, each of which costs a placement or a search for victims

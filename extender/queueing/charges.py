@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from extender.devices.requests import SliceRequest
+from extender.queueing.model.templates import Template
 from extender.queueing.settings import QueueingSettings, Transformation
-from extender.queueing.templates import Template
 from extender.values.objects import Json
 from extender.values.quantities import to_amount
 from extender.values.requests import Quantities, container_requests, containers_of, pod_requests

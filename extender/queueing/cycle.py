@@ -21,12 +21,12 @@ from extender.placement.placer import Placer
 from extender.placement.refusals import Refusals
 from extender.queueing.assessment import Assessor, Verdict
 from extender.queueing.flavors import Pricing
+from extender.queueing.model.queues import ClusterQueue, Usage
+from extender.queueing.model.workloads import Workload
 from extender.queueing.pending import Line, Wait
-from extender.queueing.queues import ClusterQueue, Usage
 from extender.queueing.quota import supposing
 from extender.queueing.settings import QueueingSettings
 from extender.queueing.state import Admitted, Queues
-from extender.queueing.workloads import Workload
 from extender.values.objects import Key
 
 _REPLAN_SECONDS = 10  # A victim can get stuck, and nothing announces that.

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from extender.devices.requests import SliceRequest
 from extender.placement.gangs import PodSet
 from extender.placement.placer import Placer
-from extender.queueing.catalog import Catalog
 from extender.queueing.charges import Charge, Charges
-from extender.queueing.queues import ClusterQueue, Flavor, ResourceGroup, Usage
+from extender.queueing.model.catalog import Catalog
+from extender.queueing.model.queues import ClusterQueue, Flavor, ResourceGroup, Usage
+from extender.queueing.model.templates import Template
+from extender.queueing.model.workloads import Admission, Assignment, PodSetSpec
 from extender.queueing.quota import QuotaNode
 from extender.queueing.settings import QueueingSettings
-from extender.queueing.templates import Template
-from extender.queueing.workloads import Admission, Assignment, PodSetSpec
 from extender.values.quantities import MAX_AMOUNT, format_amount
 from extender.values.selectors import NodeRules, Selector, matches
 

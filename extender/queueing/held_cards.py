@@ -4,7 +4,7 @@ from extender.devices.allocations import Allocation, AllocationError, decode_all
 from extender.placement.bookings import Placement, placement_on
 from extender.placement.gangs import Plan
 from extender.placement.ledger import Ledger
-from extender.queueing.workloads import Workload
+from extender.queueing.model.workloads import Workload
 from extender.values.objects import Json
 
 

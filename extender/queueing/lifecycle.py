@@ -8,8 +8,8 @@ from extender.queueing.pending import Wait
 from extender.queueing.release import PAST_SECONDS, release_reservation
 from extender.queueing.settings import WaitForPodsReady
 from extender.queueing.state import Queues
-from extender.queueing.transitions import Event
 from extender.values.conditions import find_condition, is_true, set_condition
+from extender.values.events import Event
 from extender.values.objects import Json, key_of
 from extender.values.timestamps import format_time, parse_time
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
-from extender.queueing.workloads import Workload
+from extender.queueing.model.workloads import Workload
 from extender.values.objects import Key
 
 _ORDER = attrgetter("order")

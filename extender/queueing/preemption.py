@@ -7,11 +7,11 @@ from typing import NamedTuple
 from extender.placement.gangs import Plan, PodSet, Shortfall, place_gang
 from extender.placement.placer import Placer
 from extender.placement.victims import Victim, choose_victims
-from extender.queueing.queues import ClusterQueue, Usage
+from extender.queueing.model.queues import ClusterQueue, Usage
+from extender.queueing.model.workloads import Workload
 from extender.queueing.quota import Pair, QuotaNode, supposing
 from extender.queueing.reservations import Reservation
 from extender.queueing.state import Evicted, Queues
-from extender.queueing.workloads import Workload
 from extender.values.objects import Key
 
 _CAUSES = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from extender.queueing.queues import ClusterQueue, Cohort, Quota, Usage
+from extender.queueing.model.queues import ClusterQueue, Cohort, Quota, Usage
 
 Pair = tuple[str, str]  # flavor and resource
 

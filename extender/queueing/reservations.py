@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from extender.queueing.catalog import Catalog
-from extender.queueing.queues import Usage
+from extender.queueing.model.catalog import Catalog
+from extender.queueing.model.queues import Usage
+from extender.queueing.model.workloads import Workload
 from extender.queueing.quota import QuotaNode, build_tree
-from extender.queueing.workloads import Workload
 from extender.values.objects import Key
 
 

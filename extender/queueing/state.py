@@ -12,11 +12,11 @@ from typing import NamedTuple, TypeVar
 from extender.placement.bookings import Placement
 from extender.placement.gangs import Plan
 from extender.placement.holds import Holds
-from extender.queueing.catalog import Catalog
+from extender.queueing.model.catalog import Catalog
+from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from extender.queueing.model.workloads import Admission, Workload
 from extender.queueing.pending import Pending, Wait
-from extender.queueing.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from extender.queueing.reservations import Reservation, Reservations
-from extender.queueing.workloads import Admission, Workload
 from extender.values.objects import Key
 
 K = TypeVar("K")

@@ -1,6 +1,6 @@
 """The statuses of ClusterQueues and LocalQueues. Each function changes the object in place."""
 
-from extender.queueing.queues import ClusterQueue, Usage
+from extender.queueing.model.queues import ClusterQueue, Usage
 from extender.queueing.reservations import Totals
 from extender.queueing.state import Queues
 from extender.values.conditions import set_condition

@@ -1,23 +1,17 @@
 """Writing decisions onto a Workload object, in Kueue's words. Each function changes the object in place."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from extender.queueing.held_cards import encode_held_cards
 from extender.queueing.pending import Wait
 from extender.queueing.state import Admitted, Evicted
 from extender.values.conditions import find_condition, set_condition
+from extender.values.events import Event
 from extender.values.objects import Json
 from extender.values.quantities import MAX_AMOUNT, format_amount
 from extender.values.timestamps import parse_time
 
 _MAX_MESSAGE = 32768
-
-
-class Event(NamedTuple):
-    reason: str
-    message: str
-    warning: bool = False
 
 
 def admit(obj: Json, decision: Admitted, now: float) -> list[Event]:

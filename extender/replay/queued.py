@@ -12,12 +12,12 @@ from extender.placement.placer import Placer
 from extender.queueing import keys
 from extender.queueing.cycle import Cycle
 from extender.queueing.lifecycle import review
-from extender.queueing.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.templates import TemplateReader
+from extender.queueing.model.workloads import Workload, read_workload
 from extender.queueing.release import release_reservation
 from extender.queueing.settings import QueueingSettings
 from extender.queueing.state import Queues
-from extender.queueing.templates import TemplateReader
-from extender.queueing.workloads import Workload, read_workload
 from extender.replay.first_fit import FirstFit
 from extender.replay.scenario import Pod
 from extender.replay.trace import TraceError

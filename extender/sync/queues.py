@@ -8,11 +8,11 @@ from extender.kube.informer import Informer, Subscriber
 from extender.kube.informers import Informers
 from extender.queueing.cycle import Cycle
 from extender.queueing.held_cards import decode_held_cards
-from extender.queueing.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.templates import TemplateReader
+from extender.queueing.model.workloads import read_workload
 from extender.queueing.settings import QueueingSettings
 from extender.queueing.state import Queues
-from extender.queueing.templates import TemplateReader
-from extender.queueing.workloads import read_workload
 from extender.sync.cluster import Cluster
 from extender.sync.pods import Pod
 from extender.values.objects import Json, Key, labels_of

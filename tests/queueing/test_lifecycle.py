@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.queueing.queues import LocalQueue
+from extender.queueing.model.queues import LocalQueue
 from extender.queueing.settings import WaitForPodsReady
 from extender.values.conditions import set_condition
 from tests.queueing.world import World, key

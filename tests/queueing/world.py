@@ -15,11 +15,11 @@ from extender.placement.placer import Placer
 from extender.queueing.cycle import Cycle
 from extender.queueing.held_cards import decode_held_cards
 from extender.queueing.lifecycle import review
-from extender.queueing.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.templates import TemplateReader
+from extender.queueing.model.workloads import read_workload
 from extender.queueing.release import release_reservation
 from extender.queueing.state import Queues
-from extender.queueing.templates import TemplateReader
-from extender.queueing.workloads import read_workload
 from extender.sandbox.description import NodeGroup
 from extender.sandbox.nodes import node_object
 from extender.values.conditions import find_condition, set_condition

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from extender.queueing.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from extender.queueing.quota import reaches_cycle
 from extender.values.objects import Key
 from extender.values.selectors import NodeRules

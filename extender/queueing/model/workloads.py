@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from extender.placement.holds import PodSetKey
 from extender.queueing import keys
-from extender.queueing.queues import Usage
+from extender.queueing.model.queues import Usage
+from extender.queueing.model.templates import Template, TemplateReader
 from extender.queueing.settings import QueueingSettings
-from extender.queueing.templates import Template, TemplateReader
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.quantities import parse_amount

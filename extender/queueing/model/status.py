@@ -1,0 +1,105 @@
+"""A Workload's status as an immutable record. `status_json` reads and writes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import NamedTuple, Self, TypedDict
+
+from extender.queueing.model.queues import Usage
+
+
+class ConditionType(StrEnum):
+    QUOTA_RESERVED = "QuotaReserved"
+    ADMITTED = "Admitted"
+    PODS_READY = "PodsReady"
+    EVICTED = "Evicted"
+    PREEMPTED = "Preempted"
+    REQUEUED = "Requeued"
+    DEACTIVATION_TARGET = "DeactivationTarget"
+    WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods"
+    FINISHED = "Finished"
+
+
+class Condition(NamedTuple):
+    status: bool
+    reason: str
+    message: str
+    since: float  # lastTransitionTime
+    observed_generation: int
+
+
+class PodSetAssignment(NamedTuple):
+    pod_set: str
+    pods: int
+    flavors: Mapping[str, str]  # by resource
+    usage: Mapping[str, int]  # by resource, for all the pods
+
+
+class Admission(NamedTuple):
+    """The quota that a Workload is given: `status.admission`."""
+
+    cluster_queue: str
+    assignments: tuple[PodSetAssignment, ...]
+
+    def usage(self, pods: Mapping[str, int] | None = None) -> Usage:
+        """Add up the charge. It shrinks when a pod set needs fewer `pods` than it was given."""
+        usage: Usage = {}
+        for name, assigned, flavors, amounts in self.assignments:
+            needed = min(assigned, assigned if pods is None else pods.get(name, assigned))
+            for resource, amount in amounts.items():
+                pair = flavors.get(resource, ""), resource
+                usage[pair] = usage.get(pair, 0) + (amount * needed // assigned if assigned else 0)
+        return usage
+
+
+class HeldCards(TypedDict):
+    """One entry of `status.heldCards`. There can be thousands, so they stay in their stored form."""
+
+    podSet: str
+    node: str
+    devices: dict[str, str]  # HAMi's allocation text, by the vendor's type name
+
+
+class EvictionKind(NamedTuple):
+    reason: str
+    underlying_cause: str
+
+
+@dataclass(frozen=True)
+class WorkloadStatus:
+    generation: int = 1  # of the Workload, for the conditions that are set
+    conditions: Mapping[ConditionType, Condition] = field(default_factory=dict)
+    admission: Admission | None = None
+    held_cards: Sequence[HeldCards] = ()
+    resource_requests: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by pod set
+    reclaimable_pods: Mapping[str, int] = field(default_factory=dict)  # by pod set
+    requeue_count: int = 0
+    requeue_at: float | None = None
+    evictions: Mapping[EvictionKind, int] = field(default_factory=dict)
+    past_execution_seconds: int | None = None  # admitted before the present admission
+
+    def is_true(self, kind: ConditionType) -> bool:
+        return kind in self.conditions and self.conditions[kind].status
+
+    def is_false(self, kind: ConditionType) -> bool:
+        """Whether the condition is there and not true. One that is absent is neither true nor false."""
+        return kind in self.conditions and not self.conditions[kind].status
+
+    def reason(self, kind: ConditionType) -> str:
+        return self.conditions[kind].reason if kind in self.conditions else ""
+
+    def message(self, kind: ConditionType) -> str:
+        return self.conditions[kind].message if kind in self.conditions else ""
+
+    def with_condition(
+        self, kind: ConditionType, status: bool, reason: str, message: str, now: float
+    ) -> Self:
+        """Return a copy with the condition set. Its time changes only if its status does."""
+        before = self.conditions.get(kind)
+        since = before.since if before is not None and before.status == status else int(now)
+        condition = Condition(status, reason, message, since, self.generation)
+        return replace(self, conditions={**self.conditions, kind: condition})
+
+    def without_condition(self, kind: ConditionType) -> Self:
+        others = {other: condition for other, condition in self.conditions.items() if other != kind}
+        return replace(self, conditions=others)

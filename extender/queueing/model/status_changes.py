@@ -1,0 +1,74 @@
+"""The changes that a Workload's status goes through, in Kueue's words. Each returns a new status."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from extender.queueing.model.status import (
+    Admission,
+    ConditionType,
+    EvictionKind,
+    HeldCards,
+    WorkloadStatus,
+)
+
+PREEMPTED = "Preempted"
+DEACTIVATED = "Deactivated"
+WAIT_FOR_START = "WaitForStart"
+WAIT_FOR_RECOVERY = "WaitForRecovery"
+
+
+def reserve_quota(
+    status: WorkloadStatus, admission: Admission, held_cards: Sequence[HeldCards], now: float
+) -> WorkloadStatus:
+    """Record the quota and the cards that the Workload has been given. It may not start yet."""
+    status = replace(status, admission=admission, held_cards=held_cards, resource_requests={})
+    message = f"Quota reserved in ClusterQueue {admission.cluster_queue}"
+    status = status.with_condition(ConditionType.QUOTA_RESERVED, True, "QuotaReserved", message, now)
+    for kind in (ConditionType.EVICTED, ConditionType.PREEMPTED):
+        if status.is_true(kind):
+            status = status.with_condition(
+                kind, False, "QuotaReserved", f"Previously: {status.message(kind)}", now
+            )
+    return status
+
+
+def admit(status: WorkloadStatus, now: float) -> WorkloadStatus:
+    """Let a Workload that has its quota start."""
+    return status.with_condition(ConditionType.ADMITTED, True, "Admitted", "The workload is admitted", now)
+
+
+def await_pods(status: WorkloadStatus, now: float) -> WorkloadStatus:
+    """Record that the pods of an admission have yet to become ready."""
+    message = "Not all pods are ready or succeeded"
+    return status.with_condition(ConditionType.PODS_READY, False, WAIT_FOR_START, message, now)
+
+
+def evict(status: WorkloadStatus, kind: EvictionKind, message: str, now: float) -> WorkloadStatus:
+    """Tell the job to stop. The quota stays until it has: see `release_quota`."""
+    reason = kind.reason
+    if reason == DEACTIVATED and kind.underlying_cause:
+        reason += f"DueTo{kind.underlying_cause}"
+    status = status.with_condition(ConditionType.EVICTED, True, reason, message, now)
+    return replace(status, evictions={**status.evictions, kind: status.evictions.get(kind, 0) + 1})
+
+
+def release_quota(status: WorkloadStatus, now: float) -> WorkloadStatus:
+    """End an eviction: the job has stopped, so its quota and cards go back."""
+    reason = status.reason(ConditionType.EVICTED) or "Pending"
+    message = status.message(ConditionType.EVICTED)
+    status = replace(status, admission=None, held_cards=())
+    status = status.with_condition(ConditionType.QUOTA_RESERVED, False, "Pending", message, now)
+    if status.is_true(ConditionType.ADMITTED):
+        seconds = max(0, int(now - status.conditions[ConditionType.ADMITTED].since))
+        status = replace(status, past_execution_seconds=(status.past_execution_seconds or 0) + seconds)
+    status = status.with_condition(
+        ConditionType.ADMITTED, False, "NoReservation", "The workload has no reservation", now
+    )
+    if ConditionType.PODS_READY in status.conditions:
+        status = await_pods(status, now)
+    # Only a preempted Workload goes straight back into its queue. `lifecycle` requeues the others.
+    return status.with_condition(ConditionType.REQUEUED, reason == PREEMPTED, reason, message, now)
+
+
+def finish(status: WorkloadStatus, reason: str, message: str, now: float) -> WorkloadStatus:
+    return status.with_condition(ConditionType.FINISHED, True, reason, message, now)

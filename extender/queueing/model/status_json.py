@@ -1,0 +1,157 @@
+"""Reading a Workload object's status into a `WorkloadStatus`, and writing one back."""
+
+from collections.abc import Mapping
+
+from extender.queueing.model.status import (
+    Admission,
+    Condition,
+    ConditionType,
+    EvictionKind,
+    PodSetAssignment,
+    WorkloadStatus,
+)
+from extender.values.objects import Json
+from extender.values.quantities import MAX_AMOUNT, format_amount, parse_amount
+from extender.values.timestamps import format_time, parse_time
+
+# v1beta1 misspells the field, and one stored object serves both versions.
+_PAST_SECONDS = ("accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
+_KNOWN_CONDITIONS = {kind.value: kind for kind in ConditionType}
+
+
+def read_status(workload: Json) -> WorkloadStatus:
+    status = workload.get("status") or {}
+    requeue = status.get("requeueState") or {}
+    evictions = (status.get("schedulingStats") or {}).get("evictions") or ()
+    past_seconds = [status[name] for name in _PAST_SECONDS if status.get(name) is not None]
+    return WorkloadStatus(
+        generation=workload["metadata"].get("generation", 1),
+        conditions={
+            _KNOWN_CONDITIONS[each["type"]]: _read_condition(each)
+            for each in status.get("conditions") or ()
+            if each["type"] in _KNOWN_CONDITIONS
+        },
+        admission=_read_admission(workload) if status.get("admission") else None,
+        held_cards=status.get("heldCards") or (),
+        resource_requests={
+            each["name"]: _read_amounts(each.get("resources"))
+            for each in status.get("resourceRequests") or ()
+        },
+        reclaimable_pods={each["name"]: each["count"] for each in status.get("reclaimablePods") or ()},
+        requeue_count=requeue.get("count", 0),
+        requeue_at=parse_time(requeue["requeueAt"]) if requeue.get("requeueAt") else None,
+        evictions={EvictionKind(e["reason"], e["underlyingCause"]): e["count"] for e in evictions},
+        past_execution_seconds=max(past_seconds, default=None),
+    )
+
+
+def write_status(workload: Json, status: WorkloadStatus) -> None:
+    """Change the object in place so that it has this status.
+
+    Only the fields that differ are written, so that whatever other controllers put there is kept.
+    """
+    before = read_status(workload)
+    stored = workload["status"] = workload.get("status") or {}
+    _write_conditions(stored, before.conditions, status.conditions)
+    changes: Json = {}
+    if status.admission != before.admission:
+        changes["admission"] = status.admission and _admission_json(status.admission)
+    if status.held_cards != before.held_cards:
+        changes["heldCards"] = list(status.held_cards) or None
+    if status.resource_requests != before.resource_requests:
+        requests = status.resource_requests.items()
+        changes["resourceRequests"] = [{"name": n, "resources": _quantities(r)} for n, r in requests] or None
+    if status.reclaimable_pods != before.reclaimable_pods:
+        counts = sorted(status.reclaimable_pods.items())
+        changes["reclaimablePods"] = [{"name": name, "count": count} for name, count in counts] or None
+    if (status.requeue_count, status.requeue_at) != (before.requeue_count, before.requeue_at):
+        changes["requeueState"] = _requeue_state_json(status) or None
+    if status.evictions != before.evictions:
+        changes["schedulingStats"] = {"evictions": _evictions_json(status.evictions)}
+    if status.past_execution_seconds != before.past_execution_seconds:
+        changes |= dict.fromkeys(_PAST_SECONDS, status.past_execution_seconds)
+    for name, value in changes.items():
+        if value is None:
+            stored.pop(name, None)
+        else:
+            stored[name] = value
+
+
+def _read_condition(condition: Json) -> Condition:
+    return Condition(
+        status=condition["status"] == "True",
+        reason=condition.get("reason", ""),
+        message=condition.get("message", ""),
+        since=parse_time(condition["lastTransitionTime"]) if "lastTransitionTime" in condition else 0,
+        observed_generation=condition.get("observedGeneration", 0),
+    )
+
+
+def _read_admission(workload: Json) -> Admission:
+    admission = workload["status"]["admission"]
+    pod_sets = (workload.get("spec") or {}).get("podSets") or ()
+    counts = {each.get("name", "main"): each.get("count", 1) for each in pod_sets}
+    assignments = []
+    for each in admission.get("podSetAssignments") or ():
+        name = each.get("name", "main")
+        pods = each.get("count", counts.get(name, 1))
+        flavors = dict(each.get("flavors") or {})
+        assignments.append(PodSetAssignment(name, pods, flavors, _read_amounts(each.get("resourceUsage"))))
+    return Admission(admission["clusterQueue"], tuple(assignments))
+
+
+def _read_amounts(quantities: Json | None) -> dict[str, int]:
+    return {resource: parse_amount(resource, value) for resource, value in (quantities or {}).items()}
+
+
+def _write_conditions(
+    stored: Json, before: Mapping[ConditionType, Condition], after: Mapping[ConditionType, Condition]
+) -> None:
+    if before == after:
+        return
+    by_type = {each["type"]: each for each in stored.get("conditions") or ()}
+    for kind in before.keys() - after.keys():
+        del by_type[kind]
+    for kind, condition in after.items():
+        if condition != before.get(kind):
+            by_type[kind.value] = {
+                "type": kind.value,
+                "status": "True" if condition.status else "False",
+                "reason": condition.reason,
+                "message": condition.message,
+                "observedGeneration": condition.observed_generation,
+                "lastTransitionTime": format_time(condition.since),
+            }
+    stored["conditions"] = list(by_type.values())
+
+
+def _admission_json(admission: Admission) -> Json:
+    return {
+        "clusterQueue": admission.cluster_queue,
+        "podSetAssignments": [
+            {"name": name, "count": pods, "flavors": dict(flavors), "resourceUsage": _quantities(usage)}
+            for name, pods, flavors, usage in admission.assignments
+        ],
+    }
+
+
+def _requeue_state_json(status: WorkloadStatus) -> Json:
+    state: Json = {}
+    if status.requeue_count:
+        state["count"] = status.requeue_count
+    if status.requeue_at is not None:
+        state["requeueAt"] = format_time(status.requeue_at)
+    return state
+
+
+def _evictions_json(evictions: Mapping[EvictionKind, int]) -> list[Json]:
+    return [
+        {"reason": kind.reason, "underlyingCause": kind.underlying_cause, "count": count}
+        for kind, count in evictions.items()
+    ]
+
+
+def _quantities(amounts: Mapping[str, int]) -> dict[str, str]:
+    return {
+        resource: format_amount(resource, min(amount, MAX_AMOUNT)) for resource, amount in amounts.items()
+    }
