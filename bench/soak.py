@@ -26,7 +26,7 @@ import uvloop
 
 from bench.faults import work
 from extender.config.settings import ConfigPaths, load_settings
-from extender.jobs.scope import KINDS
+from extender.jobs.framework.scope import KINDS
 from extender.kube import resources as r
 from extender.kube.client import Client, Permit
 from extender.kube.errors import ConflictError, NotFoundError
@@ -151,7 +151,7 @@ class Lives:
             )
             obj["metadata"]["namespace"] = key.namespace
             if queue:
-                next(kind for kind in KINDS if kind.kind == obj["kind"]).hold(obj)
+                next(kind for kind in KINDS if kind.kind == obj["kind"]).suspend(obj)
             if fate == "job":
                 await store.create(r.JOBS, obj)
                 started = await store.once(r.JOBS, key, lambda job: not job["spec"]["suspend"])

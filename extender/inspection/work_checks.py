@@ -9,8 +9,8 @@ from extender.devices.requests import unsupported_request
 from extender.inspection.findings import Finding
 from extender.inspection.snapshot import Snapshot
 from extender.inspection.wording import amount, counted, some
-from extender.jobs.metadata import owners_of
-from extender.jobs.scope import Scope
+from extender.jobs.framework.metadata import owners_of
+from extender.jobs.framework.scope import Scope
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS
 from extender.queueing.flavors import FlavorSearch, Pricing

@@ -1,1 +1,1 @@
-"""One adapter per job kind: its pod sets, and the patches that stop and start it."""
+"""Jobs and their Workloads: `framework` is the same for every kind of job, and `kinds` adapts each to it."""

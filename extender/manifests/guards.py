@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from extender.config.settings import Settings
 from extender.devices import keys as device_keys
 from extender.dra import pods as dra
-from extender.jobs.scope import POD, Scope
+from extender.jobs.framework.scope import POD, Scope
 from extender.kube.resources import JOBS, POLICIES, POLICY_BINDINGS
 from extender.manifests.pod_webhooks import asks_for_any
 from extender.manifests.queue_webhooks import NAMES_QUEUE

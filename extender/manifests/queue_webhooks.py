@@ -6,9 +6,9 @@ so that it neither waits for us nor fails while we are down.
 
 from collections.abc import Iterable, Sequence
 
-from extender.jobs.job import Kind, Path
-from extender.jobs.scope import KINDS, POD, Scope
-from extender.jobs.validation import CHECKED_LABELS
+from extender.jobs.framework.job import Kind, Path
+from extender.jobs.framework.scope import KINDS, POD, Scope
+from extender.jobs.framework.validation import VALIDATED_LABELS
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
@@ -18,7 +18,7 @@ MUTATE_PATH = "/mutate-queued"
 VALIDATE_PATH = "/validate-queued"
 NAMES_QUEUE = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "Exists"}]}  # before or after
 
-_LABELS = tuple(("metadata", "labels", key) for key in CHECKED_LABELS)
+_LABELS = tuple(("metadata", "labels", key) for key in VALIDATED_LABELS)
 
 
 def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
@@ -26,9 +26,9 @@ def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
     hooks = []
     for kind in _kinds(scope):
         when = {"queued": _queued(scope, kind, "object")}
-        if kind.held_by:
-            when["relevant"] = _new_or_changed(_LABELS + kind.held_by)
-        operations = ("CREATE", "UPDATE") if kind.held_by else ("CREATE",)
+        if kind.resuspend_on:
+            when["relevant"] = _new_or_changed(_LABELS + kind.resuspend_on)
+        operations = ("CREATE", "UPDATE") if kind.resuspend_on else ("CREATE",)
         hooks.append(_hook("hold", target, scope, kind, MUTATE_PATH, operations, when))
     # These come second, so that an object which gets the default queue is not sent twice.
     for kind in () if scope.forced else scope.kinds.values():
@@ -45,7 +45,7 @@ def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
         queued = f"{now} || (oldObject != null && ({before}))"
         if settings.require_queue_name and kind.kind == "Job":
             queued = f"oldObject == null || {queued}"
-        when = {"queued": queued, "relevant": _new_or_changed(_LABELS + kind.checked)}
+        when = {"queued": queued, "relevant": _new_or_changed(_LABELS + kind.validated_fields)}
         if kind.kind == POD and not scope.forced:
             # Pods are edited often, and a selector costs the API server far less than a condition.
             edits = _hook("recheck", target, scope, kind, VALIDATE_PATH, ("UPDATE",), when)

@@ -2,10 +2,10 @@
 
 import time
 
-from extender.jobs import validation
-from extender.jobs.job import Kind
-from extender.jobs.metadata import controller_of, mark, queue_of
-from extender.jobs.scope import KINDS, MAX_ANCESTORS, POD, Scope
+from extender.jobs.framework import validation
+from extender.jobs.framework.job import Kind
+from extender.jobs.framework.metadata import controller_of, mark, queue_of
+from extender.jobs.framework.scope import KINDS, MAX_ANCESTORS, POD, Scope
 from extender.kube.client import Client
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
@@ -39,17 +39,17 @@ class QueueHooks:
     async def mutate(self, review: Review) -> None:
         obj, kind = review.object, await self._kind(review)
         creating = review.old_object is None
-        if kind is None or not (creating or kind.held_by):
+        if kind is None or not (creating or kind.resuspend_on):
             return
         if self._scope.is_marked(kind.kind, obj) and self._scope.gating_owner(obj):
-            kind.hold(obj)
+            kind.suspend(obj)
             return
         # A pod that names its node cannot wait, and a default must not make it invalid.
         may_default = creating and not queue_of(obj) and not obj["spec"].get("nodeName")
         if may_default and await self._has_default_queue(review):
             mark(obj, "labels", keys.QUEUE_NAME, _DEFAULT_QUEUE)
         if self._scope.asks(obj):
-            kind.hold(obj)
+            kind.suspend(obj)
 
     async def validate(self, review: Review) -> None:
         obj, old, kind = review.object, review.old_object, await self._kind(review)
@@ -66,7 +66,7 @@ class QueueHooks:
                 f"LocalQueue; `kubectl get localqueues -n {review.namespace}` lists them"
             )
         queued = self._scope.asks(obj) or queue_of(old or {}) or self._scope.is_marked(kind.kind, obj)
-        if queued and (faults := validation.faults(kind, obj, old)):
+        if queued and (faults := validation.validate(kind, obj, old)):
             raise DeniedError("; ".join(faults))
 
     async def _kind(self, review: Review) -> Kind | None:

@@ -2,7 +2,7 @@
 
 import yaml
 
-from extender.jobs.metadata import reference_to
+from extender.jobs.framework.metadata import reference_to
 from extender.kube.resources import CLUSTER_QUEUES, DEPLOYMENTS, JOBS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
 from extender.manifests.crds import custom_resource_definitions
 from extender.manifests.registration import WebhookTarget

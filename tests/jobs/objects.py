@@ -2,9 +2,9 @@
 
 from copy import deepcopy
 
-from extender.jobs.job import Job
-from extender.jobs.plan import World, next_step
-from extender.jobs.writes import Step, Write
+from extender.jobs.framework.job import Job
+from extender.jobs.framework.reconciler import ReconcileContext, next_action
+from extender.jobs.framework.writes import JobAction, Write
 from extender.queueing.settings import QueueingSettings
 from extender.values.conditions import set_condition
 from extender.values.objects import Json
@@ -31,9 +31,9 @@ def stored(obj: Json, **metadata) -> Json:
     return obj
 
 
-def plan(job: Job | None, *workloads: Json, queued: bool = True, **settings) -> Step | None:
-    world = World(QueueingSettings(**settings), NoClasses(), FLAVORS, NOW, queued, arrival=7)
-    return next_step(job, deepcopy(workloads), world)
+def plan(job: Job | None, *workloads: Json, queued: bool = True, **settings) -> JobAction | None:
+    context = ReconcileContext(QueueingSettings(**settings), NoClasses(), FLAVORS, NOW, queued, arrival=7)
+    return next_action(job, deepcopy(workloads), context)
 
 
 def workload_for(job: Job, **settings) -> Json:

@@ -2,8 +2,8 @@ from copy import deepcopy
 
 import pytest
 
-from extender.jobs.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM, BatchJob
-from extender.jobs.metadata import workload_name
+from extender.jobs.framework.metadata import workload_name
+from extender.jobs.kinds.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM, BatchJob
 from extender.queueing import keys
 from extender.queueing.release import release_reservation
 from extender.values.conditions import find_condition
@@ -59,7 +59,7 @@ def test_only_the_new_flavor_remains_wherever_the_stop_was_cut_short(writes_befo
     assert "tolerations" not in obj["spec"]["template"]["spec"]
 
 
-def test_quota_is_released_only_once_the_job_is_restored_and_inactive():
+def test_quota_is_ungated_only_once_the_job_is_restored_and_inactive():
     original = suspended(parallelism=4)
     original["metadata"]["annotations"] = {MIN_PARALLELISM: "2", COMPLETIONS_FOLLOW: "true"}
     obj, workload = started(original, count=3)

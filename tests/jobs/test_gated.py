@@ -1,9 +1,9 @@
 import pytest
 
-from extender.jobs import gating
-from extender.jobs.group import FAST_ADMISSION, RETRIABLE, SERVING, TOTAL_COUNT, PodGroup
-from extender.jobs.pods import SinglePod
-from extender.jobs.statefulset import KIND, StatefulSet
+from extender.jobs.framework.gated import SinglePod
+from extender.jobs.kinds import pod as plain_pod
+from extender.jobs.kinds.pod_group import FAST_ADMISSION, RETRIABLE, SERVING, TOTAL_COUNT, PodGroup
+from extender.jobs.kinds.statefulset import KIND, StatefulSet
 from extender.queueing import keys
 from extender.values.objects import annotations_of
 from extender.values.timestamps import format_time
@@ -13,7 +13,7 @@ from tests.jobs.objects import NOW, admit, evict, patched, plan, stored, workloa
 
 def gated(name, **options):
     made = stored(pod(name, **{"queue": "q", "gpu": 1} | options))
-    gating.KIND.hold(made)
+    plain_pod.KIND.suspend(made)
     return made
 
 
@@ -63,7 +63,7 @@ def test_each_shape_is_a_role(second, counts):
 
 
 @pytest.mark.parametrize(
-    ("pods", "complaint"),
+    ("pods", "user_error"),
     [
         ([member("a")], "fewer than its 2 pods"),
         ([member("a"), member("b", queue="other")], "Pod b differs"),
@@ -71,10 +71,10 @@ def test_each_shape_is_a_role(second, counts):
         ([member(f"p{n}", total=19, gpu=n) for n in range(19)], "19 shapes"),
     ],
 )
-def test_a_group_that_cannot_be_queued_says_why(pods, complaint):
+def test_a_group_that_cannot_be_queued_says_why(pods, user_error):
     step = plan(PodGroup(pods))
     assert not step.writes
-    assert complaint in step.event.message
+    assert user_error in step.event.message
 
 
 def test_fast_admission_reserves_for_all_from_the_first_pod():
@@ -141,7 +141,7 @@ def test_ended_pods_of_a_group_with_no_workload_are_let_go():
 
 def test_a_stateful_set_releases_no_more_pods_than_were_admitted():
     owner = stored(stateful_set("s", replicas=2, queue="q", gpu=1))
-    KIND.hold(owner)
+    KIND.suspend(owner)
     pods = [stored(gated(f"s-{n}"), ownerReferences=[{"uid": "uid-s"}]) for n in range(3)]
     step = plan(StatefulSet(owner, pods), admit(workload_for(StatefulSet(owner, []))))
     assert [write.key.name for write in step.writes] == ["s-0", "s-1"]

@@ -1,9 +1,9 @@
 import pytest
 
-from extender.jobs import validation
-from extender.jobs.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM
-from extender.jobs.group import RETRIABLE, TOTAL_COUNT
-from extender.jobs.scope import KINDS
+from extender.jobs.framework import validation
+from extender.jobs.framework.scope import KINDS
+from extender.jobs.kinds.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM
+from extender.jobs.kinds.pod_group import RETRIABLE, TOTAL_COUNT
 from extender.queueing import keys
 from tests.harness import deployment, job, pod, stateful_set
 
@@ -26,7 +26,7 @@ def stateful(replicas, gpu=1):
 
 
 def faults(old, new):
-    return validation.faults(next(kind for kind in KINDS if kind.kind == new["kind"]), new, old)
+    return validation.validate(next(kind for kind in KINDS if kind.kind == new["kind"]), new, old)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,17 @@
-"""Carries out the steps that `extender.jobs.plan` decides on."""
+"""Carries out the steps that `extender.jobs.framework.reconciler` decides on."""
 
 import asyncio
 import time
 from contextlib import ExitStack
 from copy import deepcopy
 
+from extender.controllers.jobs.cache import JobCache, JobObjects
 from extender.controllers.jobs.priorities import Priorities
-from extender.controllers.jobs.store import Snapshot, Store
-from extender.jobs.job import Outcome
-from extender.jobs.plan import World, finish, next_step
-from extender.jobs.pods import let_go
-from extender.jobs.scope import JobKey, Scope
-from extender.jobs.writes import Event, Step
+from extender.jobs.framework.gated import remove_finalizers
+from extender.jobs.framework.job import JobResult
+from extender.jobs.framework.reconciler import ReconcileContext, finish, next_action
+from extender.jobs.framework.scope import JobKey, Scope
+from extender.jobs.framework.writes import JobAction
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError
 from extender.kube.events import Recorder
@@ -19,6 +19,7 @@ from extender.kube.informers import Informers
 from extender.kube.resources import RESOURCE_FLAVORS
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.settings import QueueingSettings
+from extender.values.events import Event
 from extender.values.objects import Json, Key, key_of
 
 _SOURCE = "kueue-job-controller"
@@ -43,7 +44,7 @@ class JobController:
         self._creations = WorkQueue("Workload of", self._create_in_turn, workers=16)
         self._last_arrival = 0
         self._last_creation: asyncio.Event | None = None  # set when it and all before it have ended
-        self._store = Store(client, informers, self._scope, self._queue.add)
+        self._store = JobCache(client, informers, self._scope, self._queue.add)
         self._priorities = Priorities(client, informers, self._scope, self._retry_warned)
         self._flavors: dict[str, Json] = {}
         self._warned: dict[JobKey, Event] = {}
@@ -68,13 +69,15 @@ class JobController:
         for key in self._warned:
             self._queue.add(key)
 
-    def _plan(self, key: JobKey, snapshot: Snapshot, arrival: int = 0) -> Step:
+    def _plan(self, key: JobKey, snapshot: JobObjects, arrival: int = 0) -> JobAction:
         job = snapshot.job
-        if job is None and (writes := let_go(snapshot.pods)):
-            return Step(writes)
+        if job is None and (writes := remove_finalizers(snapshot.pods)):
+            return JobAction(writes)
         queued = job is not None and self._store.is_queued(job)
-        world = World(self._settings, self._priorities, self._flavors, time.time(), queued, arrival)
-        return next_step(job, snapshot.workloads, world) or Step()
+        context = ReconcileContext(
+            self._settings, self._priorities, self._flavors, time.time(), queued, arrival
+        )
+        return next_action(job, snapshot.workloads, context) or JobAction()
 
     async def _reconcile(self, key: JobKey) -> None:
         """Take one step. Its writes come back through the store and bring on the next."""
@@ -127,7 +130,7 @@ class JobController:
                 self._tell(key, snapshot, Event("FailedCreateWorkload", str(error), warning=True))
             raise
 
-    async def _start(self, key: JobKey, snapshot: Snapshot, step: Step, workload: Json) -> None:
+    async def _start(self, key: JobKey, snapshot: JobObjects, step: JobAction, workload: Json) -> None:
         try:
             await self._carry_out(key, snapshot, step)
         except ApiError as error:
@@ -137,12 +140,12 @@ class JobController:
             now = time.monotonic()
             if now - self._refused_since.setdefault(key, now) < _START_PATIENCE_SECONDS:
                 self._queue.add_after(key, _START_PATIENCE_SECONDS / 4)
-            elif last := finish(workload, Outcome("FailedToStart", str(error)), time.time()):
+            elif last := finish(workload, JobResult("FailedToStart", str(error)), time.time()):
                 await self._carry_out(key, snapshot, last)
         else:
             self._refused_since.pop(key, None)
 
-    async def _carry_out(self, key: JobKey, snapshot: Snapshot, step: Step) -> None:
+    async def _carry_out(self, key: JobKey, snapshot: JobObjects, step: JobAction) -> None:
         for write in step.writes:
             await self._store.write(write)
         if step.event is None or not step.event.warning:
@@ -152,7 +155,7 @@ class JobController:
         if step.waits:
             self._queue.add_after(key, _RECHECK_SECONDS)
 
-    def _tell(self, key: JobKey, snapshot: Snapshot, event: Event) -> None:
+    def _tell(self, key: JobKey, snapshot: JobObjects, event: Event) -> None:
         """Record an event on the job. A warning is not repeated while its cause lasts."""
         job = snapshot.job
         if job is None or self._warned.get(key) == event:
@@ -171,5 +174,5 @@ class JobController:
         )
 
 
-def _creates(step: Step) -> bool:
+def _creates(step: JobAction) -> bool:
     return any(write.verb == "create" for write in step.writes)

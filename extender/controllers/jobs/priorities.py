@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from extender.jobs.scope import Scope
-from extender.jobs.workloads import POD_CLASS, WORKLOAD_CLASS, PriorityClass, class_of
+from extender.jobs.framework.scope import Scope
+from extender.jobs.framework.workloads import POD_CLASS, WORKLOAD_CLASS, PriorityClass, class_of
 from extender.kube.client import Client
 from extender.kube.informers import Informers
 from extender.kube.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, WORKLOADS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.jobs.batch import MIN_PARALLELISM
+from extender.jobs.kinds.batch import MIN_PARALLELISM
 from extender.kube.errors import ApiError
 from extender.kube.resources import DEPLOYMENTS, JOBS, LOCAL_QUEUES, STATEFUL_SETS
 from extender.queueing import keys

@@ -2,7 +2,7 @@
 
 import yaml
 
-from extender.jobs.batch import MIN_PARALLELISM
+from extender.jobs.kinds.batch import MIN_PARALLELISM
 from extender.kube.resources import JOBS, PODS, PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES, WORKLOADS
 from extender.queueing import keys
 from extender.values.objects import annotations_of, labels_of

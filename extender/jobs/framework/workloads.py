@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from extender.jobs.job import Job
-from extender.jobs.metadata import is_label_value, parse_count, queue_of
+from extender.jobs.framework.job import Job
+from extender.jobs.framework.metadata import is_label_value, parse_count, queue_of
 from extender.queueing import keys
 from extender.values.conditions import is_true
 from extender.values.objects import Json, labels_of

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 
-from extender.jobs import templates
-from extender.jobs.job import Job, Kind, Outcome, Stop
-from extender.jobs.metadata import is_adopted, mark, parse_count
-from extender.jobs.templates import MAIN, Injection
-from extender.jobs.workloads import admission_of, admitted_counts, reclaimed
-from extender.jobs.writes import Write, difference, patch
+from extender.jobs.framework import templates
+from extender.jobs.framework.job import Job, JobResult, Kind, Stop
+from extender.jobs.framework.metadata import is_adopted, mark, parse_count
+from extender.jobs.framework.templates import MAIN, Injection
+from extender.jobs.framework.workloads import admission_of, admitted_counts, reclaimed
+from extender.jobs.framework.writes import Write, difference, patch
 from extender.queueing import keys
 from extender.values.conditions import find_condition
 from extender.values.objects import Json, annotations_of
@@ -77,11 +77,11 @@ class BatchJob(Job):
         ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
         return self.is_running() and ready >= _count(self.object)
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> JobResult | None:
         for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
             condition = find_condition(self.object, kind)
             if condition is not None and condition["status"] == "True":
-                return Outcome(reason, condition.get("message", ""))
+                return JobResult(reason, condition.get("message", ""))
         return None
 
     def reclaimable(self, workload: Json) -> dict[str, int]:
@@ -148,17 +148,17 @@ def _count_indexes(indexes: str) -> int:
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 
 
-def _hold(job: Json) -> None:
+def _suspend(job: Json) -> None:
     job["spec"]["suspend"] = True
 
 
-def _is_held(job: Json) -> bool:
+def _is_suspended(job: Json) -> bool:
     return bool(job["spec"].get("suspend"))
 
 
-def _faults(job: Json, old: Json | None) -> Iterator[str]:
+def _validate(job: Json, old: Json | None) -> Iterator[str]:
     annotations, spec = annotations_of(job), job["spec"]
-    if old is not None and not _is_held(old):
+    if old is not None and not _is_suspended(old):
         if MIN_PARALLELISM in annotations_of(old) and spec["parallelism"] != old["spec"]["parallelism"]:
             yield "spec.parallelism: cannot change while a Job with partial admission is not suspended"
         for key in (MIN_PARALLELISM, COMPLETIONS_FOLLOW):
@@ -166,7 +166,7 @@ def _faults(job: Json, old: Json | None) -> Iterator[str]:
                 yield f"metadata.annotations[{key}]: cannot change while the Job is not suspended"
         return
     # A Job that starts smaller may be down to its minimum.
-    largest = _count(job) - 1 if _is_held(job) else _count(job)
+    largest = _count(job) - 1 if _is_suspended(job) else _count(job)
     minimum = annotations.get(MIN_PARALLELISM)
     if minimum is not None and (parse_count(minimum) or largest + 1) > largest:
         yield (
@@ -187,10 +187,10 @@ KIND = Kind(
     BatchJob.api_version,
     BatchJob.kind,
     "jobs",
-    hold=_hold,
-    is_held=_is_held,
-    faults=_faults,
-    checked=(
+    suspend=_suspend,
+    is_suspended=_is_suspended,
+    validate=_validate,
+    validated_fields=(
         ("spec", "parallelism"),
         ("metadata", "annotations", MIN_PARALLELISM),
         ("metadata", "annotations", COMPLETIONS_FOLLOW),

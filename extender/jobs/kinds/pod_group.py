@@ -6,15 +6,31 @@ from collections.abc import Mapping
 
 import orjson
 
-from extender.jobs import templates
-from extender.jobs.job import Outcome
-from extender.jobs.metadata import is_adopted, is_deleting, owners_of, parse_count, queue_of, reference_to
-from extender.jobs.pods import TERMINATION_TARGET, GatedPods, has_ended, is_alive, let_go, phase_of, release
-from extender.jobs.templates import Injection, is_gated
-from extender.jobs.workloads import admission_of
-from extender.jobs.writes import Event, Step, Write, delete, patch
+from extender.jobs.framework import templates
+from extender.jobs.framework.gated import (
+    TERMINATION_TARGET,
+    GatedPods,
+    has_ended,
+    is_alive,
+    phase_of,
+    remove_finalizers,
+    ungate,
+)
+from extender.jobs.framework.job import JobResult
+from extender.jobs.framework.metadata import (
+    is_adopted,
+    is_deleting,
+    owners_of,
+    parse_count,
+    queue_of,
+    reference_to,
+)
+from extender.jobs.framework.templates import Injection, is_gated
+from extender.jobs.framework.workloads import admission_of
+from extender.jobs.framework.writes import JobAction, Write, delete, patch
 from extender.queueing import keys
 from extender.values.conditions import find_condition, is_true, set_condition
+from extender.values.events import Event
 from extender.values.objects import Json, annotations_of, key_of, labels_of
 
 TOTAL_COUNT = f"{keys.GROUP}/pod-group-total-count"
@@ -114,13 +130,13 @@ class PodGroup(GatedPods):
     def is_ready(self) -> bool:
         return self.ready_pods() + sum(map(self._has_succeeded, self.pods)) >= self._total
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> JobResult | None:
         succeeded = sum(map(self._has_succeeded, self.pods))
         given_up = any(map(_ends_group, self.pods)) and not any(map(is_alive, self.pods))
         if self._serving or not (given_up or succeeded >= self._total > 0):
             return None
         reason = "Succeeded" if succeeded >= self._total else "Failed"
-        return Outcome(reason, f"Pods succeeded: {succeeded}/{self._total}.")
+        return JobResult(reason, f"Pods succeeded: {succeeded}/{self._total}.")
 
     def reclaimable(self, workload: Json) -> dict[str, int]:
         counts = _counts(workload)
@@ -131,27 +147,27 @@ class PodGroup(GatedPods):
         if not self._is_complete() and not self.is_running():
             return []
         return [
-            release(pod, injections[role])
+            ungate(pod, injections[role])
             for role, pods in self._roles(workload).items()
             if role in injections
             for pod in pods[: injections[role].size]
             if is_gated(pod)
         ]
 
-    def upkeep(self, workload: Json | None) -> Step | None:
+    def housekeeping(self, workload: Json | None) -> JobAction | None:
         # An owner that is left keeps the collector away from the Workload.
         if workload is not None:
             known = {owner["uid"] for owner in owners_of(workload)}
             if any(pod["metadata"]["uid"] not in known for pod in self._members):
                 owners = self.workload_metadata()["ownerReferences"]
-                return Step([patch("Workload", workload, {"metadata": {"ownerReferences": owners}})])
+                return JobAction([patch("Workload", workload, {"metadata": {"ownerReferences": owners}})])
         over = workload is None and not any(map(is_alive, self.pods))
-        if writes := let_go(pod for pod in self.pods if over or self._is_spent(pod)):
-            return Step(writes)
+        if writes := remove_finalizers(pod for pod in self.pods if over or self._is_spent(pod)):
+            return JobAction(writes)
         if surplus := [pod for pod in self._surplus(workload) if is_gated(pod)]:
             names = ", ".join(key_of(pod).name for pod in surplus)
             event = Event("ExcessPodDeleted", f"Excess pod deleted: {names}")
-            return Step([delete("Pod", pod) for pod in surplus], event, destructive=True)
+            return JobAction([delete("Pod", pod) for pod in surplus], event, destructive=True)
         return None
 
     def _is_spent(self, pod: Json) -> bool:
@@ -173,7 +189,7 @@ class PodGroup(GatedPods):
             workload, _WAITING, False, "PodsReplaced", "No pods need replacement", now
         )
 
-    def complaint(self, workload: Json | None) -> str:
+    def user_error(self, workload: Json | None) -> str:
         group = f"pod group {self.name()}"
         waiting = [pod for pod in self.pods if is_alive(pod) and is_gated(pod)]
         if not waiting:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import NamedTuple
 
-from extender.jobs.metadata import is_adopted, is_label_value, mark
+from extender.jobs.framework.metadata import is_adopted, is_label_value, mark
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of, labels_of
 

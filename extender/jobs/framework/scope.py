@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from extender.jobs import batch, deployment, gating, statefulset
-from extender.jobs.group import IS_GROUP_WORKLOAD, PodGroup, group_of
-from extender.jobs.job import Job, Kind
-from extender.jobs.metadata import controller_of, owners_of, queue_of
-from extender.jobs.pods import SinglePod
-from extender.jobs.templates import is_gated
+from extender.jobs.framework.gated import SinglePod
+from extender.jobs.framework.job import Job, Kind
+from extender.jobs.framework.metadata import controller_of, owners_of, queue_of
+from extender.jobs.framework.templates import is_gated
+from extender.jobs.kinds import batch, deployment, statefulset
+from extender.jobs.kinds import pod as plain_pod
+from extender.jobs.kinds.pod_group import IS_GROUP_WORKLOAD, PodGroup, group_of
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.selectors import Requirement, matches
 
-KINDS = (batch.KIND, gating.KIND, deployment.KIND, statefulset.KIND)
-POD = gating.KIND.kind
+KINDS = (batch.KIND, plain_pod.KIND, deployment.KIND, statefulset.KIND)
+POD = plain_pod.KIND.kind
 POD_GROUP = "PodGroup"
 ORPHAN = "Orphan"  # For a pod or a Workload whose job was deleted without it.
 MAX_ANCESTORS = 10
@@ -38,7 +39,7 @@ class Scope:
             "kubernetes.io/metadata.name", "NotIn", tuple(sorted({"kube-system", own_namespace}))
         )
         # The kinds that have their pods gated, even where plain pods are not queued.
-        self.gating_parents = sorted(kind.framework for kind in self.kinds.values() if kind.held_by)
+        self.gating_parents = sorted(kind.framework for kind in self.kinds.values() if kind.resuspend_on)
 
     def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         return namespace not in self.exempt.values and matches(self.selector, labels)

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
-from extender.jobs.job import Job
-from extender.jobs.scope import MAX_ANCESTORS, ORPHAN, POD, POD_GROUP, JobKey, Scope
-from extender.jobs.writes import Write
+from extender.jobs.framework.job import Job
+from extender.jobs.framework.scope import MAX_ANCESTORS, ORPHAN, POD, POD_GROUP, JobKey, Scope
+from extender.jobs.framework.writes import Write
 from extender.kube.client import Client
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
@@ -18,7 +18,7 @@ from extender.values.objects import Json, Key, labels_of
 _MANAGED = f"{keys.MANAGED}=true"
 
 
-class Snapshot(NamedTuple):
+class JobObjects(NamedTuple):
     job: Job | None
     pods: list[Json]
     workloads: list[Json]
@@ -47,7 +47,7 @@ class _Index:
         return sorted(self.members.get(job, ()))
 
 
-class Store:
+class JobCache:
     def __init__(
         self, client: Client, informers: Informers, scope: Scope, changed: Callable[[JobKey], None]
     ) -> None:
@@ -104,15 +104,15 @@ class Store:
             obj = owner
         return True
 
-    def cached(self, job: JobKey) -> Snapshot:
+    def cached(self, job: JobKey) -> JobObjects:
         owner = self._owners[job.kind].get(job.key) if job.kind in self._owners else None
         pods = [pod for key in self._pods.of(job) if (pod := self._informers[POD].get(key))]
         found = [
             each for key in self._workloads.of(job) if (each := self._informers[WORKLOADS.kind].get(key))
         ]
-        return Snapshot(self._scope.load(job, owner, pods), pods, found)
+        return JobObjects(self._scope.load(job, owner, pods), pods, found)
 
-    async def fresh(self, job: JobKey) -> Snapshot:
+    async def fresh(self, job: JobKey) -> JobObjects:
         """The same from the API server. Watches have no mutual order, so a cache proves no absence."""
         owner = (
             await self._client.find(self.resource(job.kind), job.key) if job.kind in self._owners else None
@@ -128,7 +128,7 @@ class Store:
         if loaded is not None:
             names.add(Key(job.key.namespace, loaded.workload_metadata()["name"]))
         found = [await self._client.find(WORKLOADS, name) for name in sorted(names)]
-        return Snapshot(loaded, pods, [w for w in found if w and self._scope.job_of_workload(w) == job])
+        return JobObjects(loaded, pods, [w for w in found if w and self._scope.job_of_workload(w) == job])
 
     async def look_up_workload(self, key: Key) -> Json | None:
         if workload := await self._client.find(WORKLOADS, key):

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from extender.jobs.job import Kind
-from extender.jobs.metadata import is_object_name, parse_count
+from extender.jobs.framework.job import Kind
+from extender.jobs.framework.metadata import is_object_name, parse_count
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of, labels_of
 
-CHECKED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME)
+VALIDATED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME)
 
 _PREBUILT = f"{keys.GROUP}/prebuilt-workload-name"
 _ELASTIC = f"{keys.GROUP}/elastic-job"
 
 
-def faults(kind: Kind, obj: Json, old: Json | None) -> list[str]:
+def validate(kind: Kind, obj: Json, old: Json | None) -> list[str]:
     """Why a queued object must be refused. Each reason names its field."""
-    found = [*_values(obj, old), *kind.faults(obj, old)]
+    found = [*_values(obj, old), *kind.validate(obj, old)]
     return found + list(_unsupported(obj) if old is None else _changes(kind, obj, old))
 
 
@@ -36,7 +36,7 @@ def _unsupported(obj: Json) -> Iterator[str]:
 
 def _changes(kind: Kind, obj: Json, old: Json) -> Iterator[str]:
     before, after = labels_of(old), labels_of(obj)
-    running = not kind.is_held(obj)
+    running = not kind.is_suspended(obj)
     for key in (keys.QUEUE_NAME, keys.MAX_EXEC_TIME):
         if running and before.get(key) != after.get(key):
             yield f"metadata.labels[{key}]: cannot change while the {kind.kind} is running"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from extender.values.events import Event
 from extender.values.objects import Json, Key, key_of
 
 
@@ -15,14 +16,8 @@ class Write(NamedTuple):
     subresource: str = ""
 
 
-class Event(NamedTuple):
-    reason: str
-    message: str
-    warning: bool = False
-
-
 @dataclass(frozen=True)
-class Step:
+class JobAction:
     """Writes to make in order, and the event that the job gets once they are made."""
 
     writes: Sequence[Write] = ()

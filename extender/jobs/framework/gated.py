@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 
-from extender.jobs import templates
-from extender.jobs.job import WORKLOAD_DELETED, Job, Outcome, Stop
-from extender.jobs.metadata import is_deleting
-from extender.jobs.templates import MAIN, Injection, is_gated
-from extender.jobs.writes import Write, delete, difference, drop_finalizer, patch
+from extender.jobs.framework import templates
+from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, Stop
+from extender.jobs.framework.metadata import is_deleting
+from extender.jobs.framework.templates import MAIN, Injection, is_gated
+from extender.jobs.framework.writes import Write, delete, difference, drop_finalizer, patch
 from extender.queueing import keys
 from extender.values.conditions import is_true
 from extender.values.objects import Json
@@ -29,17 +29,17 @@ def is_alive(pod: Json) -> bool:
     return not has_ended(pod) and not is_deleting(pod)
 
 
-def is_released(pod: Json) -> bool:
+def is_ungated(pod: Json) -> bool:
     return is_alive(pod) and not is_gated(pod)
 
 
-def release(pod: Json, injection: Injection) -> Write:
+def ungate(pod: Json, injection: Injection) -> Write:
     released = deepcopy(pod)
     templates.inject(released, injection)
     return patch("Pod", pod, difference(pod, released))
 
 
-def let_go(pods: Iterable[Json]) -> list[Write]:
+def remove_finalizers(pods: Iterable[Json]) -> list[Write]:
     return [write for pod in pods for write in drop_finalizer("Pod", pod, keys.MANAGED)]
 
 
@@ -47,7 +47,7 @@ class GatedPods(Job):
     """What all kinds with gated pods share."""
 
     def is_running(self) -> bool:
-        return any(map(is_released, self.pods))
+        return any(map(is_ungated, self.pods))
 
     def is_active(self, now: float) -> bool:
         # The deletion timestamp is the end of the grace period.
@@ -58,7 +58,7 @@ class GatedPods(Job):
         )
 
     def ready_pods(self) -> int:
-        return sum(is_released(pod) and is_true(pod, "Ready") for pod in self.pods)
+        return sum(is_ungated(pod) and is_true(pod, "Ready") for pod in self.pods)
 
     def stop(self, workload: Json | None, why: Stop) -> list[Write]:
         condition = {
@@ -70,7 +70,7 @@ class GatedPods(Job):
         }
         writes = []
         # Deleting the Workload is how a user ends a whole group, waiting pods included.
-        for pod in filter(is_alive if why.reason == WORKLOAD_DELETED else is_released, self.pods):
+        for pod in filter(is_alive if why.reason == WORKLOAD_DELETED else is_ungated, self.pods):
             if not is_true(pod, TERMINATION_TARGET):
                 conditions = [*((pod.get("status") or {}).get("conditions") or ()), condition]
                 writes.append(patch("Pod", pod, {"status": {"conditions": conditions}}, "status"))
@@ -105,11 +105,11 @@ class SinglePod(GatedPods):
     def is_ready(self) -> bool:
         return self.ready_pods() == 1
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> JobResult | None:
         if not has_ended(self.object):
             return None
-        return Outcome(phase_of(self.object), self.object["status"].get("message", ""))
+        return JobResult(phase_of(self.object), self.object["status"].get("message", ""))
 
     def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
         name = workload["spec"]["podSets"][0]["name"]
-        return [release(self.object, injections[name])] if is_gated(self.object) else []
+        return [ungate(self.object, injections[name])] if is_gated(self.object) else []

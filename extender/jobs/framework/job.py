@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from extender.jobs.metadata import is_deleting, reference_to, workload_name
-from extender.jobs.templates import Injection
-from extender.jobs.writes import Step, Write
+from extender.jobs.framework.metadata import is_deleting, reference_to, workload_name
+from extender.jobs.framework.templates import Injection
+from extender.jobs.framework.writes import JobAction, Write
 from extender.values.objects import Json, key_of
 
 Path = tuple[str, ...]
 
 
-class Outcome(NamedTuple):
+class JobResult(NamedTuple):
     reason: str
     message: str
 
@@ -54,7 +54,7 @@ class Job(Protocol):
     def stop(self, workload: Json | None, why: Stop) -> list[Write]:
         """The next writes towards being stopped and as its user wrote it."""
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> JobResult | None:
         return None
 
     def is_deleted(self) -> bool:
@@ -75,7 +75,7 @@ class Job(Protocol):
             "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
         }
 
-    def upkeep(self, workload: Json | None) -> Step | None:
+    def housekeeping(self, workload: Json | None) -> JobAction | None:
         """Whatever else the kind needs done before it is queued or started."""
         return None
 
@@ -83,7 +83,7 @@ class Job(Protocol):
         """Set the kind's own conditions on an admitted Workload, and say whether any changed."""
         return False
 
-    def complaint(self, workload: Json | None) -> str:
+    def user_error(self, workload: Json | None) -> str:
         """What its user must put right before all of it can run."""
         return ""
 
@@ -94,10 +94,10 @@ class Kind:
     api_version: str
     kind: str
     plural: str
-    hold: Callable[[Json], None]  # Keeps a new object from running, in place.
-    is_held: Callable[[Json], bool]  # While true, its queue may change.
-    faults: Callable[[Json, Json | None], Iterable[str]]  # Given the object and, on an update, the old one.
-    checked: tuple[Path, ...] = ()  # The fields whose change needs `faults`.
-    held_by: tuple[Path, ...] = ()  # The fields whose change needs `hold` again.
+    suspend: Callable[[Json], None]  # Keeps a new object from running, in place.
+    is_suspended: Callable[[Json], bool]  # While true, its queue may change.
+    validate: Callable[[Json, Json | None], Iterable[str]]  # Given the object and, on an update, the old one.
+    validated_fields: tuple[Path, ...] = ()  # The fields whose change needs `validate`.
+    resuspend_on: tuple[Path, ...] = ()  # The fields whose change needs `suspend` again.
     load: Callable[[Json, list[Json]], Job] | None = None  # Given the object and its gated pods.
     covers_children: bool = False  # Whether what it creates runs on its own Workload, with no gate.

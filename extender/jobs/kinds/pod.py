@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from extender.jobs import templates
-from extender.jobs.group import RETRIABLE, SERVING, TOTAL_COUNT, group_of
-from extender.jobs.job import Kind
-from extender.jobs.metadata import is_object_name, mark, parse_count
+from extender.jobs.framework import templates
+from extender.jobs.framework.job import Kind
+from extender.jobs.framework.metadata import is_object_name, mark, parse_count
+from extender.jobs.kinds.pod_group import RETRIABLE, SERVING, TOTAL_COUNT, group_of
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
 
 
-def _hold(pod: Json) -> None:
+def _suspend(pod: Json) -> None:
     spec = pod["spec"]
-    if spec.get("nodeName"):  # It cannot be gated, and `_faults` says so.
+    if spec.get("nodeName"):  # It cannot be gated, and `_validate` says so.
         return
     templates.restore(pod, None)  # It may be a copy of a released pod.
     mark(pod, "labels", keys.MANAGED, "true")
@@ -25,7 +25,7 @@ def _hold(pod: Json) -> None:
         pod["metadata"]["finalizers"] = [*finalizers, keys.MANAGED]
 
 
-def _faults(pod: Json, old: Json | None) -> Iterator[str]:
+def _validate(pod: Json, old: Json | None) -> Iterator[str]:
     group, annotations = group_of(pod), annotations_of(pod)
     total = annotations.get(TOTAL_COUNT)
     if old is None and pod["spec"].get("nodeName"):
@@ -47,10 +47,10 @@ KIND = Kind(
     "v1",
     "Pod",
     "pods",
-    hold=_hold,
-    is_held=templates.is_gated,
-    faults=_faults,
-    checked=(
+    suspend=_suspend,
+    is_suspended=templates.is_gated,
+    validate=_validate,
+    validated_fields=(
         ("metadata", "labels", keys.POD_GROUP_NAME),
         *(("metadata", "annotations", key) for key in (keys.POD_GROUP_NAME, TOTAL_COUNT, RETRIABLE)),
     ),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from extender.jobs.job import Kind
-from extender.jobs.metadata import mark, queue_of
+from extender.jobs.framework.job import Kind
+from extender.jobs.framework.metadata import mark, queue_of
 from extender.queueing import keys
 from extender.values.objects import Json, labels_of
 
@@ -12,7 +12,7 @@ PARENT_PATH = ("spec", "template", "metadata", "annotations", keys.SUSPENDING_PA
 _HANDED_DOWN = (keys.QUEUE_NAME, keys.PRIORITY_CLASS)
 
 
-def _hold(deployment: Json) -> None:
+def _suspend(deployment: Json) -> None:
     template = deployment["spec"]["template"]
     mark(template, "annotations", keys.SUSPENDING_PARENT, KIND.framework)
     mark(template, "labels", keys.MANAGED, "true")
@@ -35,8 +35,8 @@ KIND: Kind = Kind(
     "apps/v1",
     "Deployment",
     "deployments",
-    hold=_hold,
-    is_held=has_no_ready_replica,
-    faults=queue_removal,
-    held_by=(PARENT_PATH, *(("spec", "template", "metadata", "labels", key) for key in _HANDED_DOWN)),
+    suspend=_suspend,
+    is_suspended=has_no_ready_replica,
+    validate=queue_removal,
+    resuspend_on=(PARENT_PATH, *(("spec", "template", "metadata", "labels", key) for key in _HANDED_DOWN)),
 )

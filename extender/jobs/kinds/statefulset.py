@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from extender.jobs import templates
-from extender.jobs.deployment import PARENT_PATH, has_no_ready_replica, queue_removal
-from extender.jobs.job import Kind, Stop
-from extender.jobs.metadata import is_adopted, is_deleting, mark, owners_of, queue_of
-from extender.jobs.pods import GatedPods, is_alive, is_released, let_go, release
-from extender.jobs.templates import MAIN, Injection, is_gated
-from extender.jobs.workloads import admission_of
-from extender.jobs.writes import Step, Write
+from extender.jobs.framework import templates
+from extender.jobs.framework.gated import GatedPods, is_alive, is_ungated, remove_finalizers, ungate
+from extender.jobs.framework.job import Kind, Stop
+from extender.jobs.framework.metadata import is_adopted, is_deleting, mark, owners_of, queue_of
+from extender.jobs.framework.templates import MAIN, Injection, is_gated
+from extender.jobs.framework.workloads import admission_of
+from extender.jobs.framework.writes import JobAction, Write
+from extender.jobs.kinds.deployment import PARENT_PATH, has_no_ready_replica, queue_removal
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
 
@@ -43,24 +43,24 @@ class StatefulSet(GatedPods):
 
     def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
         injection = injections[workload["spec"]["podSets"][0]["name"]]
-        room = max(0, injection.size - sum(map(is_released, self.pods)))
+        room = max(0, injection.size - sum(map(is_ungated, self.pods)))
         waiting = [pod for pod in self.pods if is_alive(pod) and is_gated(pod)]
-        return [release(pod, injection) for pod in waiting[:room]]
+        return [ungate(pod, injection) for pod in waiting[:room]]
 
     def stop(self, workload: Json | None, why: Stop) -> list[Write]:
         # Scaled to zero, it ends its pods itself, and in their order.
         return super().stop(workload, why) if self._replicas else []
 
-    def upkeep(self, workload: Json | None) -> Step | None:
-        writes = let_go(filter(is_deleting, self.pods))  # Kueue may have left finalizers on them.
-        return Step(writes) if writes else None
+    def housekeeping(self, workload: Json | None) -> JobAction | None:
+        writes = remove_finalizers(filter(is_deleting, self.pods))  # Kueue may have left finalizers on them.
+        return JobAction(writes) if writes else None
 
 
-def _hold(owner: Json) -> None:
+def _suspend(owner: Json) -> None:
     mark(owner["spec"]["template"], "annotations", keys.SUSPENDING_PARENT, _FRAMEWORK)
 
 
-def _faults(owner: Json, old: Json | None) -> Iterator[str]:
+def _validate(owner: Json, old: Json | None) -> Iterator[str]:
     yield from queue_removal(owner, old)
     if old is None or not queue_of(old):
         return
@@ -80,10 +80,10 @@ KIND = Kind(
     StatefulSet.api_version,
     StatefulSet.kind,
     "statefulsets",
-    hold=_hold,
-    is_held=has_no_ready_replica,
-    faults=_faults,
-    checked=(("spec", "replicas"), ("spec", "template")),
-    held_by=(PARENT_PATH,),
+    suspend=_suspend,
+    is_suspended=has_no_ready_replica,
+    validate=_validate,
+    validated_fields=(("spec", "replicas"), ("spec", "template")),
+    resuspend_on=(PARENT_PATH,),
     load=StatefulSet,
 )
