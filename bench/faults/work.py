@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from extender.jobs.kinds.pod_group import TOTAL_COUNT
+from extender.jobs.framework.group_keys import TOTAL_COUNT
 from extender.queueing import keys
 from extender.sandbox.description import Card, NodeGroup
 from extender.sandbox.keys import RUN_SECONDS

@@ -9,8 +9,8 @@ from extender.dra.pods import GATE
 from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
 from extender.inspection.snapshot import Snapshot, take_snapshot
 from extender.inspection.wording import counted, some
+from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.metadata import controller_of, owners_of, queue_of
-from extender.jobs.kinds.pod_group import group_of
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError, NotFoundError
 from extender.kube.resources import EVENTS, JOBS, PODS, WORKLOADS

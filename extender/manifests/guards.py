@@ -222,7 +222,7 @@ def _names_queue(root: str) -> str:
 
 
 def _asks(scope: Scope, root: str) -> str:
-    return "true" if scope.forced else _names_queue(root)
+    return "true" if scope.queues_unlabelled else _names_queue(root)
 
 
 def _controllers(root: str) -> str:
@@ -250,7 +250,7 @@ def _policy(
             for term in (scope.exempt, *scope.selector)
         ]
         constraints["namespaceSelector"] = {"matchExpressions": terms}
-        if not scope.forced:
+        if not scope.queues_unlabelled:
             constraints["objectSelector"] = NAMES_QUEUE
     policy = {
         "failurePolicy": "Fail",

@@ -6,7 +6,7 @@ so that it neither waits for us nor fails while we are down.
 
 from collections.abc import Iterable, Sequence
 
-from extender.jobs.framework.job import Kind, Path
+from extender.jobs.framework.job import FieldPath, Kind
 from extender.jobs.framework.scope import KINDS, POD, Scope
 from extender.jobs.framework.validation import VALIDATED_LABELS
 from extender.manifests.registration import WebhookTarget, rule, webhook
@@ -31,7 +31,7 @@ def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
         operations = ("CREATE", "UPDATE") if kind.resuspend_on else ("CREATE",)
         hooks.append(_hook("hold", target, scope, kind, MUTATE_PATH, operations, when))
     # These come second, so that an object which gets the default queue is not sent twice.
-    for kind in () if scope.forced else scope.kinds.values():
+    for kind in () if scope.queues_unlabelled else scope.kinds.values():
         when = {"not-queued": f"!({_queued(scope, kind, 'object')})"}
         hooks.append(_hook("default", target, scope, kind, MUTATE_PATH, ("CREATE",), when))
     return hooks
@@ -46,7 +46,7 @@ def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
         if settings.require_queue_name and kind.kind == "Job":
             queued = f"oldObject == null || {queued}"
         when = {"queued": queued, "relevant": _new_or_changed(_LABELS + kind.validated_fields)}
-        if kind.kind == POD and not scope.forced:
+        if kind.kind == POD and not scope.queues_unlabelled:
             # Pods are edited often, and a selector costs the API server far less than a condition.
             edits = _hook("recheck", target, scope, kind, VALIDATE_PATH, ("UPDATE",), when)
             hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE",), when))
@@ -93,18 +93,18 @@ def _hook(
 def _queued(scope: Scope, kind: Kind, root: str) -> str:
     reasons = []
     if kind.kind in scope.kinds:
-        reasons.append("true" if scope.forced else f"{_field(root, _LABELS[0])}.orValue('') != ''")
+        reasons.append("true" if scope.queues_unlabelled else f"{_field(root, _LABELS[0])}.orValue('') != ''")
     if kind.kind == POD and scope.gating_parents:
         parent = _field(root, ("metadata", "annotations", keys.SUSPENDING_PARENT))
         reasons.append(f"{parent}.orValue('') in {scope.gating_parents}")
     return " || ".join(reasons)
 
 
-def _new_or_changed(paths: Iterable[Path]) -> str:
+def _new_or_changed(paths: Iterable[FieldPath]) -> str:
     changes = " || ".join(f"{_field('object', path)} != {_field('oldObject', path)}" for path in paths)
     return f"oldObject == null || (!has(object.metadata.deletionTimestamp) && ({changes}))"
 
 
-def _field(root: str, path: Path) -> str:
+def _field(root: str, path: FieldPath) -> str:
     """A CEL optional, which is empty if anything on the path is absent."""
     return root + "".join(f".?{part}" if part.isidentifier() else f"[?'{part}']" for part in path)

@@ -48,7 +48,7 @@ class QueueHooks:
         may_default = creating and not queue_of(obj) and not obj["spec"].get("nodeName")
         if may_default and await self._has_default_queue(review):
             mark(obj, "labels", keys.QUEUE_NAME, _DEFAULT_QUEUE)
-        if self._scope.asks(obj):
+        if self._scope.asks_for_queue(obj):
             kind.suspend(obj)
 
     async def validate(self, review: Review) -> None:
@@ -65,7 +65,9 @@ class QueueHooks:
                 f"metadata.labels[{keys.QUEUE_NAME}]: a Job in namespace {review.namespace} must name a "
                 f"LocalQueue; `kubectl get localqueues -n {review.namespace}` lists them"
             )
-        queued = self._scope.asks(obj) or queue_of(old or {}) or self._scope.is_marked(kind.kind, obj)
+        queued = (
+            self._scope.asks_for_queue(obj) or queue_of(old or {}) or self._scope.is_marked(kind.kind, obj)
+        )
         if queued and (faults := validation.validate(kind, obj, old)):
             raise DeniedError("; ".join(faults))
 
@@ -91,7 +93,7 @@ class QueueHooks:
 
     async def _has_queued_ancestor(self, obj: Json, namespace: str) -> bool:
         for _ in range(MAX_ANCESTORS):
-            if (parent := self._scope.parent(obj)) is None:
+            if (parent := self._scope.covering_parent(obj)) is None:
                 break
             kind, reference = parent
             owner = await self._find(
@@ -99,7 +101,7 @@ class QueueHooks:
             )
             if owner is None:
                 break
-            if self._scope.asks(owner):
+            if self._scope.asks_for_queue(owner):
                 return True
             obj = owner
         return False

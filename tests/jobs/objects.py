@@ -1,13 +1,24 @@
-"""Jobs, pods and Workloads as the API server would hold them, and the planner's verdict on them."""
+"""Jobs, pods and Workloads as the API server would hold them, and what the reconciler does about them."""
 
 from copy import deepcopy
+from dataclasses import replace
 
+from extender.jobs.framework.action import JobAction
+from extender.jobs.framework.flavors import read_flavor
+from extender.jobs.framework.group_keys import TOTAL_COUNT
 from extender.jobs.framework.job import Job
+from extender.jobs.framework.pod_index import PodIndex
+from extender.jobs.framework.pods import read_pod
 from extender.jobs.framework.reconciler import ReconcileContext, next_action
-from extender.jobs.framework.writes import JobAction, Write
+from extender.jobs.framework.workloads import read_job_workload
+from extender.jobs.framework.writes import Write
+from extender.jobs.kinds import pod as plain_pod
+from extender.jobs.kinds.pod_group import PodGroup
+from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
 from extender.values.conditions import set_condition
 from extender.values.objects import Json
+from tests.harness import pod
 
 NOW = 1_000_000.0
 FLAVORS = {
@@ -31,9 +42,33 @@ def stored(obj: Json, **metadata) -> Json:
     return obj
 
 
+def indexed(pods: list[Json], owner_uid: str = "") -> PodIndex:
+    return PodIndex(read_pod(each, owner_uid) for each in pods)
+
+
+def gated(name, **options):
+    made = stored(pod(name, **{"queue": "q", "gpu": 1} | options))
+    plain_pod.KIND.suspend(made)
+    return made
+
+
+def member(name, total=2, annotations=None, **options):
+    annotations = {TOTAL_COUNT: str(total)} | (annotations or {})
+    return gated(name, labels={keys.POD_GROUP_NAME: "g"}, annotations=annotations, **options)
+
+
+def group(pods: list[Json]) -> PodGroup:
+    return PodGroup(indexed(pods))
+
+
 def plan(job: Job | None, *workloads: Json, queued: bool = True, **settings) -> JobAction | None:
-    context = ReconcileContext(QueueingSettings(**settings), NoClasses(), FLAVORS, NOW, queued, arrival=7)
-    return next_action(job, deepcopy(workloads), context)
+    """Return the reconciler's next action, with its writes as a list. It must leave the Workloads alone."""
+    flavors = {name: read_flavor(spec) for name, spec in FLAVORS.items()}
+    context = ReconcileContext(QueueingSettings(**settings), NoClasses(), flavors, NOW, queued, arrival=7)
+    copies = deepcopy(workloads)
+    action = next_action(job, [read_job_workload(each) for each in copies], context)
+    assert copies == workloads
+    return action and replace(action, writes=list(action.writes))
 
 
 def workload_for(job: Job, **settings) -> Json:

@@ -3,9 +3,11 @@ from copy import deepcopy
 import pytest
 
 from extender.jobs.framework.metadata import workload_name
+from extender.jobs.framework.workloads import read_job_workload
 from extender.jobs.kinds.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM, BatchJob
 from extender.queueing import keys
-from extender.queueing.release import release_reservation
+from extender.queueing.model.status_changes import release_quota
+from extender.queueing.model.status_json import read_status, write_status
 from extender.values.conditions import find_condition
 from tests.harness import job
 from tests.jobs.objects import NOW, admit, evict, patched, plan, stored, workload_for
@@ -77,7 +79,7 @@ def test_a_release_adds_up_the_time_and_says_whether_to_requeue(reason, requeued
     workload = evict(started(suspended())[1], reason)
     workload["status"] |= {"heldCards": [{}], "accumulatedPastExexcutionTimeSeconds": 5}
     for _ in range(2):
-        release_reservation(workload, NOW)
+        write_status(workload, release_quota(read_status(workload), NOW))
     status = workload["status"]
     assert status.keys().isdisjoint({"admission", "heldCards"})
     assert (
@@ -108,7 +110,8 @@ def test_a_selector_that_contradicts_the_flavor_fails_the_start():
 )
 def test_pods_that_no_completion_needs_are_reclaimable(parallelism, completions, status, expected):
     obj = suspended(parallelism=parallelism, job_spec={"completions": completions})
-    assert BatchJob(obj | {"status": status}).reclaimable(workload_for(BatchJob(obj))) == expected
+    workload = read_job_workload(workload_for(BatchJob(obj)))
+    assert BatchJob(obj | {"status": status}).reclaimable(workload) == expected
 
 
 def test_a_job_that_needs_its_reclaimed_pods_again_is_queued_anew():

@@ -1,30 +1,34 @@
 import pytest
 
-from extender.jobs.framework.gated import SinglePod
-from extender.jobs.kinds import pod as plain_pod
-from extender.jobs.kinds.pod_group import FAST_ADMISSION, RETRIABLE, SERVING, TOTAL_COUNT, PodGroup
+from extender.jobs.framework.group_keys import FAST_ADMISSION, RETRIABLE, SERVING
+from extender.jobs.kinds.pod import SinglePod
 from extender.jobs.kinds.statefulset import KIND, StatefulSet
 from extender.queueing import keys
 from extender.values.objects import annotations_of
 from extender.values.timestamps import format_time
-from tests.harness import pod, stateful_set
-from tests.jobs.objects import NOW, admit, evict, patched, plan, stored, workload_for
+from tests.harness import stateful_set
+from tests.jobs.objects import (
+    NOW,
+    admit,
+    evict,
+    gated,
+    group,
+    indexed,
+    member,
+    patched,
+    plan,
+    stored,
+    workload_for,
+)
 
 
-def gated(name, **options):
-    made = stored(pod(name, **{"queue": "q", "gpu": 1} | options))
-    plain_pod.KIND.suspend(made)
-    return made
-
-
-def member(name, total=2, annotations=None, **options):
-    annotations = {TOTAL_COUNT: str(total)} | (annotations or {})
-    return gated(name, labels={keys.POD_GROUP_NAME: "g"}, annotations=annotations, **options)
+def single(obj):
+    return SinglePod(indexed([obj]))
 
 
 def running(*pods):
-    workload = admit(workload_for(PodGroup(list(pods))))
-    writes = {write.key.name: write for write in plan(PodGroup(list(pods)), workload).writes}
+    workload = admit(workload_for(group(list(pods))))
+    writes = {write.key.name: write for write in plan(group(list(pods)), workload).writes}
     return [in_phase(patched(p, writes[p["metadata"]["name"]]), "Running") for p in pods], workload
 
 
@@ -36,14 +40,14 @@ def test_a_pod_that_kueue_gated_loses_both_gates_and_at_last_its_finalizer():
     obj = gated("p", annotations={"nvidia.com/use-gputype": "T4"})
     obj["spec"]["schedulingGates"].append({"name": keys.TOPOLOGY_GATE})
     obj["metadata"]["finalizers"] = [keys.MANAGED]
-    workload = admit(workload_for(SinglePod(obj)))
+    workload = admit(workload_for(single(obj)))
     del workload["metadata"]["annotations"], workload["spec"]["podSets"][0]["template"]["metadata"]
-    obj = patched(obj, *plan(SinglePod(obj), workload).writes)
+    obj = patched(obj, *plan(single(obj), workload).writes)
     assert "schedulingGates" not in obj["spec"]
-    assert patched(obj, *plan(SinglePod(in_phase(obj, "Failed"))).writes)["metadata"]["finalizers"] == []
+    assert patched(obj, *plan(single(in_phase(obj, "Failed"))).writes)["metadata"]["finalizers"] == []
 
 
-def test_a_copy_of_a_released_pod_claims_no_workload():
+def test_a_copy_of_a_started_pod_names_no_workload():
     assert keys.WORKLOAD not in annotations_of(gated("p", annotations={keys.WORKLOAD: "other"}))
 
 
@@ -59,7 +63,7 @@ def test_a_copy_of_a_released_pod_claims_no_workload():
     ],
 )
 def test_each_shape_is_a_role(second, counts):
-    assert [each["count"] for each in PodGroup([member("a"), member("b", **second)]).pod_sets()] == counts
+    assert [each.count for each in group([member("a"), member("b", **second)]).pod_sets()] == counts
 
 
 @pytest.mark.parametrize(
@@ -72,37 +76,36 @@ def test_each_shape_is_a_role(second, counts):
     ],
 )
 def test_a_group_that_cannot_be_queued_says_why(pods, user_error):
-    step = plan(PodGroup(pods))
+    step = plan(group(pods))
     assert not step.writes
     assert user_error in step.event.message
 
 
 def test_fast_admission_reserves_for_all_from_the_first_pod():
-    (pod_set,) = PodGroup([member("a", 5, {FAST_ADMISSION: "true"})]).pod_sets()
-    assert pod_set["count"] == 5
+    (pod_set,) = group([member("a", 5, {FAST_ADMISSION: "true"})]).pod_sets()
+    assert pod_set.count == 5
 
 
 def test_a_group_that_lost_a_pod_while_it_waited_does_not_start_in_part():
     first = member("a")
-    step = plan(PodGroup([first]), admit(workload_for(PodGroup([first, member("b")]))))
+    step = plan(group([first]), admit(workload_for(group([first, member("b")]))))
     assert [write.kind for write in step.writes] == ["Workload"]
 
 
 def test_a_pod_of_another_shape_cannot_use_the_groups_quota():
     (first, _), workload = running(member("a"), member("b"))
-    group = PodGroup([first, member("b", gpu=8)])
-    step = plan(group, workload)
+    step = plan(group([first, member("b", gpu=8)]), workload)
     assert not step.writes
     assert "Pod b fits no pod set" in step.event.message
 
 
 def test_a_group_that_kueue_queued_starts_under_kueues_roles():
     pods = [member(name, annotations={f"{keys.GROUP}/role-hash": "0a1b2c3d"}) for name in "ab"]
-    workload = workload_for(PodGroup(pods))
+    workload = workload_for(group(pods))
     del workload["metadata"]["annotations"][keys.ARRIVAL]
     workload["spec"]["podSets"][0]["name"] = "0a1b2c3d"
-    assert plan(PodGroup(pods), workload) is None
-    writes = plan(PodGroup(pods), admit(workload)).writes
+    assert plan(group(pods), workload) is None
+    writes = plan(group(pods), admit(workload)).writes
     assert [write.body["metadata"]["labels"][keys.POD_SET] for write in writes] == ["0a1b2c3d"] * 2
 
 
@@ -118,7 +121,7 @@ def test_a_group_that_kueue_queued_starts_under_kueues_roles():
 )
 def test_when_a_group_has_finished(annotations, phases, reason):
     pods, _ = running(member("a", 2, annotations), member("b", 2, annotations))
-    outcome = PodGroup(list(map(in_phase, pods, phases))).outcome()
+    outcome = group(list(map(in_phase, pods, phases))).result()
     assert (outcome and outcome.reason) == reason
 
 
@@ -126,7 +129,7 @@ def test_when_a_group_has_finished(annotations, phases, reason):
 def test_an_evicted_group_keeps_its_quota_through_the_grace_period(grace_left, waits):
     pods, workload = running(member("a"), member("b"))
     leaving = [stored(each, deletionTimestamp=format_time(NOW + grace_left), finalizers=[]) for each in pods]
-    step = plan(PodGroup(leaving), evict(workload))
+    step = plan(group(leaving), evict(workload))
     assert (step.waits, not step.writes) == (waits, waits)
 
 
@@ -134,14 +137,16 @@ def test_ended_pods_of_a_group_with_no_workload_are_let_go():
     fast = {FAST_ADMISSION: "true"}
     pods, _ = running(member("a", 2, fast), member("b", 2, fast))
     done = in_phase(pods[0], "Succeeded")
-    done = patched(done, *plan(PodGroup([done])).writes)
+    done = patched(done, *plan(group([done])).writes)
     assert done["metadata"]["finalizers"] == []
-    assert plan(PodGroup([done])) is None
+    assert plan(group([done])) is None
 
 
-def test_a_stateful_set_releases_no_more_pods_than_were_admitted():
+def test_a_stateful_set_ungates_no_more_pods_than_were_admitted():
     owner = stored(stateful_set("s", replicas=2, queue="q", gpu=1))
     KIND.suspend(owner)
-    pods = [stored(gated(f"s-{n}"), ownerReferences=[{"uid": "uid-s"}]) for n in range(3)]
-    step = plan(StatefulSet(owner, pods), admit(workload_for(StatefulSet(owner, []))))
+    pods = [gated(f"s-{n}") for n in range(3)]
+    step = plan(
+        StatefulSet(owner, indexed(pods, "uid-s")), admit(workload_for(StatefulSet(owner, indexed([]))))
+    )
     assert [write.key.name for write in step.writes] == ["s-0", "s-1"]

@@ -1,9 +1,9 @@
 import pytest
 
 from extender.jobs.framework import validation
+from extender.jobs.framework.group_keys import RETRIABLE, TOTAL_COUNT
 from extender.jobs.framework.scope import KINDS
 from extender.jobs.kinds.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM
-from extender.jobs.kinds.pod_group import RETRIABLE, TOTAL_COUNT
 from extender.queueing import keys
 from tests.harness import deployment, job, pod, stateful_set
 

@@ -1,188 +1,202 @@
-"""The objects that make up each job: indexed from the watches, read afresh on demand, and written."""
+"""The objects that make up each job, kept up to date from the watches."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
+from extender.controllers.jobs.feeder import Feeder
+from extender.controllers.jobs.grouping import Grouping
 from extender.jobs.framework.job import Job
-from extender.jobs.framework.scope import MAX_ANCESTORS, ORPHAN, POD, POD_GROUP, JobKey, Scope
-from extender.jobs.framework.writes import Write
-from extender.kube.client import Client
+from extender.jobs.framework.pod_index import PodIndex
+from extender.jobs.framework.pods import GatedPod, read_pod
+from extender.jobs.framework.scope import MAX_ANCESTORS, POD, JobKey, Scope
+from extender.jobs.framework.workloads import JobWorkload, read_job_workload
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
 from extender.kube.resources import NAMESPACES, PODS, WORKLOADS, Resource
 from extender.queueing import keys
 from extender.values.objects import Json, Key, labels_of
+from extender.values.steps import Steps, in_batches, sort_in_steps
 
-_MANAGED = f"{keys.MANAGED}=true"
+MANAGED_PODS = f"{keys.MANAGED}=true"  # a label selector
 
 
 class JobObjects(NamedTuple):
+    """Everything that is stored about one job. Its pods and Workloads can outlast the job itself."""
+
     job: Job | None
-    pods: list[Json]
-    workloads: list[Json]
+    pods: PodIndex
+    workloads: list[JobWorkload]
 
 
-class _Index:
-    """Which job each pod, or each Workload, belongs to."""
+class _Arrival(NamedTuple):
+    """Sorts jobs by when they came. Creation times have whole seconds, so versions break the ties."""
 
-    def __init__(self) -> None:
-        self.members: dict[JobKey, set[Key]] = {}
-        self._jobs: dict[Key, JobKey] = {}
-
-    def move(self, key: Key, job: JobKey | None) -> list[JobKey]:
-        """Returns the jobs that this touches."""
-        before = self._jobs.pop(key, None)
-        if before is not None:
-            self.members[before].discard(key)
-            if not self.members[before]:
-                del self.members[before]
-        if job is not None:
-            self._jobs[key] = job
-            self.members.setdefault(job, set()).add(key)
-        return [each for each in dict.fromkeys((before, job)) if each is not None]
-
-    def of(self, job: JobKey) -> list[Key]:
-        return sorted(self.members.get(job, ()))
+    created: str
+    first_seen_version: int
 
 
 class JobCache:
-    def __init__(
-        self, client: Client, informers: Informers, scope: Scope, changed: Callable[[JobKey], None]
-    ) -> None:
-        self._client = client
+    """Files every watched object under its job, and passes the jobs that have changed to `changed`."""
+
+    def __init__(self, informers: Informers, scope: Scope, changed: Feeder[JobKey]) -> None:
         self._scope = scope
         self._changed = changed
-        self._pods, self._workloads = _Index(), _Index()
-        self._arrivals: dict[JobKey, tuple[str, int]] = {}
-        self._namespaces: dict[str, dict[str, str]] = {}
+        self._pod_keys: Grouping[Key, JobKey] = Grouping()
+        self._pods: dict[JobKey, PodIndex] = {}
+        self._workload_keys: Grouping[Key, JobKey] = Grouping()
+        self._decoded_workloads: dict[Key, JobWorkload] = {}
+        self._arrivals: dict[JobKey, _Arrival] = {}
+        self._jobs_by_namespace: Grouping[JobKey, str] = Grouping()
+        self._namespace_labels: dict[str, dict[str, str]] = {}
+
         self._owners = {
             name: informers.of(Resource(kind.api_version, name, kind.plural), keep=True)
             for name, kind in scope.kinds.items()
             if kind.load
         }
-        # Pods are watched even if their frameworks are off: some may still carry our gate or finalizer.
-        self._informers: dict[str, Informer] = self._owners | {
-            POD: informers.of(PODS, keep=True, labelSelector=_MANAGED),
-            WORKLOADS.kind: informers.of(WORKLOADS, keep=True),
-        }
         for name, informer in self._owners.items():
             informer.subscribe(partial(self._on_owner, name))
-        self._informers[POD].subscribe(self._on_pod)
-        self._informers[WORKLOADS.kind].subscribe(self._on_workload)
+        # Pods are watched even if their frameworks are off: some may still carry our gate or finalizer.
+        pods = informers.of(PODS, labelSelector=MANAGED_PODS)
+        pods.subscribe(self._on_pod)
+        self._workloads = informers.of(WORKLOADS, keep=True)
+        self._workloads.subscribe(self._on_workload)
+        self._informers = self._owners | {POD: pods, WORKLOADS.kind: self._workloads}
         if scope.selector:
             informers.of(NAMESPACES).subscribe(self._on_namespace)
 
-    def jobs(self) -> list[JobKey]:
-        """Every job, in order of arrival, and then those of which only a Workload is left."""
-        gone = [job for job in self._workloads.members if job not in self._arrivals]
-        return sorted(self._arrivals, key=self._arrivals.__getitem__) + gone
+    def informer(self, kind: str) -> Informer:
+        return self._informers[kind]
 
-    def withholding(self, workload: Key) -> AbstractContextManager[None]:
-        return self._informers[WORKLOADS.kind].withholding(workload)
+    def has_object(self, job: JobKey) -> bool:
+        """Whether the job's kind is one of an object beside its pods, such as a Job or a StatefulSet."""
+        return job.kind in self._owners
 
-    def resource(self, kind: str) -> Resource:
-        return self._informers[kind].resource
+    def has_pods(self, job: JobKey) -> bool:
+        return bool(self._pod_keys.members_of(job))
+
+    def workload_keys(self, job: JobKey) -> list[Key]:
+        return sorted(self._workload_keys.members_of(job))
+
+    def all_jobs(self) -> Steps[list[JobKey]]:
+        """List every job in order of arrival, and then those of which only a Workload is left."""
+        with_workload = list(self._workload_keys.groups())
+        jobs = yield from self._in_order_of_arrival(list(self._arrivals))
+        for batch in in_batches(with_workload):
+            jobs += [job for job in batch if job not in self._arrivals]
+            yield 1
+        return jobs
+
+    def objects_of(self, job: JobKey) -> JobObjects:
+        """Return the job as the watches last saw it. The result is valid until the next `await`."""
+        owner = self._owners[job.kind].get(job.key) if self.has_object(job) else None
+        pods = self._pods.get(job) or PodIndex()
+        workloads = []
+        for key in self.workload_keys(job):
+            workload = self._decoded_workloads.get(key)
+            if workload is None and (stored := self._workloads.get(key)):
+                workload = read_job_workload(stored)
+                # Only a job with many pods changes far more often than its Workload. To keep the records
+                # of all the others would cost much memory and save little.
+                if len(pods) > 1:
+                    self._decoded_workloads[key] = workload
+            if workload is not None:
+                workloads.append(workload)
+        return JobObjects(self._scope.load(job, owner, pods), pods, workloads)
+
+    def decode_pod(self, job: JobKey, pod: Json) -> GatedPod:
+        """Decode a pod of the job, unless that version of it has been decoded already."""
+        metadata = pod["metadata"]
+        known = self._pods[job].get(metadata["name"]) if job in self._pods else None
+        if known is not None and known.resource_version == metadata["resourceVersion"]:
+            return known
+        owner = self._scope.gating_owner(pod)
+        return read_pod(pod, owner["uid"] if owner else "")
 
     def is_queued(self, job: Job) -> bool:
-        obj = job.object
-        if not self._scope.handles(job.kind, obj):
+        """Whether the job's labels and namespace ask for a Workload, and no ancestor's Workload covers it."""
+        scope, obj, namespace = self._scope, job.object, job.metadata.key.namespace
+        if not scope.handles(job.kind, obj) or not scope.asks_for_queue(obj):
             return False
-        namespace = obj["metadata"]["namespace"]
-        if not self._scope.asks(obj) or not self._scope.covers(
-            namespace, self._namespaces.get(namespace, {})
-        ):
+        if not scope.covers(namespace, self._namespace_labels.get(namespace, {})):
             return False
         for _ in range(MAX_ANCESTORS):
-            if (parent := self._scope.parent(obj)) is None:
+            if (parent := scope.covering_parent(obj)) is None:
                 break
             kind, reference = parent
             owner = self._owners[kind.kind].get(Key(namespace, reference["name"]))
-            if owner is None or self._scope.asks(owner):
+            if owner is None or scope.asks_for_queue(owner):
                 return False
             obj = owner
         return True
 
-    def cached(self, job: JobKey) -> JobObjects:
-        owner = self._owners[job.kind].get(job.key) if job.kind in self._owners else None
-        pods = [pod for key in self._pods.of(job) if (pod := self._informers[POD].get(key))]
-        found = [
-            each for key in self._workloads.of(job) if (each := self._informers[WORKLOADS.kind].get(key))
-        ]
-        return JobObjects(self._scope.load(job, owner, pods), pods, found)
+    def _in_order_of_arrival(self, jobs: list[JobKey]) -> Steps[list[JobKey]]:
+        arrivals: list[tuple[_Arrival, JobKey]] = []
+        for batch in in_batches(jobs):
+            arrivals += [(self._arrivals[job], job) for job in batch if job in self._arrivals]
+            yield 1
+        arrivals = yield from sort_in_steps(arrivals, key=lambda each: each[0])
+        return [job for _, job in arrivals]
 
-    async def fresh(self, job: JobKey) -> JobObjects:
-        """The same from the API server. Watches have no mutual order, so a cache proves no absence."""
-        owner = (
-            await self._client.find(self.resource(job.kind), job.key) if job.kind in self._owners else None
-        )
-        pods = []
-        if job.kind == POD:
-            pods = list(filter(None, [await self._client.find(PODS, job.key)]))
-        elif job.kind == POD_GROUP or (job.kind != ORPHAN and job in self._pods.members):
-            pods = await self._client.items(PODS, job.key.namespace, labelSelector=_MANAGED)
-        pods = [pod for pod in pods if self._scope.job_of_pod(pod) == job]
-        loaded = self._scope.load(job, owner, pods)
-        names = set(self._workloads.of(job))
-        if loaded is not None:
-            names.add(Key(job.key.namespace, loaded.workload_metadata()["name"]))
-        found = [await self._client.find(WORKLOADS, name) for name in sorted(names)]
-        return JobObjects(loaded, pods, [w for w in found if w and self._scope.job_of_workload(w) == job])
+    def _note_arrival(self, job: JobKey, obj: Json) -> None:
+        if job not in self._arrivals:
+            metadata = obj["metadata"]
+            self._arrivals[job] = _Arrival(metadata["creationTimestamp"], int(metadata["resourceVersion"]))
+            self._jobs_by_namespace.move(job, job.key.namespace)
 
-    async def look_up_workload(self, key: Key) -> Json | None:
-        if workload := await self._client.find(WORKLOADS, key):
-            self._informers[WORKLOADS.kind].observe(workload)
-        return workload
-
-    async def write(self, write: Write) -> None:
-        informer = self._informers[write.kind]
-        resource = informer.resource
-        match write.verb:
-            case "create":
-                answer = await self._client.create(resource, write.body)
-            case "replace":
-                answer = await self._client.replace(resource, write.body, write.subresource)
-            case "patch":
-                answer = await self._client.patch(resource, write.key, write.body, write.subresource)
-            case "delete":  # Called directly for the answer: a pod stays through its grace period.
-                answer = await self._client.call("DELETE", resource.path(write.key), write.body)
-        if answer.get("kind") == resource.kind:
-            informer.observe(answer)
-
-    def _arrive(self, job: JobKey, obj: Json) -> None:
-        metadata = obj["metadata"]
-        self._arrivals.setdefault(job, (metadata["creationTimestamp"], int(metadata["resourceVersion"])))
+    def _forget_arrival(self, job: JobKey) -> None:
+        self._arrivals.pop(job, None)
+        self._jobs_by_namespace.move(job, None)
 
     def _on_owner(self, kind: str, key: Key, obj: Json | None) -> None:
+        """Note a change to a Job or the like. One that never had to do with a queue is passed over."""
         job = JobKey(kind, key)
-        known = job in self._arrivals or job in self._workloads.members or job in self._pods.members
+        known = job in self._arrivals or job in self._workload_keys.groups() or self.has_pods(job)
         if obj is None:
-            self._arrivals.pop(job, None)
-        elif known or self._scope.asks(obj):
-            self._arrive(job, obj)
+            self._forget_arrival(job)
+        elif known or self._scope.asks_for_queue(obj):
+            self._note_arrival(job, obj)
         if known or job in self._arrivals:
-            self._changed(job)
+            self._changed.add(job)
 
     def _on_pod(self, key: Key, pod: Json | None) -> None:
-        current = self._scope.job_of_pod(pod) if pod else None
-        if pod and current:
-            self._arrive(current, pod)
-        for job in self._pods.move(key, current):
-            owned = job.kind in self._owners and job.key in self._owners[job.kind]
-            if job not in self._pods.members and not owned:
-                self._arrivals.pop(job, None)
-            self._changed(job)
+        job = self._scope.job_of_pod(pod) if pod else None
+        former_job = self._pod_keys.move(key, job)
+        if former_job is not None and former_job != job:
+            self._remove_pod(former_job, key)
+            self._changed.add(former_job)
+        if pod is not None and job is not None:
+            self._note_arrival(job, pod)
+            self._put_pod(job, key, pod)
+            self._changed.add(job)
+
+    def _put_pod(self, job: JobKey, key: Key, pod: Json) -> None:
+        if job not in self._pods:
+            self._pods[job] = PodIndex()
+        self._pods[job].put(self.decode_pod(job, pod))
+
+    def _remove_pod(self, job: JobKey, key: Key) -> None:
+        self._pods[job].remove(key.name)
+        if not self.has_pods(job):
+            del self._pods[job]
+            if not (self.has_object(job) and job.key in self._owners[job.kind]):
+                self._forget_arrival(job)
 
     def _on_workload(self, key: Key, workload: Json | None) -> None:
-        for job in self._workloads.move(key, self._scope.job_of_workload(workload) if workload else None):
-            self._changed(job)
+        self._decoded_workloads.pop(key, None)
+        job = self._scope.job_of_workload(workload) if workload else None
+        former_job = self._workload_keys.move(key, job)
+        if former_job is not None and former_job != job:
+            self._changed.add(former_job)
+        if job is not None:
+            self._changed.add(job)
 
     def _on_namespace(self, key: Key, namespace: Json | None) -> None:
-        before = self._namespaces.pop(key.name, {})
-        if namespace is not None:
-            labels = self._namespaces[key.name] = dict(labels_of(namespace))
-            if self._scope.covers(key.name, before) != self._scope.covers(key.name, labels):
-                for job in self.jobs():
-                    if job.key.namespace == key.name:
-                        self._changed(job)
+        """Look at the jobs of a namespace again if its labels have moved it into or out of the scope."""
+        before = self._namespace_labels.pop(key.name, {})
+        if namespace is None:
+            return
+        labels = self._namespace_labels[key.name] = dict(labels_of(namespace))
+        if self._scope.covers(key.name, before) != self._scope.covers(key.name, labels):
+            jobs = list(self._jobs_by_namespace.members_of(key.name))
+            self._changed.add_found(self._in_order_of_arrival(jobs))

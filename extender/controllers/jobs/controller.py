@@ -1,34 +1,46 @@
-"""Carries out the steps that `extender.jobs.framework.reconciler` decides on."""
+"""Carries out the actions that `extender.jobs.framework.reconciler` decides on."""
 
 import asyncio
 import time
-from contextlib import ExitStack
-from copy import deepcopy
 
+from extender.controllers.jobs.api import JobApi
 from extender.controllers.jobs.cache import JobCache, JobObjects
+from extender.controllers.jobs.creation_order import CreationOrder, Turn
+from extender.controllers.jobs.feeder import Feeder
+from extender.controllers.jobs.grouping import Grouping
 from extender.controllers.jobs.priorities import Priorities
-from extender.jobs.framework.gated import remove_finalizers
-from extender.jobs.framework.job import JobResult
-from extender.jobs.framework.reconciler import ReconcileContext, finish, next_action
+from extender.jobs.framework import pod_writes
+from extender.jobs.framework.action import JobAction
+from extender.jobs.framework.flavors import FlavorPlacement, read_flavor
+from extender.jobs.framework.job import Job, JobResult
+from extender.jobs.framework.priority import PriorityClass
+from extender.jobs.framework.reconciler import FAILED_TO_START, ReconcileContext, finish, next_action
 from extender.jobs.framework.scope import JobKey, Scope
-from extender.jobs.framework.writes import JobAction
+from extender.jobs.framework.templates import ClashError
+from extender.jobs.framework.workloads import JobWorkload
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
-from extender.kube.resources import RESOURCE_FLAVORS
+from extender.kube.resources import RESOURCE_FLAVORS, WORKLOADS
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.settings import QueueingSettings
 from extender.values.events import Event
-from extender.values.objects import Json, Key, key_of
+from extender.values.objects import Json, Key
 
-_SOURCE = "kueue-job-controller"
-_REFUSED = (400, 403, 422)  # How webhooks and admission policies say no.
+_EVENT_SOURCE = "kueue-job-controller"
+_REFUSED = (400, 403, 422)  # the statuses with which webhooks and admission policies say no
 _START_PATIENCE_SECONDS = 3.0
 _RECHECK_SECONDS = 5.0
 
 
 class JobController:
+    """Keeps every job and its Workload in step, one action at a time.
+
+    The writes of an action come back through the cache as changes, and so bring on the next action.
+    Workloads are created from a work queue of their own, which keeps their order.
+    """
+
     def __init__(
         self,
         client: Client,
@@ -39,140 +51,140 @@ class JobController:
     ) -> None:
         self._recorder = recorder
         self._settings = settings
-        self._scope = Scope(settings, namespace)
+        scope = Scope(settings, namespace)
         self._queue = WorkQueue("job", self._reconcile, workers=8)
         self._creations = WorkQueue("Workload of", self._create_in_turn, workers=16)
-        self._last_arrival = 0
-        self._last_creation: asyncio.Event | None = None  # set when it and all before it have ended
-        self._store = JobCache(client, informers, self._scope, self._queue.add)
-        self._priorities = Priorities(client, informers, self._scope, self._retry_warned)
-        self._flavors: dict[str, Json] = {}
-        self._warned: dict[JobKey, Event] = {}
-        self._refused_since: dict[JobKey, float] = {}
+        self._feeder = Feeder(self._queue.add)
+        self._cache = JobCache(informers, scope, self._feeder)
+        self._api = JobApi(client, self._cache, scope)
+        self._creation_order = CreationOrder(self._cache.informer(WORKLOADS.kind))
+        self._priorities = Priorities(client, informers, scope, self._on_priority_class)
+        self._flavors: dict[str, FlavorPlacement] = {}
+        self._last_warning: dict[JobKey, Event] = {}
+        self._awaiting_class: Grouping[JobKey, PriorityClass] = Grouping()
+        self._start_refused_since: dict[JobKey, float] = {}
         informers.of(RESOURCE_FLAVORS).subscribe(self._on_flavor)
 
     async def run(self) -> None:
-        self._warned.clear()
-        self._refused_since.clear()
+        """Work until cancelled, starting with every job. It is called once for each spell as leader."""
+        self._last_warning.clear()
+        self._awaiting_class = Grouping()
+        self._start_refused_since.clear()
+
+        def feed_all() -> None:
+            self._feeder.add_found(self._cache.all_jobs())
+
         async with asyncio.TaskGroup() as group:
+            # The queues start before the feeder, since they take no keys before.
             group.create_task(self._creations.run(), name="create-workloads")
-            group.create_task(self._queue.run(self._store.jobs), name="reconcile-jobs")
+            group.create_task(self._queue.run(), name="reconcile-jobs")
+            group.create_task(self._feeder.run(feed_all), name="feed-jobs")
             group.create_task(self._priorities.run(), name="follow-priorities")
 
     def _on_flavor(self, key: Key, flavor: Json | None) -> None:
         if flavor is None:
             self._flavors.pop(key.name, None)
         else:
-            self._flavors[key.name] = deepcopy(flavor.get("spec") or {})
+            self._flavors[key.name] = read_flavor(flavor.get("spec") or {})
 
-    def _retry_warned(self) -> None:
-        for key in self._warned:
-            self._queue.add(key)
+    def _on_priority_class(self, source: PriorityClass) -> None:
+        self._feeder.add_all(self._awaiting_class.members_of(source))
 
-    def _plan(self, key: JobKey, snapshot: JobObjects, arrival: int = 0) -> JobAction:
-        job = snapshot.job
-        if job is None and (writes := remove_finalizers(snapshot.pods)):
-            return JobAction(writes)
-        queued = job is not None and self._store.is_queued(job)
-        context = ReconcileContext(
-            self._settings, self._priorities, self._flavors, time.time(), queued, arrival
-        )
-        return next_action(job, snapshot.workloads, context) or JobAction()
+    def _decide(self, key: JobKey, objects: JobObjects, arrival: int = 0) -> JobAction:
+        """Ask the reconciler for the next action, and note any priority class that the job waits for."""
+        job = objects.job
+        if job is None and (writes := pod_writes.remove_finalizers(objects.pods.all())):
+            action = JobAction(writes)
+        else:
+            queued = job is not None and self._cache.is_queued(job)
+            now = time.time()
+            context = ReconcileContext(self._settings, self._priorities, self._flavors, now, queued, arrival)
+            action = next_action(job, objects.workloads, context) or JobAction()
+        self._awaiting_class.move(key, action.missing_class)
+        return action
 
     async def _reconcile(self, key: JobKey) -> None:
-        """Take one step. Its writes come back through the store and bring on the next."""
-        snapshot = self._store.cached(key)
-        step = self._plan(key, snapshot)
-        if step.destructive:
-            snapshot = await self._store.fresh(key)
-            step = self._plan(key, snapshot)
-        if step.starts is None:
-            self._refused_since.pop(key, None)
-        if _creates(step) or (step.lacks and self._warned.get(key) != step.event):
+        """Decide on the job's next action and carry it out, or hand the job to the queue of creations."""
+        objects = self._cache.objects_of(key)
+        action = self._decide(key, objects)
+        if action.destructive:
+            objects = await self._api.read_afresh(key)
+            action = self._decide(key, objects)
+        if action.starts is None:
+            self._start_refused_since.pop(key, None)
+        class_newly_missing = action.missing_class is not None and self._last_warning.get(key) != action.event
+        if action.creates_workload or class_newly_missing:
             self._creations.add(key)
-        elif step.starts is not None:
-            await self._start(key, snapshot, step, step.starts)
+        elif action.starts is not None:
+            await self._start(key, objects.job, action, action.starts)
         else:
-            await self._carry_out(key, snapshot, step)
+            await self._carry_out(key, objects.job, action)
 
     async def _create_in_turn(self, key: JobKey) -> None:
-        """Workloads are created side by side, but the queues hear of each only after those before it."""
-        ahead, ended = self._last_creation, asyncio.Event()
-        self._last_creation = ended
-        self._last_arrival = max(self._last_arrival + 1, time.time_ns() // 1000)
-        with ExitStack() as turn:
-            turn.callback(ended.set)
-            try:
-                await self._create(key, self._last_arrival, turn)
-            finally:
-                if ahead is not None:
-                    await ahead.wait()
+        async with self._creation_order.turn() as turn:
+            await self._create(key, turn)
 
-    async def _create(self, key: JobKey, arrival: int, turn: ExitStack) -> None:
-        snapshot = self._store.cached(key)
-        step = self._plan(key, snapshot, arrival)
-        if step.lacks:  # The class may have come in the same file, and the job must not lose its turn.
-            await self._priorities.look_up(*step.lacks)
-            snapshot = self._store.cached(key)
-            step = self._plan(key, snapshot, arrival)
-        if _creates(step):
-            turn.enter_context(self._store.withholding(step.writes[0].key))
-        elif not step.lacks:
+    async def _create(self, key: JobKey, turn: Turn) -> None:
+        """Create the job's Workload if it still needs one, or warn that its priority class is missing."""
+        objects = self._cache.objects_of(key)
+        action = self._decide(key, objects, turn.arrival)
+        if action.missing_class is not None:
+            # The class may have come in the same file as the job, which must not lose its turn for that.
+            await self._priorities.look_up(action.missing_class)
+            objects = self._cache.objects_of(key)
+            action = self._decide(key, objects, turn.arrival)
+        if action.missing_class is not None:
+            await self._carry_out(key, objects.job, action)
+        if not action.creates_workload:
             return
+        (creation,) = action.writes
+        turn.withhold(creation.key)
         try:
-            await self._carry_out(key, snapshot, step)
+            await self._carry_out(key, objects.job, action)
         except ApiError as error:
-            foreign = False
-            if isinstance(error, ConflictError):
-                existing = await self._store.look_up_workload(step.writes[0].key)
-                foreign = existing is not None and self._scope.job_of_workload(existing) != key
-            if foreign or error.status in _REFUSED:
-                self._tell(key, snapshot, Event("FailedCreateWorkload", str(error), warning=True))
+            name_taken = isinstance(error, ConflictError) and await self._api.is_name_taken(creation.key, key)
+            if name_taken or error.status in _REFUSED:
+                self._record(key, objects.job, Event("FailedCreateWorkload", str(error), warning=True))
             raise
 
-    async def _start(self, key: JobKey, snapshot: JobObjects, step: JobAction, workload: Json) -> None:
+    async def _start(self, key: JobKey, job: Job | None, action: JobAction, workload: JobWorkload) -> None:
+        """Make the writes that start a job. If they keep being refused, fail its Workload."""
         try:
-            await self._carry_out(key, snapshot, step)
-        except ApiError as error:
-            if error.status not in _REFUSED:
+            await self._carry_out(key, job, action)
+        except (ApiError, ClashError) as error:
+            if isinstance(error, ApiError) and error.status not in _REFUSED:
                 raise
-            self._tell(key, snapshot, Event("FailedToStart", str(error), warning=True))
+            self._record(key, job, Event(FAILED_TO_START, str(error), warning=True))
             now = time.monotonic()
-            if now - self._refused_since.setdefault(key, now) < _START_PATIENCE_SECONDS:
+            if now - self._start_refused_since.setdefault(key, now) < _START_PATIENCE_SECONDS:
                 self._queue.add_after(key, _START_PATIENCE_SECONDS / 4)
-            elif last := finish(workload, JobResult("FailedToStart", str(error)), time.time()):
-                await self._carry_out(key, snapshot, last)
+            elif failing := finish(workload, JobResult(FAILED_TO_START, str(error)), time.time()):
+                await self._carry_out(key, job, failing)
         else:
-            self._refused_since.pop(key, None)
+            self._start_refused_since.pop(key, None)
 
-    async def _carry_out(self, key: JobKey, snapshot: JobObjects, step: JobAction) -> None:
-        for write in step.writes:
-            await self._store.write(write)
-        if step.event is None or not step.event.warning:
-            self._warned.pop(key, None)
-        if step.event is not None:
-            self._tell(key, snapshot, step.event)
-        if step.waits:
+    async def _carry_out(self, key: JobKey, job: Job | None, action: JobAction) -> None:
+        for write in action.writes:
+            await self._api.write(write)
+        if action.event is None or not action.event.warning:
+            self._last_warning.pop(key, None)
+        if action.event is not None:
+            self._record(key, job, action.event)
+        if action.waits:
             self._queue.add_after(key, _RECHECK_SECONDS)
 
-    def _tell(self, key: JobKey, snapshot: JobObjects, event: Event) -> None:
+    def _record(self, key: JobKey, job: Job | None, event: Event) -> None:
         """Record an event on the job. A warning is not repeated while its cause lasts."""
-        job = snapshot.job
-        if job is None or self._warned.get(key) == event:
+        if job is None or self._last_warning.get(key) == event:
             return
         if event.warning:
-            self._warned[key] = event
-        resource, uid = self._store.resource(job.kind), job.object["metadata"]["uid"]
+            self._last_warning[key] = event
         self._recorder.record(
-            resource,
-            key_of(job.object),
-            uid,
+            self._cache.informer(job.kind).resource,
+            job.metadata.key,
+            job.metadata.uid,
             event.reason,
             event.message,
             warning=event.warning,
-            source=_SOURCE,
+            source=_EVENT_SOURCE,
         )
-
-
-def _creates(step: JobAction) -> bool:
-    return any(write.verb == "create" for write in step.writes)

@@ -1,103 +1,138 @@
-"""What an adapter provides: a `Kind` for the webhooks, and a `Job` for the reconciler."""
+"""What the adapter for a kind provides: a `Kind` for the webhooks, and a `Job` for the reconciler."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from extender.jobs.framework.metadata import is_deleting, reference_to, workload_name
-from extender.jobs.framework.templates import Injection
-from extender.jobs.framework.writes import JobAction, Write
-from extender.values.objects import Json, key_of
+from extender.jobs.framework.action import JobAction
+from extender.jobs.framework.metadata import JobMetadata, reference_to, workload_name
+from extender.jobs.framework.pod_index import PodIndex
+from extender.jobs.framework.templates import Injection, PodSetRequest
+from extender.jobs.framework.workloads import JobWorkload
+from extender.jobs.framework.writes import Writes
+from extender.queueing.model.status import WorkloadStatus
+from extender.values.objects import Json
 
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
+
+WORKLOAD_DELETED = "WorkloadDeleted"  # the reason for a stop that a user asked for by deleting the Workload
 
 
 class JobResult(NamedTuple):
+    """How a job has ended: the reason and message of its Workload's Finished condition."""
+
     reason: str
     message: str
 
 
-class Stop(NamedTuple):
+class StopCause(NamedTuple):
+    """Why and when a job is told to stop."""
+
     reason: str
     message: str
     now: float
 
 
-WORKLOAD_DELETED = "WorkloadDeleted"
-
-
 class Job(Protocol):
-    """One snapshot of something that is queued as a whole. Methods return writes and change nothing."""
+    """Something that is queued as a whole, as it is at one moment.
+
+    Its methods answer questions or return writes, and change nothing. It is made anew for each decision,
+    and must not be asked after an `await`, by when its pods may have changed.
+    """
 
     api_version: str
     kind: str
-    object: Json  # Its labels name the queue and the priority, and it gets the events.
-    pods: Sequence[Json] = ()  # Only for kinds whose pods wait behind a gate.
+    object: Json  # It gets the events, and decides whether the job is in scope. Of a group, the eldest pod.
+    metadata: JobMetadata  # that of `object`
 
-    def pod_sets(self) -> list[Json]:
-        """Empty while there is nothing to queue."""
+    def pod_sets(self) -> list[PodSetRequest]:
+        """Return the pod sets for its Workload, or none while there is nothing to queue."""
 
-    def matches(self, workload: Json) -> bool:
+    def matches(self, workload: JobWorkload) -> bool:
         """Whether the Workload's pod sets still describe the job."""
 
     def is_running(self) -> bool:
-        """Whether it has been let go and not yet told to stop."""
+        """Whether it has been started, and not told to stop since."""
 
     def is_active(self, now: float) -> bool:
-        """Whether it has pods that need its quota."""
+        """Whether it has pods that need its quota, which it may still have after a stop."""
 
-    def is_ready(self) -> bool: ...
+    def is_ready(self) -> bool:
+        """Whether all its pods are ready or have succeeded."""
 
-    def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
-        """The next writes towards running as admitted. None are left once it does."""
+    def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
+        """Return the next writes towards running as admitted, or none once it does."""
 
-    def stop(self, workload: Json | None, why: Stop) -> list[Write]:
-        """The next writes towards being stopped and as its user wrote it."""
+    def stop(self, workload: JobWorkload | None, cause: StopCause) -> Writes:
+        """Return the next writes towards being stopped and as its user wrote it, or none once it is."""
 
-    def outcome(self) -> JobResult | None:
+    def result(self) -> JobResult | None:
+        """Return how it has ended, or None while it has not."""
         return None
 
     def is_deleted(self) -> bool:
-        return is_deleting(self.object)
+        return self.metadata.is_deleting
 
-    def reclaimable(self, workload: Json) -> dict[str, int]:
-        """By pod set, how many of its count will never be needed again."""
+    def has_gated_pods(self) -> bool:
+        return False
+
+    def remove_finalizers(self) -> Writes:
+        """Return the writes that take our finalizer off all its pods."""
+        return ()
+
+    def reclaimable(self, workload: JobWorkload) -> dict[str, int]:
+        """Count the pods that will never be needed again, by pod set."""
         return {}
 
     def name(self) -> str:
-        return key_of(self.object).name
+        return self.metadata.key.name
 
-    def workload_metadata(self) -> Json:
-        """The name and the owners of its Workload."""
+    def owns(self, workload: JobWorkload) -> bool:
+        """Whether the Workload is this job's, and not that of an earlier job with the same name."""
+        return self.metadata.uid in workload.owner_uids
+
+    def workload_name(self) -> str:
+        return workload_name(self.api_version, self.kind, self.object)
+
+    def workload_annotations(self) -> dict[str, str]:
+        return {}
+
+    def workload_owners(self) -> list[Json]:
         owner = reference_to(self.api_version, self.kind, self.object)
-        return {
-            "name": workload_name(self.api_version, self.kind, self.object),
-            "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
-        }
+        return [owner | {"controller": True, "blockOwnerDeletion": True}]
 
-    def housekeeping(self, workload: Json | None) -> JobAction | None:
-        """Whatever else the kind needs done before it is queued or started."""
+    def housekeeping(self, workload: JobWorkload | None) -> JobAction | None:
+        """Return whatever else the kind needs done before it is queued or started."""
         return None
 
-    def report(self, workload: Json, now: float) -> bool:
-        """Set the kind's own conditions on an admitted Workload, and say whether any changed."""
-        return False
+    def with_own_conditions(self, status: WorkloadStatus, now: float) -> WorkloadStatus:
+        """Return the status of its admitted Workload, with the conditions that only this kind sets."""
+        return status
 
-    def user_error(self, workload: Json | None) -> str:
-        """What its user must put right before all of it can run."""
+    def user_error(self, workload: JobWorkload | None) -> str:
+        """Say what its user must put right before all of it can run, or return ""."""
         return ""
 
 
 @dataclass(frozen=True)
 class Kind:
-    framework: str  # Its name in Kueue's `integrations.frameworks`.
+    """Describes a kind of object to the webhooks, to their registrations and to the watches."""
+
+    framework: str  # its name in Kueue's `integrations.frameworks`
     api_version: str
     kind: str
     plural: str
-    suspend: Callable[[Json], None]  # Keeps a new object from running, in place.
-    is_suspended: Callable[[Json], bool]  # While true, its queue may change.
-    validate: Callable[[Json, Json | None], Iterable[str]]  # Given the object and, on an update, the old one.
-    validated_fields: tuple[Path, ...] = ()  # The fields whose change needs `validate`.
-    resuspend_on: tuple[Path, ...] = ()  # The fields whose change needs `suspend` again.
-    load: Callable[[Json, list[Json]], Job] | None = None  # Given the object and its gated pods.
-    covers_children: bool = False  # Whether what it creates runs on its own Workload, with no gate.
+    # Changes a new object in place, so that it does not run before it is admitted.
+    suspend: Callable[[Json], None]
+    # Whether the object is still waiting. Only then may its queue change.
+    is_suspended: Callable[[Json], bool]
+    # Gives the reasons to refuse the object. On an update it also gets the old object.
+    validate: Callable[[Json, Json | None], Iterable[str]]
+    # The fields whose change must be validated, beside Kueue's labels.
+    validated_fields: tuple[FieldPath, ...] = ()
+    # The fields whose change needs `suspend` again, because `suspend` writes to them.
+    resuspend_on: tuple[FieldPath, ...] = ()
+    # Makes the `Job` from the object and its gated pods. None if the object has no Workload of its own.
+    load: Callable[[Json, PodIndex], Job] | None = None
+    # Whether what it creates runs on its Workload, with no gate and no Workload of its own.
+    covers_children: bool = False

@@ -2,13 +2,42 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from extender.queueing import keys
-from extender.values.objects import Json, annotations_of, labels_of
+from extender.values.objects import Json, Key, key_of, labels_of
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
+
+
+class JobMetadata(NamedTuple):
+    """What the metadata of any kind of job says about how it is queued."""
+
+    key: Key
+    uid: str
+    resource_version: str
+    is_deleting: bool
+    labels: Mapping[str, str]
+    queue_name: str
+    priority_class: str  # the name of a WorkloadPriorityClass, or ""
+    max_execution_seconds: int | None
+
+
+def read_job_metadata(obj: Json) -> JobMetadata:
+    labels = labels_of(obj)
+    return JobMetadata(
+        key=key_of(obj),
+        uid=obj["metadata"]["uid"],
+        resource_version=obj["metadata"]["resourceVersion"],
+        is_deleting=is_deleting(obj),
+        labels=labels,
+        queue_name=queue_of(obj),
+        priority_class=labels.get(keys.PRIORITY_CLASS, ""),
+        max_execution_seconds=parse_count(labels.get(keys.MAX_EXEC_TIME)),
+    )
 
 
 def queue_of(obj: Json) -> str:
@@ -17,11 +46,6 @@ def queue_of(obj: Json) -> str:
 
 def is_deleting(obj: Json) -> bool:
     return "deletionTimestamp" in obj["metadata"]
-
-
-def is_adopted(workload: Json) -> bool:
-    """Whether Kueue made it. Such a Workload records less, and must not cost its job a restart."""
-    return keys.ARRIVAL not in annotations_of(workload)
 
 
 def owners_of(obj: Json) -> list[Json]:
@@ -33,11 +57,13 @@ def controller_of(obj: Json) -> Json | None:
 
 
 def reference_to(api_version: str, kind: str, obj: Json) -> Json:
+    """Build an owner reference to the object."""
     metadata = obj["metadata"]
     return {"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"]}
 
 
 def workload_name(api_version: str, kind: str, owner: Json) -> str:
+    """Name the owner's Workload exactly as Kueue does, so that each can take over the other's Workloads."""
     name, uid = owner["metadata"]["name"], owner["metadata"]["uid"]
     identity = "\n".join((kind, api_version.rpartition("/")[0], name, uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
@@ -64,5 +90,5 @@ def is_object_name(text: str) -> bool:
 
 
 def parse_count(text: str | None) -> int | None:
-    """A positive 32-bit integer, or None for anything else."""
+    """Read a positive 32-bit integer. Return None for anything else."""
     return int(text) if text and _COUNT.fullmatch(text) and 0 < int(text) < 2**31 else None

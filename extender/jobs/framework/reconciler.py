@@ -1,285 +1,288 @@
-"""The one reconciler for every kind: from a job and its Workloads to the next step.
+"""The one reconciler for every kind: from a job and its Workloads to the next action.
 
-Each step is decided from what is stored, so a crash between two writes loses nothing:
+Each action is decided from what is stored, so a crash between two writes loses nothing:
 
     no Workload -> pending -> admitted -> running -> finished
-                      ^                      | evicted: stop, restore, wait for the pods, ungate
+                      ^                      | evicted: stop, restore, wait for the pods, release the quota
                       +----------------------+ edited or Workload deleted: the same, then a new Workload
+
+Most functions here return the action that their step still needs, or None if it needs none. So
+`first() or second()` means that the second step is taken only once the first is complete.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
-from extender.jobs.framework import workloads
-from extender.jobs.framework.gated import remove_finalizers
-from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, Stop
-from extender.jobs.framework.metadata import is_deleting, owners_of
-from extender.jobs.framework.templates import ClashError, injections, is_gated
-from extender.jobs.framework.workloads import POD_CLASS, WORKLOAD_CLASS, PriorityClass, admission_of, may_run
-from extender.jobs.framework.writes import JobAction, Write, delete, drop_finalizer
+from extender.jobs.framework import workload_writes
+from extender.jobs.framework.action import JobAction, action_for
+from extender.jobs.framework.flavors import FlavorPlacement, first_unknown_flavor, injections_for
+from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, StopCause
+from extender.jobs.framework.priority import POD_CLASS, WORKLOAD_CLASS, PriorityClass, PriorityClasses
+from extender.jobs.framework.progress import with_readiness, with_reclaimable_pods
+from extender.jobs.framework.templates import ClashError, PodSetRequest
+from extender.jobs.framework.workloads import JobWorkload
 from extender.queueing import keys
-from extender.queueing.release import release_reservation
+from extender.queueing.model import status_changes
+from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.settings import QueueingSettings
-from extender.values.conditions import find_condition, is_true, set_condition
 from extender.values.events import Event
-from extender.values.objects import Json, key_of, labels_of
+
+FAILED_TO_START = "FailedToStart"
 
 _OWNER_GONE = JobResult("OwnerNotFound", "The workload's owner no longer exists")
 
 
-class Classes(Protocol):
-    def value(self, source: PriorityClass) -> int | None: ...
-
-    def global_default(self) -> PriorityClass | None: ...
-
-
 @dataclass(frozen=True)
 class ReconcileContext:
-    """What a step depends on beside the job and its Workloads."""
+    """What an action depends on, beside the job and its Workloads."""
 
     settings: QueueingSettings
-    classes: Classes
-    flavors: Mapping[str, Json]  # The spec of each ResourceFlavor.
+    classes: PriorityClasses
+    flavors: Mapping[str, FlavorPlacement]
     now: float
-    queued: bool  # Whether the job's labels, namespace and ancestors ask for a Workload.
-    arrival: int
+    queued: bool  # whether the job's labels, namespace and ancestors ask for a Workload
+    arrival: int  # the place in the order of arrival that a new Workload would get
 
 
-def next_action(job: Job | None, found: Sequence[Json], context: ReconcileContext) -> JobAction | None:
-    """`found` are the Workloads that name the job, or an earlier job of its name. They may be changed."""
-    uids = {each["metadata"]["uid"] for each in (job.object, *job.pods)} if job else set()
+def next_action(
+    job: Job | None, workloads: Sequence[JobWorkload], context: ReconcileContext
+) -> JobAction | None:
+    """Decide what to do next. `workloads` are those that name the job, or an earlier job of its name."""
     own = []
-    for workload in found:
-        live = not is_true(workload, "Finished")
-        if any(owner["uid"] in uids for owner in owners_of(workload)):
+    for workload in workloads:
+        if job is not None and job.owns(workload):
             own.append(workload)
-        elif step := finish(workload, _OWNER_GONE, context.now):
-            return replace(step, event=None, destructive=live)
-        elif job is not None and key_of(workload).name == job.workload_metadata()["name"]:
-            return _discard(workload)  # A group's name is used again.
+        elif action := _retire_ownerless(workload, job, context.now):
+            return action
     if job is None:
         return None
-    own.sort(key=lambda each: (is_true(each, "Finished"), admission_of(each) is None, key_of(each)))
+
+    own.sort(key=lambda each: (each.is_finished, not each.has_quota, each.key))
     for duplicate in own[1:]:
-        if step := _discard(duplicate):
-            return step
+        if action := _discard(duplicate):
+            return action
+
     current = own[0] if own else None
-    step = _Reconciler(job, context).step(current)
-    if step is None and (user_error := job.user_error(current)):
-        return JobAction(event=Event("ErrWorkloadCompose", user_error, warning=True))
-    return step
+    if action := _Reconciler(job, context).next_action(current):
+        return action
+    if message := job.user_error(current):
+        return JobAction(event=Event("ErrWorkloadCompose", message, warning=True))
+    return None
 
 
-def finish(workload: Json, outcome: JobResult, now: float) -> JobAction | None:
-    """Free the quota, and then let the Workload be deleted."""
-    finalizers = workload["metadata"].get("finalizers") or ()
-    about_to_go = is_deleting(workload) and list(finalizers) == [keys.RESOURCE_IN_USE]
-    if is_true(workload, "Finished") or about_to_go:
-        return _step(drop_finalizer("Workload", workload, keys.RESOURCE_IN_USE))
-    set_condition(workload, "Finished", True, outcome.reason, outcome.message, now)
-    event = Event("FinishedWorkload", f"Workload '{key_of(workload)}' is declared finished")
-    return JobAction([_status(workload)], event)
+def finish(workload: JobWorkload, result: JobResult, now: float) -> JobAction | None:
+    """Mark the Workload as finished, which frees its quota, and after that remove our finalizer."""
+    about_to_go = workload.is_deleting and workload.finalizers == (keys.RESOURCE_IN_USE,)
+    if workload.is_finished or about_to_go:
+        return action_for(workload_writes.remove_finalizer(workload))
+    status = status_changes.finish(workload.status, result.reason, result.message, now)
+    event = Event("FinishedWorkload", f"Workload '{workload.key}' is declared finished")
+    return JobAction([workload_writes.set_status(workload, status)], event)
 
 
-def _discard(workload: Json) -> JobAction | None:
-    # The finalizer goes first, or we would take the deletion for the user's.
-    writes = drop_finalizer("Workload", workload, keys.RESOURCE_IN_USE)
-    writes += [] if is_deleting(workload) else [delete("Workload", workload)]
-    event = Event("DeletedWorkload", f"Deleted not matching Workload: {key_of(workload)}")
+def _retire_ownerless(workload: JobWorkload, job: Job | None, now: float) -> JobAction | None:
+    """Finish a Workload whose job is gone. Delete it too if a new job needs its name, as a group can."""
+    if action := finish(workload, _OWNER_GONE, now):
+        return replace(action, event=None, destructive=not workload.is_finished)
+    if job is not None and workload.key.name == job.workload_name():
+        return _discard(workload)
+    return None
+
+
+def _discard(workload: JobWorkload) -> JobAction | None:
+    writes = workload_writes.remove(workload)
+    event = Event("DeletedWorkload", f"Deleted not matching Workload: {workload.key}")
     return JobAction(writes, event, destructive=True) if writes else None
 
 
-def _step(writes: list[Write]) -> JobAction | None:
-    return JobAction(writes) if writes else None
+def _set_status(workload: JobWorkload, status: WorkloadStatus) -> JobAction | None:
+    return None if status == workload.status else JobAction([workload_writes.set_status(workload, status)])
 
 
-def _status(workload: Json) -> Write:
-    return Write("replace", "Workload", key_of(workload), workload, "status")
-
-
-def _update(workload: Json, what: str) -> JobAction:
-    event = Event("UpdatedWorkload", f"Updated {what}: {key_of(workload)}")
-    return JobAction([Write("replace", "Workload", key_of(workload), workload)], event)
+def _wait_for_class(source: PriorityClass) -> JobAction:
+    event = Event(f"{source.kind}NotFound", f'{source.kind} "{source.name}" not found', warning=True)
+    return JobAction(event=event, missing_class=source)
 
 
 class _Reconciler:
+    """Decides the next action for one job and its one current Workload."""
+
     def __init__(self, job: Job, context: ReconcileContext) -> None:
         self._job = job
         self._context = context
         self._now = context.now
         # Nobody else would lift a gate of ours, so a gated pod is queued whatever has changed since.
-        self._queued = context.queued or any(map(is_gated, job.pods))
+        self._queued = context.queued or job.has_gated_pods()
 
-    def step(self, workload: Json | None) -> JobAction | None:
+    def next_action(self, workload: JobWorkload | None) -> JobAction | None:
         job = self._job
-        if outcome := job.outcome():
-            return self._end(workload, outcome)
+        if result := job.result():
+            return self._end(workload, result)
         if job.is_deleted():
             return self._wind_down(workload)
         if workload is None:
-            return job.housekeeping(None) or (self._create() if self._queued else None)
-        if is_true(workload, "Finished"):
-            step = self._end(workload, _OWNER_GONE)
-            return step or self._stop(workload, "NotAdmitted", "The Workload has finished")
-        if is_deleting(workload):
-            step = self._drain(workload, WORKLOAD_DELETED, "Workload is deleted")
-            return step or _step(drop_finalizer("Workload", workload, keys.RESOURCE_IN_USE))
-        return self._live(workload)
+            return job.housekeeping(None) or (self._create_workload() if self._queued else None)
+        if workload.is_finished:
+            ending = self._end(workload, _OWNER_GONE)
+            return ending or self._stop(workload, "NotAdmitted", "The Workload has finished")
+        if workload.is_deleting:
+            draining = self._drain(workload, WORKLOAD_DELETED, "Workload is deleted")
+            return draining or action_for(workload_writes.remove_finalizer(workload))
+        return self._follow_workload(workload)
 
-    def _live(self, workload: Json) -> JobAction | None:
+    def _follow_workload(self, workload: JobWorkload) -> JobAction | None:
+        """Keep a job and its Workload in step, while neither has ended or been deleted."""
         job = self._job
-        if not may_run(workload) and (step := self._withdraw(workload)):
-            return (job.housekeeping(workload) or step) if step.waits else step
-        if step := job.housekeeping(workload):
-            return step
-        if not (self._queued or job.is_running()):
+        # 1. Stop a job that may not run. While that only waits for pods to go, housekeeping goes on.
+        stopping = None if workload.may_run else self._stop_unadmitted(workload)
+        if stopping is not None and not stopping.waits:
+            return stopping
+        if action := job.housekeeping(workload) or stopping:
+            return action
+
+        # 2. Make the Workload follow the edits of the job.
+        if not self._queued and not job.is_running():
             return self._drain(workload, "NotAdmitted", "The job has left its queue") or _discard(workload)
-        if not workloads.describes(workload, job):
-            return self._rewrite(workload)
-        priority = self._follow_class(workload)
-        if priority is not None and priority.writes:
-            return priority
-        return (self._start(workload) if may_run(workload) else None) or self._report(workload) or priority
+        if not self._is_described_by(workload):
+            return self._update_or_discard(workload)
+        priority_change = self._follow_priority_class(workload)
+        if priority_change is not None and priority_change.missing_class is None:
+            return priority_change
 
-    def _end(self, workload: Json | None, outcome: JobResult) -> JobAction | None:
-        return (finish(workload, outcome, self._now) if workload else None) or _step(
-            remove_finalizers(self._job.pods)
-        )
+        # 3. Start the job if it is admitted, and report its progress. A missing class delays neither.
+        return self._start(workload) or self._report_progress(workload) or priority_change
 
-    def _wind_down(self, workload: Json | None) -> JobAction | None:
-        """A deleted job keeps its quota while a finalizer or a grace period keeps its pods running."""
-        if step := _step(remove_finalizers(self._job.pods)):
-            return step
+    def _end(self, workload: JobWorkload | None, result: JobResult) -> JobAction | None:
+        """Finish the Workload, and then let the job's pods be deleted."""
+        finishing = finish(workload, result, self._now) if workload else None
+        return finishing or action_for(self._job.remove_finalizers())
+
+    def _wind_down(self, workload: JobWorkload | None) -> JobAction | None:
+        """End a deleted job. It keeps its quota while a finalizer or a grace period lets its pods run."""
+        if action := action_for(self._job.remove_finalizers()):
+            return action
         if workload is None:
             return None
-        if self._job.is_active(self._now) and not is_deleting(workload) and not is_true(workload, "Finished"):
-            return (None if may_run(workload) else self._withdraw(workload)) or JobAction(waits=True)
+        if self._job.is_active(self._now) and not workload.is_deleting and not workload.is_finished:
+            stopping = None if workload.may_run else self._stop_unadmitted(workload)
+            return stopping or JobAction(waits=True)
         return finish(workload, _OWNER_GONE, self._now)
 
-    def _create(self) -> JobAction | None:
+    def _create_workload(self) -> JobAction | None:
+        """Create the job's Workload, after stopping the job if it runs without one."""
         job, context = self._job, self._context
-        if step := self._stop(
-            None, "NoMatchingWorkload", "Missing Workload; unable to restore pod templates"
-        ):
-            return step
-        workload = workloads.new_workload(job, context.arrival, context.settings.label_keys_to_copy)
-        if not workload["spec"]["podSets"]:
+        message = "Missing Workload; unable to restore pod templates"
+        if action := self._stop(None, "NoMatchingWorkload", message):
+            return action
+        pod_sets = job.pod_sets()
+        if not pod_sets:
             return None
-        event = Event("CreatedWorkload", f"Created Workload: {key_of(workload)}")
-        return self._prioritize(workload) or JobAction(
-            [Write("create", "Workload", key_of(workload), workload)], event
-        )
-
-    def _prioritize(self, workload: Json) -> JobAction | None:
-        """Set the priority in place. The step, if there is one, says why that cannot be done."""
-        classes = self._context.classes
-        specs = (each["template"]["spec"] for each in workload["spec"]["podSets"])
-        source: PriorityClass | None
-        if name := labels_of(self._job.object).get(keys.PRIORITY_CLASS):
-            source = PriorityClass(WORKLOAD_CLASS, name)
-        elif name := next(filter(None, (spec.get("priorityClassName") for spec in specs)), None):
-            source = PriorityClass(POD_CLASS, name)
-        else:
-            source = classes.global_default()
-        value = 0
+        source, priority = self._choose_priority_class(pod_sets), 0
         if source is not None:
-            known = classes.value(source)
-            if known is None:
-                event = Event(
-                    f"{source.kind}NotFound", f'{source.kind} "{source.name}" not found', warning=True
-                )
-                return JobAction(event=event, lacks=source)
-            value = known
-        workloads.set_priority(workload, source, value)
-        return None
+            value = context.classes.value(source)
+            if value is None:
+                return _wait_for_class(source)
+            priority = value
+        write = workload_writes.create(
+            job, pod_sets, source, priority, context.arrival, context.settings.label_keys_to_copy
+        )
+        event = Event("CreatedWorkload", f"Created Workload: {write.key}")
+        return JobAction([write], event, creates_workload=True)
 
-    def _follow_class(self, workload: Json) -> JobAction | None:
-        name = labels_of(self._job.object).get(keys.PRIORITY_CLASS)
-        current = workloads.class_of(workload)
-        if not name or current == (WORKLOAD_CLASS, name):
+    def _choose_priority_class(self, pod_sets: Sequence[PodSetRequest]) -> PriorityClass | None:
+        """Take the class from the job's label, else from its pods, else the cluster's default."""
+        if name := self._job.metadata.priority_class:
+            return PriorityClass(WORKLOAD_CLASS, name)
+        for pod_set in pod_sets:
+            if pod_set.priority_class_name:
+                return PriorityClass(POD_CLASS, pod_set.priority_class_name)
+        return self._context.classes.global_default()
+
+    def _follow_priority_class(self, workload: JobWorkload) -> JobAction | None:
+        """Give the Workload the class that the job's label names, if that has changed."""
+        wanted = PriorityClass(WORKLOAD_CLASS, self._job.metadata.priority_class)
+        current = workload.priority_class
+        if not wanted.name or wanted == current:
             return None
-        if admission_of(workload) and (current is None or current.kind != WORKLOAD_CLASS):
-            return None  # The kind of class is frozen while quota is reserved.
-        return self._prioritize(workload) or _update(workload, "the priority of Workload")
+        if workload.has_quota and (current is None or current.kind != WORKLOAD_CLASS):
+            return None  # The API server refuses another kind of class while quota is reserved.
+        priority = self._context.classes.value(wanted)
+        if priority is None:
+            return _wait_for_class(wanted)
+        event = Event("UpdatedWorkload", f"Updated the priority of Workload: {workload.key}")
+        return JobAction([workload_writes.set_priority(workload, wanted, priority)], event)
 
-    def _rewrite(self, workload: Json) -> JobAction | None:
-        if admission_of(workload) or not self._job.pod_sets():
+    def _is_described_by(self, workload: JobWorkload) -> bool:
+        """Whether the Workload asks for what the job does. A running job does not change queues."""
+        job = self._job
+        same_queue = job.is_running() or workload.queue_name == job.metadata.queue_name
+        same_time_limit = workload.max_execution_seconds == job.metadata.max_execution_seconds
+        return same_queue and same_time_limit and job.matches(workload)
+
+    def _update_or_discard(self, workload: JobWorkload) -> JobAction | None:
+        """Update a waiting Workload to match its edited job. One that has quota must be replaced instead."""
+        pod_sets = [] if workload.has_quota else self._job.pod_sets()
+        if not pod_sets:
             message = "No matching Workload; restoring pod templates according to existent Workload"
             return self._drain(workload, "NoMatchingWorkload", message) or _discard(workload)
-        if workloads.reclaimed(workload):  # The counts must fit the pod sets, which are about to change.
-            del workload["status"]["reclaimablePods"]
-            return JobAction([_status(workload)])
-        workloads.describe(workload, self._job)
-        return _update(workload, "not matching Workload for suspended job")
+        if workload.status.reclaimable_pods:  # They must fit the pod sets, which are about to change.
+            return _set_status(workload, replace(workload.status, reclaimable_pods={}))
+        event = Event("UpdatedWorkload", f"Updated not matching Workload for suspended job: {workload.key}")
+        return JobAction([workload_writes.update_from_job(workload, self._job, pod_sets)], event)
 
-    def _withdraw(self, workload: Json) -> JobAction | None:
-        eviction = find_condition(workload, "Evicted")
-        if eviction is None or eviction["status"] != "True" or not admission_of(workload):
+    def _stop_unadmitted(self, workload: JobWorkload) -> JobAction | None:
+        """Stop a job that may not run. If it was evicted, release its quota once its pods have gone."""
+        if not (workload.is_evicted and workload.has_quota):
             return self._stop(workload, "NotAdmitted", "Not admitted by cluster queue")
-        if step := self._drain(workload, f"WorkloadEvictedDueTo{eviction['reason']}", eviction["message"]):
-            return replace(step, destructive=False)  # It rests on what is there, not on what is missing.
-        release_reservation(workload, self._now)
-        self._reclaim(workload)
-        return JobAction([_status(workload)])
+        eviction = workload.status.conditions[ConditionType.EVICTED]
+        if action := self._drain(workload, f"WorkloadEvictedDueTo{eviction.reason}", eviction.message):
+            # A cache that lags can miss an admission but cannot invent an eviction, so this needs no check.
+            return replace(action, destructive=False)
+        status = status_changes.release_quota(workload.status, self._now)
+        return _set_status(workload, with_reclaimable_pods(status, self._job.reclaimable(workload)))
 
-    def _stop(self, workload: Json | None, reason: str, message: str) -> JobAction | None:
-        writes = self._job.stop(workload, Stop(reason, message, self._now))
+    def _stop(self, workload: JobWorkload | None, reason: str, message: str) -> JobAction | None:
+        """Tell the job to stop, without waiting for its pods."""
+        writes = self._job.stop(workload, StopCause(reason, message, self._now))
         if not writes:
             return None
         running = self._job.is_running()
         event = Event("Stopped", message) if running else None
         return JobAction(writes, event, destructive=running or workload is None or reason == WORKLOAD_DELETED)
 
-    def _drain(self, workload: Json, reason: str, message: str) -> JobAction | None:
-        """Stop the job. None once it has no pod left that needs quota."""
-        step = self._stop(workload, reason, message)
-        return step or (JobAction(waits=True) if self._job.is_active(self._now) else None)
+    def _drain(self, workload: JobWorkload, reason: str, message: str) -> JobAction | None:
+        """Tell the job to stop, and wait until it has no pod left that needs quota."""
+        if action := self._stop(workload, reason, message):
+            return action
+        return JobAction(waits=True) if self._job.is_active(self._now) else None
 
-    def _start(self, workload: Json) -> JobAction | None:
-        job, admission = self._job, workload["status"]["admission"]
-        flavors = self._context.flavors
+    def _start(self, workload: JobWorkload) -> JobAction | None:
+        """Start whatever of an admitted job is not started yet, or fail the Workload if that cannot be."""
+        job, admission, flavors = self._job, workload.status.admission, self._context.flavors
+        if admission is None or not workload.may_run:
+            return None
         try:
-            writes = job.start(workload, injections(workload, flavors))
+            writes = job.start(workload, injections_for(workload, admission, flavors))
         except ClashError as error:
-            step = finish(workload, JobResult("FailedToStart", str(error)), self._now)
-            return step and replace(step, event=Event("FailedToStart", str(error), warning=True))
+            action = finish(workload, JobResult(FAILED_TO_START, str(error)), self._now)
+            return action and replace(action, event=Event(FAILED_TO_START, str(error), warning=True))
         if not writes:
             return None
-        named = (name for each in admission["podSetAssignments"] for name in each.get("flavors", {}).values())
-        if missing := next((name for name in named if name not in flavors), None):
-            message = f'ResourceFlavor "{missing}" not found'
+        if unknown := first_unknown_flavor(admission, flavors):
+            message = f'ResourceFlavor "{unknown}" not found'
             return JobAction(event=Event("ResourceFlavorNotFound", message, warning=True), waits=True)
-        event = Event("Started", f"Admitted by clusterQueue {admission['clusterQueue']}")
-        announces = not job.is_running() and not writes[0].subresource
-        return JobAction(writes, event if announces else None, starts=workload)
+        only_prepares = next(iter(writes)).subresource == "status"
+        if job.is_running() or only_prepares:
+            return JobAction(writes, starts=workload)
+        event = Event("Started", f"Admitted by clusterQueue {admission.cluster_queue}")
+        return JobAction(writes, event, starts=workload)
 
-    def _report(self, workload: Json) -> JobAction | None:
-        changed = self._reclaim(workload)
-        if may_run(workload):
-            changed |= self._job.report(workload, self._now)
-            changed |= self._context.settings.wait_for_pods_ready is not None and self._readiness(workload)
-        return JobAction([_status(workload)]) if changed else None
-
-    def _reclaim(self, workload: Json) -> bool:
-        before, counts = workloads.reclaimed(workload), self._job.reclaimable(workload)
-        if admission_of(workload):  # Quota that has been given away cannot be taken back.
-            counts = before | {name: max(count, before.get(name, 0)) for name, count in counts.items()}
-        if counts == before:
-            return False
-        entries = [{"name": name, "count": count} for name, count in sorted(counts.items())]
-        workload.setdefault("status", {})["reclaimablePods"] = entries
-        return True
-
-    def _readiness(self, workload: Json) -> bool:
-        ready = self._job.is_ready()
-        if ready == is_true(workload, "PodsReady"):
-            return False
-        if not ready:
-            message = "At least one pod has failed, waiting for recovery"
-            return set_condition(workload, "PodsReady", False, "WaitForRecovery", message, self._now)
-        recovering = (find_condition(workload, "PodsReady") or {}).get("reason") == "WaitForRecovery"
-        message = "All pods reached readiness and the workload is running"
-        return set_condition(
-            workload, "PodsReady", True, "Recovered" if recovering else "Started", message, self._now
-        )
+    def _report_progress(self, workload: JobWorkload) -> JobAction | None:
+        """Write into the Workload's status which pods are done, and whether the others are ready."""
+        job = self._job
+        status = with_reclaimable_pods(workload.status, job.reclaimable(workload))
+        if workload.may_run:
+            status = job.with_own_conditions(status, self._now)
+            if self._context.settings.wait_for_pods_ready is not None:
+                status = with_readiness(status, job.is_ready(), self._now)
+        return _set_status(workload, status)

@@ -1,15 +1,17 @@
 """Which objects are queued, and which job a pod or a Workload belongs to."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
-from extender.jobs.framework.gated import SinglePod
+from extender.jobs.framework.group_keys import IS_GROUP_WORKLOAD, group_of
 from extender.jobs.framework.job import Job, Kind
-from extender.jobs.framework.metadata import controller_of, owners_of, queue_of
-from extender.jobs.framework.templates import is_gated
+from extender.jobs.framework.metadata import controller_of, owners_of, queue_of, workload_name
+from extender.jobs.framework.pod_index import PodIndex
+from extender.jobs.framework.templates import MAIN, is_gated
 from extender.jobs.kinds import batch, deployment, statefulset
 from extender.jobs.kinds import pod as plain_pod
-from extender.jobs.kinds.pod_group import IS_GROUP_WORKLOAD, PodGroup, group_of
+from extender.jobs.kinds.pod_group import PodGroup
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
@@ -18,11 +20,16 @@ from extender.values.selectors import Requirement, matches
 KINDS = (batch.KIND, plain_pod.KIND, deployment.KIND, statefulset.KIND)
 POD = plain_pod.KIND.kind
 POD_GROUP = "PodGroup"
-ORPHAN = "Orphan"  # For a pod or a Workload whose job was deleted without it.
+ORPHAN = "Orphan"  # stands for the kind of a pod or a Workload whose job was deleted without it
 MAX_ANCESTORS = 10
+
+_POD_TYPE = (plain_pod.KIND.api_version, POD)
+_type_of = itemgetter("apiVersion", "kind")
 
 
 class JobKey(NamedTuple):
+    """Identifies a job. Its kind is that of an object, or else `POD_GROUP` or `ORPHAN`."""
+
     kind: str
     key: Key
 
@@ -31,17 +38,21 @@ class JobKey(NamedTuple):
 
 
 class Scope:
+    """Applies the settings that say what is queued. The webhooks and the controller must agree on that."""
+
     def __init__(self, settings: QueueingSettings, own_namespace: str) -> None:
         self.kinds = {kind.kind: kind for kind in KINDS if kind.framework in settings.frameworks}
-        self.forced = settings.manage_jobs_without_queue_name
+        self.queues_unlabelled = settings.manage_jobs_without_queue_name
         self.selector = settings.managed_jobs_namespace_selector or ()
+        # Selects every namespace but those whose objects are never queued.
         self.exempt = Requirement(
             "kubernetes.io/metadata.name", "NotIn", tuple(sorted({"kube-system", own_namespace}))
         )
-        # The kinds that have their pods gated, even where plain pods are not queued.
+        # The frameworks that have their pods gated, even where plain pods are not queued.
         self.gating_parents = sorted(kind.framework for kind in self.kinds.values() if kind.resuspend_on)
 
     def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Whether objects are queued in the namespace of this name and these labels."""
         return namespace not in self.exempt.values and matches(self.selector, labels)
 
     def is_marked(self, kind: str, obj: Json) -> bool:
@@ -49,49 +60,45 @@ class Scope:
         return kind == POD and annotations_of(obj).get(keys.SUSPENDING_PARENT) in self.gating_parents
 
     def handles(self, kind: str, obj: Json) -> bool:
+        """Whether the framework that the object comes under is turned on."""
         return kind in self.kinds or self.is_marked(kind, obj)
 
-    def asks(self, obj: Json) -> bool:
+    def asks_for_queue(self, obj: Json) -> bool:
         """Whether the object is to be queued, if neither its namespace nor an ancestor says otherwise."""
-        return self.forced or bool(queue_of(obj))
+        return self.queues_unlabelled or bool(queue_of(obj))
 
-    def parent(self, obj: Json) -> tuple[Kind, Json] | None:
-        """The kind of the object's controller and the reference to it, if its Workload would cover ours."""
+    def covering_parent(self, obj: Json) -> tuple[Kind, Json] | None:
+        """Return the kind of the object's controller and the reference to it, if it covers children."""
         owner = controller_of(obj)
-        kind = owner and self._kind(owner)
+        kind = self._kind_with_workload(owner) if owner else None
         return (kind, owner) if owner and kind and kind.covers_children else None
 
-    def _kind(self, owner: Json) -> Kind | None:
-        kind = self.kinds.get(owner["kind"])
-        return kind if kind and kind.load and kind.api_version == owner["apiVersion"] else None
-
     def gating_owner(self, pod: Json) -> Json | None:
-        """The reference to the controller on whose Workload this gated pod runs, if there is one."""
+        """Return the reference to the controller on whose Workload this gated pod runs, if there is one."""
         owner = controller_of(pod)
-        kind = owner and self._kind(owner)
+        kind = self._kind_with_workload(owner) if owner else None
         return owner if kind and kind.framework == annotations_of(pod).get(keys.SUSPENDING_PARENT) else None
 
     def job_of_pod(self, pod: Json) -> JobKey | None:
+        """Return the job that the pod is part of, or None if the pod was never gated."""
         key = key_of(pod)
         if labels_of(pod).get(keys.MANAGED) != "true":
             return None
         if owner := self.gating_owner(pod):
             return JobKey(owner["kind"], Key(key.namespace, owner["name"]))
-        annotations = annotations_of(pod)
-        released_as = "" if is_gated(pod) else annotations.get(keys.WORKLOAD, "").partition("-")[0]
-        if released_as == annotations.get(keys.SUSPENDING_PARENT) == statefulset.KIND.framework:
+        if _was_started_by_stateful_set(pod):
             return JobKey(ORPHAN, key)
         if group := group_of(pod):
             return JobKey(POD_GROUP, Key(key.namespace, group))
         return JobKey(POD, key)
 
     def job_of_workload(self, workload: Json) -> JobKey | None:
-        """None for a Workload that was made by hand, or for a kind that we do not know."""
+        """Return the Workload's job, or None if it was made by hand or for a kind that we do not know."""
         key, owners = key_of(workload), owners_of(workload)
-        others = [owner for owner in owners if (owner["apiVersion"], owner["kind"]) != ("v1", POD)]
-        if others:
-            owner = controller_of(workload) or others[0]
-            return JobKey(owner["kind"], Key(key.namespace, owner["name"])) if self._kind(owner) else None
+        if set(map(_type_of, owners)) - {_POD_TYPE}:
+            owner = controller_of(workload) or next(each for each in owners if _type_of(each) != _POD_TYPE)
+            is_known = self._kind_with_workload(owner) is not None
+            return JobKey(owner["kind"], Key(key.namespace, owner["name"])) if is_known else None
         if annotations_of(workload).get(IS_GROUP_WORKLOAD) == "true":
             return JobKey(POD_GROUP, key)
         if controller := controller_of(workload):
@@ -101,10 +108,33 @@ class Scope:
             return JobKey(ORPHAN, key)
         return None
 
-    def load(self, job: JobKey, owner: Json | None, pods: list[Json]) -> Job | None:
+    def load(self, job: JobKey, owner: Json | None, pods: PodIndex) -> Job | None:
+        """Make the `Job` from its object, if its kind has one, and its pods. Return None if it is gone."""
         if job.kind == POD:
-            return SinglePod(pods[0]) if pods else None
+            return plain_pod.SinglePod(pods) if pods else None
         if job.kind == POD_GROUP:
             return PodGroup(pods) if pods else None
         kind = self.kinds.get(job.kind)
         return kind.load(owner, pods) if owner and kind and kind.load else None
+
+    def _kind_with_workload(self, reference: Json) -> Kind | None:
+        """Return the kind of an owner, if it is turned on and its objects have Workloads of their own."""
+        kind = self.kinds.get(reference["kind"])
+        return kind if kind and kind.load and kind.api_version == reference["apiVersion"] else None
+
+
+def _was_started_by_stateful_set(pod: Json) -> bool:
+    """Whether the pod was ungated on the Workload of a StatefulSet, whether or not that still owns it.
+
+    Such a pod must go on running when it is orphaned, and not be taken for one that runs without a Workload.
+    A pod that was orphaned while it waited is different: it was queued alone or in its group. It then names
+    the Workload of that very pod, or one of a group's pod sets, which are named by hashes.
+    """
+    annotations = annotations_of(pod)
+    if annotations.get(keys.SUSPENDING_PARENT) != statefulset.KIND.framework:
+        return False
+    if is_gated(pod) or keys.WORKLOAD not in annotations:
+        return False
+    if annotations[keys.WORKLOAD] == group_of(pod):
+        return labels_of(pod).get(keys.POD_SET, MAIN) == MAIN  # Kueue queues a StatefulSet as a group.
+    return annotations[keys.WORKLOAD] != workload_name(*_POD_TYPE, pod)

@@ -14,12 +14,13 @@ _ELASTIC = f"{keys.GROUP}/elastic-job"
 
 
 def validate(kind: Kind, obj: Json, old: Json | None) -> list[str]:
-    """Why a queued object must be refused. Each reason names its field."""
-    found = [*_values(obj, old), *kind.validate(obj, old)]
-    return found + list(_unsupported(obj) if old is None else _changes(kind, obj, old))
+    """List the reasons to refuse a queued object, each with its field. `old` is None for a new object."""
+    found = [*_invalid_labels(obj, old), *kind.validate(obj, old)]
+    return found + list(_unsupported_features(obj) if old is None else _forbidden_changes(kind, obj, old))
 
 
-def _values(obj: Json, old: Json | None) -> Iterator[str]:
+def _invalid_labels(obj: Json, old: Json | None) -> Iterator[str]:
+    """Check the labels that are new or changed. One that was accepted before must not block an edit."""
     changed = dict(labels_of(obj).items() - labels_of(old or {}).items())
     if (queue := changed.get(keys.QUEUE_NAME)) and not is_object_name(queue):
         yield f"metadata.labels[{keys.QUEUE_NAME}]: must be the name of a LocalQueue, not {queue!r}"
@@ -27,14 +28,15 @@ def _values(obj: Json, old: Json | None) -> Iterator[str]:
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: must be a whole number above 0, not {seconds!r}"
 
 
-def _unsupported(obj: Json) -> Iterator[str]:
+def _unsupported_features(obj: Json) -> Iterator[str]:
     if _PREBUILT in labels_of(obj) or _PREBUILT in annotations_of(obj):
         yield f"{_PREBUILT}: prebuilt Workloads are not supported"
     if annotations_of(obj).get(_ELASTIC) == "true":
         yield f"metadata.annotations[{_ELASTIC}]: elastic jobs are not supported"
 
 
-def _changes(kind: Kind, obj: Json, old: Json) -> Iterator[str]:
+def _forbidden_changes(kind: Kind, obj: Json, old: Json) -> Iterator[str]:
+    """Check the changes to Kueue's labels, most of which are fixed while the object runs."""
     before, after = labels_of(old), labels_of(obj)
     running = not kind.is_suspended(obj)
     for key in (keys.QUEUE_NAME, keys.MAX_EXEC_TIME):

@@ -1,109 +1,106 @@
-"""Building a job's Workload, and reading what has been decided about it."""
+"""A job's Workload as an immutable record. `workload_writes` builds the writes that change it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from operator import itemgetter
 
-from extender.jobs.framework.job import Job
-from extender.jobs.framework.metadata import is_label_value, parse_count, queue_of
+from extender.jobs.framework.metadata import is_deleting, owners_of
+from extender.jobs.framework.priority import PriorityClass, read_priority_class
+from extender.jobs.framework.shapes import Shape, demand_of, shape_of
+from extender.jobs.framework.templates import MAIN
 from extender.queueing import keys
-from extender.values.conditions import is_true
-from extender.values.objects import Json, labels_of
-
-WORKLOAD_CLASS = "WorkloadPriorityClass"
-POD_CLASS = "PriorityClass"
-
-_CLASS_GROUPS = {WORKLOAD_CLASS: keys.GROUP, POD_CLASS: "scheduling.k8s.io"}
+from extender.queueing.model.status import ConditionType, WorkloadStatus
+from extender.queueing.model.status_json import read_status
+from extender.values.objects import Json, Key, annotations_of, key_of
 
 
-class PriorityClass(NamedTuple):
-    kind: str
+@dataclass(frozen=True, slots=True)
+class RecordedPodSet:
+    """A pod set as a Workload records it."""
+
     name: str
+    count: int
+    min_count: int | None
+    shape: Shape
+    demand: str
+    template: Json = field(repr=False)  # only for restoring a job's template after a stop
 
 
-def new_workload(job: Job, arrival: int, label_keys_to_copy: tuple[str, ...]) -> Json:
-    """All but the priority."""
-    own, metadata = job.object["metadata"], job.workload_metadata()
-    labels = {key: value for key, value in labels_of(job.object).items() if key in label_keys_to_copy}
-    labels[keys.JOB_UID] = own["uid"]
-    if is_label_value(job.name()):
-        labels[keys.JOB_NAME] = job.name()
-    metadata |= {
-        "namespace": own["namespace"],
-        "labels": labels,
-        "annotations": metadata.get("annotations", {}) | {keys.ARRIVAL: str(arrival)},
-        "finalizers": [keys.RESOURCE_IN_USE],
-    }
-    workload = {"metadata": metadata, "spec": {}}
-    describe(workload, job)
-    return workload
+@dataclass(frozen=True, slots=True)
+class JobWorkload:
+    """What the reconciler and the kinds need to know of a Workload."""
+
+    key: Key
+    uid: str
+    resource_version: str
+    is_deleting: bool
+    finalizers: tuple[str, ...]
+    owner_uids: frozenset[str]
+    made_by_kueue: bool  # Such a Workload records less than ours, which must not cost its job a restart.
+    queue_name: str
+    max_execution_seconds: int | None
+    priority_class: PriorityClass | None
+    pod_sets: tuple[RecordedPodSet, ...]
+    status: WorkloadStatus
+    stored: Json = field(repr=False)  # never changed, and only for writes that send the whole object
+
+    @property
+    def has_quota(self) -> bool:
+        return self.status.admission is not None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.is_true(ConditionType.FINISHED)
+
+    @property
+    def is_evicted(self) -> bool:
+        return self.status.is_true(ConditionType.EVICTED)
+
+    @property
+    def may_run(self) -> bool:
+        return self.has_quota and self.status.is_true(ConditionType.ADMITTED) and not self.is_evicted
+
+    def counts(self) -> dict[str, int]:
+        """Return the size of each pod set, by its name."""
+        return {each.name: each.count for each in self.pod_sets}
+
+    def admitted_count(self, pod_set: RecordedPodSet) -> int:
+        """Return how many pods of the pod set have quota, or its whole size while it has none."""
+        assignments = self.status.admission.assignments if self.status.admission else ()
+        return next((each.pods for each in assignments if each.pod_set == pod_set.name), pod_set.count)
+
+    def has_shape(self, shape: Shape) -> bool:
+        """Whether the first pod set has this shape."""
+        by_kueue, recorded = self.made_by_kueue, self.pod_sets[0].shape
+        return shape.hash_for(made_by_kueue=by_kueue) == recorded.hash_for(made_by_kueue=by_kueue)
 
 
-def describe(workload: Json, job: Job) -> None:
-    """Write what the job asks for into the Workload."""
-    spec = workload["spec"]
-    spec["podSets"] = job.pod_sets()
-    for field, value in _terms(job).items():
-        spec.pop(field, None)
-        if value is not None:
-            spec[field] = value
+def read_job_workload(workload: Json) -> JobWorkload:
+    """Decode a Workload. The record keeps the object, so the caller must not change it afterwards."""
+    metadata, spec = workload["metadata"], workload.get("spec") or {}
+    return JobWorkload(
+        key=key_of(workload),
+        uid=metadata["uid"],
+        resource_version=metadata["resourceVersion"],
+        is_deleting=is_deleting(workload),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        owner_uids=frozenset(map(itemgetter("uid"), owners_of(workload))),
+        made_by_kueue=keys.ARRIVAL not in annotations_of(workload),
+        queue_name=spec.get("queueName") or "",
+        max_execution_seconds=spec.get("maximumExecutionTimeSeconds") or None,
+        priority_class=read_priority_class(spec),
+        pod_sets=tuple(_read_pod_set(each) for each in spec.get("podSets") or ()),
+        status=read_status(workload),
+        stored=workload,
+    )
 
 
-def describes(workload: Json, job: Job) -> bool:
-    spec = workload["spec"]
-    terms = _terms(job)
-    if job.is_running():  # A running job stays in the queue that admitted it.
-        del terms["queueName"]
-    return all((spec.get(field) or None) == value for field, value in terms.items()) and job.matches(workload)
-
-
-def _terms(job: Job) -> Json:
-    return {
-        "queueName": queue_of(job.object) or None,
-        "maximumExecutionTimeSeconds": parse_count(labels_of(job.object).get(keys.MAX_EXEC_TIME)),
-    }
-
-
-def class_of(workload: Json) -> PriorityClass | None:
-    spec = workload["spec"]
-    if reference := spec.get("priorityClassRef"):
-        return PriorityClass(reference["kind"], reference["name"])
-    for kind in _CLASS_GROUPS:
-        if spec.get("priorityClassName") and spec.get("priorityClassSource") == _source(kind):
-            return PriorityClass(kind, spec["priorityClassName"])
-    return None
-
-
-def set_priority(workload: Json, source: PriorityClass | None, value: int) -> None:
-    """One stored object serves v1beta1 and v1beta2, so the class is written in both spellings."""
-    spec = workload["spec"]
-    spec["priority"] = value
-    if source is None:
-        for field in ("priorityClassRef", "priorityClassName", "priorityClassSource"):
-            spec.pop(field, None)
-        return
-    spec["priorityClassRef"] = {"group": _CLASS_GROUPS[source.kind], **source._asdict()}
-    spec["priorityClassName"] = source.name
-    spec["priorityClassSource"] = _source(source.kind)
-
-
-def _source(kind: str) -> str:
-    return f"{_CLASS_GROUPS[kind]}/{kind.lower()}"
-
-
-def admission_of(workload: Json) -> Json | None:
-    return (workload.get("status") or {}).get("admission") or None
-
-
-def may_run(workload: Json) -> bool:
-    admitted = admission_of(workload) is not None and is_true(workload, "Admitted")
-    return admitted and not is_true(workload, "Evicted")
-
-
-def admitted_counts(workload: Json) -> dict[str, int]:
-    assignments = (admission_of(workload) or {}).get("podSetAssignments") or ()
-    return {each["name"]: each["count"] for each in assignments if "count" in each}
-
-
-def reclaimed(workload: Json) -> dict[str, int]:
-    return {
-        each["name"]: each["count"] for each in (workload.get("status") or {}).get("reclaimablePods") or ()
-    }
+def _read_pod_set(pod_set: Json) -> RecordedPodSet:
+    template = pod_set.get("template") or {}
+    return RecordedPodSet(
+        name=pod_set.get("name", MAIN),
+        count=pod_set.get("count", 1),
+        min_count=pod_set.get("minCount"),
+        shape=shape_of(template),
+        demand=demand_of(template),
+        template=template,
+    )

@@ -1,14 +1,14 @@
 """API writes as values, so that deciding on them needs no I/O."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol
 
-from extender.values.events import Event
-from extender.values.objects import Json, Key, key_of
+from extender.values.objects import Json, Key
 
 
 class Write(NamedTuple):
+    """One call that changes an object."""
+
     verb: Literal["create", "replace", "patch", "delete"]
     kind: str
     key: Key
@@ -16,37 +16,59 @@ class Write(NamedTuple):
     subresource: str = ""
 
 
-@dataclass(frozen=True)
-class JobAction:
-    """Writes to make in order, and the event that the job gets once they are made."""
+class LazyWrites:
+    """Writes that are each built only when their turn comes. They can be gone through only once.
 
-    writes: Sequence[Write] = ()
-    event: Event | None = None
-    destructive: bool = False  # A cache may lag, so decide again on fresh reads first.
-    starts: Json | None = None  # The Workload that fails if a policy keeps refusing the writes.
-    lacks: tuple[str, str] | None = None  # The kind and name of a priority class that is missing.
-    waits: bool = False  # Time alone may change the answer.
+    A job may have thousands of pods, and building a patch for all of them at once would stall the event
+    loop. The first is built at once, so that, like a list, this is false if there are none.
+    """
 
+    def __init__(self, writes: Iterable[Write]) -> None:
+        self._rest = iter(writes)
+        self._first = next(self._rest, None)
 
-def patch(kind: str, obj: Json, changes: Json, subresource: str = "") -> Write:
-    """A merge patch that fails if the object has changed since it was read."""
-    metadata = changes.get("metadata", {}) | {"resourceVersion": obj["metadata"]["resourceVersion"]}
-    return Write("patch", kind, key_of(obj), changes | {"metadata": metadata}, subresource)
+    def __bool__(self) -> bool:
+        return self._first is not None
 
-
-def delete(kind: str, obj: Json) -> Write:
-    return Write("delete", kind, key_of(obj), {"preconditions": {"uid": obj["metadata"]["uid"]}})
+    def __iter__(self) -> Iterator[Write]:
+        if self._first is not None:
+            yield self._first
+            yield from self._rest
 
 
-def drop_finalizer(kind: str, obj: Json, finalizer: str) -> list[Write]:
-    finalizers = obj["metadata"].get("finalizers") or ()
-    if finalizer not in finalizers:
-        return []
-    return [patch(kind, obj, {"metadata": {"finalizers": [f for f in finalizers if f != finalizer]}})]
+Writes = Sequence[Write] | LazyWrites
+
+
+class Target(Protocol):
+    """The record of an object, as far as a write needs it."""
+
+    @property
+    def key(self) -> Key: ...
+
+    @property
+    def uid(self) -> str: ...
+
+    @property
+    def resource_version(self) -> str: ...
+
+
+def patch(kind: str, target: Target, changes: Json, subresource: str = "") -> Write:
+    """Build a merge patch that fails if the object has changed since it was read."""
+    metadata = changes.get("metadata", {}) | {"resourceVersion": target.resource_version}
+    return Write("patch", kind, target.key, changes | {"metadata": metadata}, subresource)
+
+
+def delete(kind: str, target: Target) -> Write:
+    """Build a deletion that spares any later object of the same name."""
+    return Write("delete", kind, target.key, {"preconditions": {"uid": target.uid}})
+
+
+def drop_finalizer(kind: str, target: Target, finalizers: Sequence[str], dropped: str) -> Write:
+    return patch(kind, target, {"metadata": {"finalizers": [each for each in finalizers if each != dropped]}})
 
 
 def difference(old: Json, new: Json) -> Json:
-    """The merge patch that turns `old` into `new`."""
+    """Return the merge patch that turns `old` into `new`."""
     changes: Json = dict.fromkeys(old.keys() - new.keys())
     for field, value in new.items():
         before = old.get(field)

@@ -1,136 +1,182 @@
 """batch/v1 Jobs, which wait suspended."""
 
+import re
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
+from functools import lru_cache
+from typing import NamedTuple
 
 from extender.jobs.framework import templates
-from extender.jobs.framework.job import Job, JobResult, Kind, Stop
-from extender.jobs.framework.metadata import is_adopted, mark, parse_count
-from extender.jobs.framework.templates import MAIN, Injection
-from extender.jobs.framework.workloads import admission_of, admitted_counts, reclaimed
-from extender.jobs.framework.writes import Write, difference, patch
+from extender.jobs.framework.job import Job, JobResult, Kind, StopCause
+from extender.jobs.framework.metadata import mark, parse_count, read_job_metadata
+from extender.jobs.framework.shapes import demand_of, shape_of
+from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, copy_json, template_for_pod_set
+from extender.jobs.framework.workloads import JobWorkload
+from extender.jobs.framework.writes import Write, Writes, difference, patch
 from extender.queueing import keys
 from extender.values.conditions import find_condition
 from extender.values.objects import Json, annotations_of
 
 MIN_PARALLELISM = f"{keys.GROUP}/job-min-parallelism"
 COMPLETIONS_FOLLOW = f"{keys.GROUP}/job-completions-equal-parallelism"
-STOPPING = f"{keys.GROUP}/stopping"
+STOPPING = f"{keys.GROUP}/stopping"  # on a Job that we have suspended and not yet restored
 
 _GENERATED_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name")
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
+_INDEX_RANGE = re.compile(r",(\d+)-(\d+)")
+
+
+class _JobState(NamedTuple):
+    """What the spec and the status of a Job say, as far as queueing depends on it."""
+
+    is_suspended: bool
+    is_injected: bool  # Its template has what an admission added.
+    is_stopping: bool
+    parallel_pods: int
+    min_pods: int | None  # for partial admission
+    completions: int
+    active_pods: int
+    ready_or_succeeded_pods: int
+    completions_over: int  # those that have succeeded, or failed for good
+    result: JobResult | None
+
+    @property
+    def is_as_submitted(self) -> bool:
+        """Whether the Job waits as its user wrote it, with nothing left over from a start."""
+        return self.is_suspended and not self.is_injected and not self.is_stopping
 
 
 class BatchJob(Job):
+    """A Job is started by editing its template and resuming it, and stopped by undoing both."""
+
     api_version = "batch/v1"
     kind = "Job"
 
     def __init__(self, job: Json) -> None:
         self.object = job
-        self._spec: Json = job["spec"]
-        self._status: Json = job.get("status") or {}
-        self._injected = keys.WORKLOAD in annotations_of(self._spec["template"])
-        self._pristine = not (self.is_running() or self._injected or STOPPING in annotations_of(job))
+        self.metadata = read_job_metadata(job)
+        self._state = _read_state(job)
+        self._template: Json = job["spec"]["template"]
 
-    def pod_sets(self) -> list[Json]:
-        main = templates.pod_set(MAIN, self._spec["template"], _count(self.object))
+    def pod_sets(self) -> list[PodSetRequest]:
+        template = template_for_pod_set(self._template)
         for label in _GENERATED_LABELS:
-            mark(main["template"], "labels", label, None)
-        if minimum := self._min_count():
-            main["minCount"] = minimum
-        return [main]
+            mark(template, "labels", label, None)
+        return [PodSetRequest(MAIN, self._state.parallel_pods, template, self._state.min_pods)]
 
-    def _min_count(self) -> int | None:
-        minimum = parse_count(annotations_of(self.object).get(MIN_PARALLELISM))
-        return minimum if minimum and minimum <= _count(self.object) else None
-
-    def matches(self, workload: Json) -> bool:
-        main, *others = workload["spec"]["podSets"]
-        template, count = self._spec["template"], main.get("count", 1)
-        if others or self._needs_reclaimed_pods(workload):
+    def matches(self, workload: JobWorkload) -> bool:
+        if len(workload.pod_sets) != 1 or self._needs_reclaimed_pods(workload):
             return False
-        if self._pristine:
-            same_counts = (count, main.get("minCount")) == (_count(self.object), self._min_count())
-            return same_counts and templates.same_shape(template, workload)
-        if "minCount" in main:  # Any other Job keeps its size, though only its unfinished pods are admitted.
-            count = admitted_counts(workload).get(main["name"], count)
-        return _count(self.object) == count and templates.demand(template) == templates.demand(
-            main["template"]
-        )
-
-    def _needs_reclaimed_pods(self, workload: Json) -> bool:
-        """More completions can call back pods whose quota has been given away."""
-        if is_adopted(workload) or not admission_of(workload):
-            return False
-        return sum(reclaimed(workload).values()) > sum(self.reclaimable(workload).values())
+        state, main = self._state, workload.pod_sets[0]
+        if state.is_as_submitted:
+            same_counts = (main.count, main.min_count) == (state.parallel_pods, state.min_pods)
+            return same_counts and workload.has_shape(shape_of(self._template))
+        # Only partial admission resizes a Job. Any other keeps its size, even if fewer pods are admitted
+        # because some have finished.
+        count = main.count if main.min_count is None else workload.admitted_count(main)
+        return state.parallel_pods == count and demand_of(self._template) == main.demand
 
     def is_running(self) -> bool:
-        return not self._spec.get("suspend")
+        return not self._state.is_suspended
 
     def is_active(self, now: float) -> bool:
         # Suspending a deleted Job stops no pod, so an eviction would wait for it in vain.
-        return bool(self._status.get("active")) and (self.is_running() or not self.is_deleted())
+        return self._state.active_pods > 0 and (self.is_running() or not self.is_deleted())
 
     def is_ready(self) -> bool:
-        uncounted = (self._status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
-        ready: int = self._status.get("ready", 0) + self._status.get("succeeded", 0) + len(uncounted)
-        return self.is_running() and ready >= _count(self.object)
+        return self.is_running() and self._state.ready_or_succeeded_pods >= self._state.parallel_pods
 
-    def outcome(self) -> JobResult | None:
-        for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
-            condition = find_condition(self.object, kind)
-            if condition is not None and condition["status"] == "True":
-                return JobResult(reason, condition.get("message", ""))
-        return None
+    def result(self) -> JobResult | None:
+        return self._state.result
 
-    def reclaimable(self, workload: Json) -> dict[str, int]:
-        done = self._status.get("succeeded", 0) + _count_indexes(self._status.get("failedIndexes") or "")
-        remaining = max(0, self._spec.get("completions", self._spec.get("parallelism", 1)) - done)
-        main = workload["spec"]["podSets"][0]
-        count = main.get("count", 1)
-        return {main["name"]: count - remaining} if done and count > 1 and remaining < count else {}
+    def reclaimable(self, workload: JobWorkload) -> dict[str, int]:
+        """Count the pods of the pod set that exceed the completions still to come."""
+        state, main = self._state, workload.pod_sets[0]
+        remaining = max(0, state.completions - state.completions_over)
+        if state.completions_over and main.count > 1 and remaining < main.count:
+            return {main.name: main.count - remaining}
+        return {}
 
-    def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
+    def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
         if self.is_running():
             # If its user resumed it just before we could, its pods lack their flavor and their cards.
-            bypassed = not self._injected and not is_adopted(workload)
-            return self._suspend() if bypassed else []
-        main = workload["spec"]["podSets"][0]
-        job = self._restored(workload)
-        templates.inject(job["spec"]["template"], injections[main["name"]])
-        if "minCount" in main:
-            _resize(job, injections[main["name"]].size)
+            resumed_by_user = not self._state.is_injected and not workload.made_by_kueue
+            return [self._suspending_patch()] if resumed_by_user else []
+        main = workload.pod_sets[0]
+        job = self._restored_copy(workload)
+        templates.inject(job["spec"]["template"], injections[main.name])
+        if main.min_count is not None:
+            _resize(job, injections[main.name].size)
         job["spec"]["suspend"] = False
-        return self._become(job)
+        return [self._next_patch_towards(job)]
 
-    def stop(self, workload: Json | None, why: Stop) -> list[Write]:
+    def stop(self, workload: JobWorkload | None, cause: StopCause) -> Writes:
         if self.is_running():
-            return self._suspend()
-        return [] if self._pristine else self._become(self._restored(workload))
+            return [self._suspending_patch()]
+        if self._state.is_as_submitted:
+            return []
+        return [self._next_patch_towards(self._restored_copy(workload))]
 
-    def _suspend(self) -> list[Write]:
+    def _needs_reclaimed_pods(self, workload: JobWorkload) -> bool:
+        """Whether the Job has been given more completions, and needs pods whose quota it has given away."""
+        if workload.made_by_kueue or not workload.has_quota:
+            return False
+        return sum(workload.status.reclaimable_pods.values()) > sum(self.reclaimable(workload).values())
+
+    def _suspending_patch(self) -> Write:
         changes = {"metadata": {"annotations": {STOPPING: "true"}}, "spec": {"suspend": True}}
-        return [patch(self.kind, self.object, changes)]
+        return patch(self.kind, self.metadata, changes)
 
-    def _restored(self, workload: Json | None) -> Json:
-        job = deepcopy(self.object)
-        if not self._pristine:
-            main = workload["spec"]["podSets"][0] if workload else {}
+    def _restored_copy(self, workload: JobWorkload | None) -> Json:
+        """Copy the Job as its user wrote it, by undoing what an earlier start has changed."""
+        job = copy_json(self.object)
+        if not self._state.is_as_submitted:
+            main = workload.pod_sets[0] if workload else None
             mark(job, "annotations", STOPPING, None)
-            templates.restore(job["spec"]["template"], main.get("template"))
-            if "minCount" in main:
-                _resize(job, main["count"])
+            templates.restore(job["spec"]["template"], main.template if main else None)
+            if main is not None and main.min_count is not None:
+                _resize(job, main.count)
         return job
 
-    def _become(self, job: Json) -> list[Write]:
-        # The API server lets the template change only while the Job is suspended and has no start time.
-        if self._status.get("startTime") and job["spec"]["template"] != self._spec["template"]:
-            return [patch(self.kind, self.object, {"status": {"startTime": None}}, "status")]
-        return [patch(self.kind, self.object, difference(self.object, job))]
+    def _next_patch_towards(self, job: Json) -> Write:
+        """Patch the suspended Job into `job`, or first clear its start time.
+
+        The API server lets the template change only while the Job has no start time.
+        """
+        has_start_time = (self.object.get("status") or {}).get("startTime")
+        if has_start_time and job["spec"]["template"] != self._template:
+            return patch(self.kind, self.metadata, {"status": {"startTime": None}}, "status")
+        return patch(self.kind, self.metadata, difference(self.object, job))
 
 
-def _count(job: Json) -> int:
+def _read_state(job: Json) -> _JobState:
+    spec, status, parallel_pods = job["spec"], job.get("status") or {}, _parallel_pods(job)
+    minimum = parse_count(annotations_of(job).get(MIN_PARALLELISM))
+    succeeded = status.get("succeeded", 0)
+    uncounted = (status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
+    return _JobState(
+        is_suspended=_is_suspended(job),
+        is_injected=keys.WORKLOAD in annotations_of(spec["template"]),
+        is_stopping=STOPPING in annotations_of(job),
+        parallel_pods=parallel_pods,
+        min_pods=minimum if minimum and minimum <= parallel_pods else None,
+        completions=spec.get("completions", spec.get("parallelism", 1)),
+        active_pods=status.get("active") or 0,
+        ready_or_succeeded_pods=status.get("ready", 0) + succeeded + len(uncounted),
+        completions_over=succeeded + _count_indexes(status.get("failedIndexes") or ""),
+        result=_read_result(job),
+    )
+
+
+def _read_result(job: Json) -> JobResult | None:
+    for kind, reason in (("Complete", "Succeeded"), ("Failed", "Failed")):
+        condition = find_condition(job, kind)
+        if condition is not None and condition["status"] == "True":
+            return JobResult(reason, condition.get("message", ""))
+    return None
+
+
+def _parallel_pods(job: Json) -> int:
     parallelism: int = job["spec"].get("parallelism", 1)
     completions: int = job["spec"].get("completions", parallelism)
     return min(parallelism, completions)
@@ -142,10 +188,17 @@ def _resize(job: Json, count: int) -> None:
         job["spec"]["completions"] = count
 
 
+@lru_cache(maxsize=16)
 def _count_indexes(indexes: str) -> int:
-    """How many indexes a list such as `1,3-5` names."""
-    spans = (span.split("-") for span in indexes.split(",") if span)
-    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    """Count the indexes in a list such as `1,3-5`.
+
+    Kubernetes allows 100,000 failed indexes. So only the ranges are looked at one by one, and the answer is
+    remembered for the many changes to a Job that leave the list alone.
+    """
+    if not indexes:
+        return 0
+    entries = indexes.count(",") + 1
+    return entries + sum([int(last) - int(first) for first, last in _INDEX_RANGE.findall(f",{indexes}")])
 
 
 def _suspend(job: Json) -> None:
@@ -157,22 +210,31 @@ def _is_suspended(job: Json) -> bool:
 
 
 def _validate(job: Json, old: Json | None) -> Iterator[str]:
-    annotations, spec = annotations_of(job), job["spec"]
+    """Check the annotations for partial admission, and the fields that they depend on."""
     if old is not None and not _is_suspended(old):
-        if MIN_PARALLELISM in annotations_of(old) and spec["parallelism"] != old["spec"]["parallelism"]:
-            yield "spec.parallelism: cannot change while a Job with partial admission is not suspended"
-        for key in (MIN_PARALLELISM, COMPLETIONS_FOLLOW):
-            if annotations.get(key) != annotations_of(old).get(key):
-                yield f"metadata.annotations[{key}]: cannot change while the Job is not suspended"
-        return
-    # A Job that starts smaller may be down to its minimum.
-    largest = _count(job) - 1 if _is_suspended(job) else _count(job)
-    minimum = annotations.get(MIN_PARALLELISM)
-    if minimum is not None and (parse_count(minimum) or largest + 1) > largest:
-        yield (
-            f"metadata.annotations[{MIN_PARALLELISM}]: must be a whole number, at least 1 and "
-            f"below the Job's {_count(job)} parallel pods, not {minimum!r}"
-        )
+        return _validate_edit_while_running(job, old)
+    return _validate_partial_admission(job)
+
+
+def _validate_edit_while_running(job: Json, old: Json) -> Iterator[str]:
+    if MIN_PARALLELISM in annotations_of(old) and job["spec"]["parallelism"] != old["spec"]["parallelism"]:
+        yield "spec.parallelism: cannot change while a Job with partial admission is not suspended"
+    for key in (MIN_PARALLELISM, COMPLETIONS_FOLLOW):
+        if annotations_of(job).get(key) != annotations_of(old).get(key):
+            yield f"metadata.annotations[{key}]: cannot change while the Job is not suspended"
+
+
+def _validate_partial_admission(job: Json) -> Iterator[str]:
+    annotations, spec, count = annotations_of(job), job["spec"], _parallel_pods(job)
+    if (text := annotations.get(MIN_PARALLELISM)) is not None:
+        # The update that starts a Job with fewer pods may bring it down to its minimum.
+        largest = count - 1 if _is_suspended(job) else count
+        minimum = parse_count(text)
+        if minimum is None or minimum > largest:
+            yield (
+                f"metadata.annotations[{MIN_PARALLELISM}]: must be a whole number, at least 1 and "
+                f"below the Job's {count} parallel pods, not {text!r}"
+            )
     follow = annotations.get(COMPLETIONS_FOLLOW, "false")
     if follow not in _TRUE + _FALSE:
         yield f"metadata.annotations[{COMPLETIONS_FOLLOW}]: must be true or false, not {follow!r}"

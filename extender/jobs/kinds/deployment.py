@@ -9,23 +9,25 @@ from extender.values.objects import Json, labels_of
 
 PARENT_PATH = ("spec", "template", "metadata", "annotations", keys.SUSPENDING_PARENT)
 
-_HANDED_DOWN = (keys.QUEUE_NAME, keys.PRIORITY_CLASS)
+_LABELS_FOR_PODS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS)
 
 
 def _suspend(deployment: Json) -> None:
+    """Mark the template and copy the queue's labels to it, so that the webhook gates and queues each pod."""
     template = deployment["spec"]["template"]
     mark(template, "annotations", keys.SUSPENDING_PARENT, KIND.framework)
     mark(template, "labels", keys.MANAGED, "true")
-    for key in _HANDED_DOWN:
+    for key in _LABELS_FOR_PODS:
         if value := labels_of(deployment).get(key):
             mark(template, "labels", key, value)
 
 
 def has_no_ready_replica(obj: Json) -> bool:
+    """Whether a Deployment or StatefulSet counts as waiting. Neither has a field that suspends it."""
     return not (obj.get("status") or {}).get("readyReplicas")
 
 
-def queue_removal(obj: Json, old: Json | None) -> Iterator[str]:
+def refuse_leaving_queue(obj: Json, old: Json | None) -> Iterator[str]:
     if old is not None and queue_of(old) and not queue_of(obj):
         yield f"metadata.labels[{keys.QUEUE_NAME}]: cannot be removed"
 
@@ -37,6 +39,9 @@ KIND: Kind = Kind(
     "deployments",
     suspend=_suspend,
     is_suspended=has_no_ready_replica,
-    validate=queue_removal,
-    resuspend_on=(PARENT_PATH, *(("spec", "template", "metadata", "labels", key) for key in _HANDED_DOWN)),
+    validate=refuse_leaving_queue,
+    resuspend_on=(
+        PARENT_PATH,
+        *(("spec", "template", "metadata", "labels", key) for key in _LABELS_FOR_PODS),
+    ),
 )

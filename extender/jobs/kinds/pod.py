@@ -1,20 +1,69 @@
-"""What happens to a queued pod when it is created or edited, alone or in a group."""
+"""Plain pods, and what the webhooks do to every queued pod, alone or in a group."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from extender.jobs.framework import templates
-from extender.jobs.framework.job import Kind
+from extender.jobs.framework import pod_writes, templates
+from extender.jobs.framework.gated import GatedJob
+from extender.jobs.framework.group_keys import RETRIABLE, SERVING, TOTAL_COUNT, group_of
+from extender.jobs.framework.job import JobResult, Kind
 from extender.jobs.framework.metadata import is_object_name, mark, parse_count
-from extender.jobs.kinds.pod_group import RETRIABLE, SERVING, TOTAL_COUNT, group_of
+from extender.jobs.framework.pod_index import PodIndex
+from extender.jobs.framework.shapes import demand_of, shape_of
+from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.workloads import JobWorkload
+from extender.jobs.framework.writes import Writes
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
 
 
+class SinglePod(GatedJob):
+    """A pod that has a Workload to itself: a plain pod, or one pod of a Deployment."""
+
+    api_version = "v1"
+    kind = "Pod"
+
+    def __init__(self, pods: PodIndex) -> None:
+        self._pod = pods.all().eldest()
+        super().__init__(self._pod.to_json(), pods.all())
+
+    def pod_sets(self) -> list[PodSetRequest]:
+        return [PodSetRequest(MAIN, 1, template_for_pod_set(self.object))]
+
+    def matches(self, workload: JobWorkload) -> bool:
+        if [each.count for each in workload.pod_sets] != [1]:
+            return False
+        if self._pod.state.is_gated:
+            return workload.has_shape(shape_of(self.object))
+        return demand_of(self.object) == workload.pod_sets[0].demand
+
+    def is_active(self, now: float) -> bool:
+        """Whether the pod is started. Its quota does not wait for the end of its grace period."""
+        return self.is_running()
+
+    def is_ready(self) -> bool:
+        return self._count_ready_pods() == 1
+
+    def result(self) -> JobResult | None:
+        state = self._pod.state
+        return JobResult(state.phase, _status_message(self.object)) if state.has_ended else None
+
+    def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
+        if not self._waiting:
+            return ()
+        return pod_writes.ungate(self._waiting, injections[workload.pod_sets[0].name])
+
+
+def _status_message(pod: Json) -> str:
+    message: str = pod["status"].get("message", "")
+    return message
+
+
 def _suspend(pod: Json) -> None:
+    """Gate a new pod, and mark it as ours."""
     spec = pod["spec"]
     if spec.get("nodeName"):  # It cannot be gated, and `_validate` says so.
         return
-    templates.restore(pod, None)  # It may be a copy of a released pod.
+    templates.restore(pod, None)  # It may be a copy of a pod that was started.
     mark(pod, "labels", keys.MANAGED, "true")
     gates = spec.get("schedulingGates") or []
     if (gate := {"name": keys.ADMISSION_GATE}) not in gates:

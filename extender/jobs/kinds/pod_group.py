@@ -1,227 +1,269 @@
 """Pod groups: plain pods that are admitted together or not at all."""
 
-import hashlib
-from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import chain, islice
 
-import orjson
-
-from extender.jobs.framework import templates
-from extender.jobs.framework.gated import (
-    TERMINATION_TARGET,
-    GatedPods,
-    has_ended,
-    is_alive,
-    phase_of,
-    remove_finalizers,
-    ungate,
+from extender.jobs.framework import pod_writes, workload_writes
+from extender.jobs.framework.action import JobAction, action_for
+from extender.jobs.framework.gated import GatedJob
+from extender.jobs.framework.group_keys import (
+    FAST_ADMISSION,
+    IS_GROUP_WORKLOAD,
+    SERVING,
+    TOTAL_COUNT,
+    group_of,
 )
 from extender.jobs.framework.job import JobResult
-from extender.jobs.framework.metadata import (
-    is_adopted,
-    is_deleting,
-    owners_of,
-    parse_count,
-    queue_of,
-    reference_to,
-)
-from extender.jobs.framework.templates import Injection, is_gated
-from extender.jobs.framework.workloads import admission_of
-from extender.jobs.framework.writes import JobAction, Write, delete, patch
-from extender.queueing import keys
-from extender.values.conditions import find_condition, is_true, set_condition
+from extender.jobs.framework.metadata import parse_count
+from extender.jobs.framework.pod_index import PodIndex, Pods
+from extender.jobs.framework.pods import GatedPod, Membership, PodState
+from extender.jobs.framework.templates import Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.workloads import JobWorkload
+from extender.jobs.framework.writes import LazyWrites, Writes
+from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.values.events import Event
-from extender.values.objects import Json, annotations_of, key_of, labels_of
+from extender.values.objects import Json, annotations_of
 
-TOTAL_COUNT = f"{keys.GROUP}/pod-group-total-count"
-FAST_ADMISSION = f"{keys.GROUP}/pod-group-fast-admission"
-SERVING = f"{keys.GROUP}/pod-group-serving"
-RETRIABLE = f"{keys.GROUP}/retriable-in-group"
-IS_GROUP_WORKLOAD = f"{keys.GROUP}/is-group-workload"
+# Every pod owns the Workload. At 100 bytes for each owner, this many take two thirds of etcd's limit.
+MAX_PODS = 10_000
+MAX_POD_SETS = 18  # as in the Workload's schema
+# Waiting pods that differ in more ways than this are not examined, since each way costs time at every change.
+MAX_VARIANTS = 200
 
-_ROLE_HASH = f"{keys.GROUP}/role-hash"
-_WAITING = "WaitingForReplacementPods"
-_MAX_ROLES = 18
-
-
-def group_of(pod: Json) -> str:
-    return labels_of(pod).get(keys.POD_GROUP_NAME) or annotations_of(pod).get(keys.POD_GROUP_NAME, "")
+_POD_SET_NAME_LENGTH = 8
+_MAX_NAMES_IN_EVENT = 100
 
 
-class PodGroup(GatedPods):
+class PodGroup(GatedJob):
+    """The pods of a namespace that name the same group. The eldest says how the group is queued.
+
+    A *member* is a pod that takes one of the group's places: it is started, or it has succeeded, or it waits
+    and agrees with the eldest on the queue and the total count. A pod that fails leaves its place to a
+    replacement. Members of one shape form a pod set.
+    """
+
     api_version = "v1"
     kind = "Pod"
 
-    def __init__(self, pods: list[Json]) -> None:
-        self.pods = sorted(pods, key=_seniority)
-        self.object = self.pods[0]
+    def __init__(self, index: PodIndex) -> None:
+        super().__init__(index.all().eldest().to_json(), index.all())
+        self._index = index
         annotations = annotations_of(self.object)
         self._total = parse_count(annotations.get(TOTAL_COUNT)) or 0
-        self._fast = annotations.get(FAST_ADMISSION) == "true"
+        self._fast_admission = annotations.get(FAST_ADMISSION) == "true"
         self._serving = annotations.get(SERVING) == "true"
-        # The pods that fill a place. Whatever has been released does, whatever it says now.
-        self._members = [
-            pod
-            for pod in self.pods
-            if (is_alive(pod) or self._has_succeeded(pod)) and (not is_gated(pod) or self._agrees(pod))
-        ]
 
-    def _agrees(self, pod: Json) -> bool:
-        total = parse_count(annotations_of(pod).get(TOTAL_COUNT))
-        return total == self._total and queue_of(pod) == queue_of(self.object)
-
-    def _has_succeeded(self, pod: Json) -> bool:
-        # A pod that we stopped may well exit with 0.
-        return phase_of(pod) == "Succeeded" and not self._serving and not is_true(pod, TERMINATION_TARGET)
-
-    def _is_complete(self) -> bool:
-        return len(self._members) >= (1 if self._fast else self._total) > 0
-
-    def _roles(self, workload: Json | None) -> dict[str, list[Json]]:
-        """The members by pod set, eldest first."""
-        pod_sets = workload["spec"]["podSets"] if workload else []
-        ours = workload is None or not is_adopted(workload)
-        names = {_hash(each["template"], ours): each["name"] for each in pod_sets}
-        counts = _counts(workload) if workload else {}
-        roles = defaultdict(list)
-        for pod in self._members:
-            # Release changes a pod's shape, so from then on it is known by its label.
-            role = None if is_gated(pod) else labels_of(pod).get(keys.POD_SET)
-            if not role and not ours and annotations_of(pod).get(_ROLE_HASH) in counts:
-                role = annotations_of(pod)[_ROLE_HASH]
-            if not role:
-                digest = _hash(pod, ours)
-                role = names.get(digest, digest)
-            roles[role].append(pod)
-        return roles
+        self._succeeded = index.by_membership(self._has_succeeded)
+        self._too_varied = index.count_memberships(lambda state: state.is_waiting) > MAX_VARIANTS
+        waiting = Pods() if self._too_varied else index.by_membership(lambda state: state.is_waiting)
+        by_agreement = waiting.split(self._agrees)
+        self._disagreeing = by_agreement.get(False, Pods())
+        started = index.by_membership(lambda state: state.is_started)
+        self._members = started + self._succeeded + by_agreement.get(True, Pods())
 
     def name(self) -> str:
         return group_of(self.object)
 
-    def workload_metadata(self) -> Json:
-        return {
-            "name": self.name(),
-            "annotations": {IS_GROUP_WORKLOAD: "true"},
-            "ownerReferences": [reference_to("v1", "Pod", pod) for pod in self.pods],
-        }
+    def workload_name(self) -> str:
+        return self.name()
 
-    def pod_sets(self) -> list[Json]:
-        roles = self._roles(None)
-        if not self._is_complete() or len(roles) > _MAX_ROLES or not any(map(is_alive, self.pods)):
+    def workload_annotations(self) -> dict[str, str]:
+        return {IS_GROUP_WORKLOAD: "true"}
+
+    def workload_owners(self) -> list[Json]:
+        return self._index.owner_references()
+
+    def pod_sets(self) -> list[PodSetRequest]:
+        if not self._is_complete() or not self._has_living_pod() or self._total > MAX_PODS:
             return []
-        if self._fast:
-            role, pods = next(iter(roles.items()))
-            return [templates.pod_set(role, pods[-1], self._total)]
-        return [templates.pod_set(role, pods[-1], len(pods)) for role, pods in sorted(roles.items())]
+        by_pod_set = self._members_by_pod_set(None)
+        if len(by_pod_set) > MAX_POD_SETS:
+            return []
+        if self._fast_admission:  # The shape of the eldest member stands for all that are to come.
+            name = min(by_pod_set, key=lambda name: by_pod_set[name].eldest().seniority)
+            return [_pod_set(name, self._total, by_pod_set[name])]
+        return [_pod_set(name, len(by_pod_set[name]), by_pod_set[name]) for name in sorted(by_pod_set)]
 
-    def matches(self, workload: Json) -> bool:
-        counts = _counts(workload)
-        if admission_of(workload) and self.is_running():
+    def matches(self, workload: JobWorkload) -> bool:
+        if workload.has_quota and self.is_running():
             return True
+        counts = workload.counts()
         if sum(counts.values()) != self._total:
             return False
-        if self._fast or len(self._members) != self._total:
-            return True
-        return counts == {role: len(pods) for role, pods in self._roles(workload).items()}
+        if self._fast_admission or len(self._members) != self._total:
+            return True  # The pod sets cannot be compared until exactly all the pods are there.
+        return counts == {name: len(pods) for name, pods in self._members_by_pod_set(workload).items()}
 
     def is_deleted(self) -> bool:
-        return all(map(is_deleting, self.pods))
+        return not self._pods.where(lambda state: not state.is_deleting)
 
     def is_ready(self) -> bool:
-        return self.ready_pods() + sum(map(self._has_succeeded, self.pods)) >= self._total
+        return self._count_ready_pods() + len(self._succeeded) >= self._total
 
-    def outcome(self) -> JobResult | None:
-        succeeded = sum(map(self._has_succeeded, self.pods))
-        given_up = any(map(_ends_group, self.pods)) and not any(map(is_alive, self.pods))
+    def result(self) -> JobResult | None:
+        succeeded = len(self._succeeded)
+        given_up = bool(self._pods.where(_ends_group)) and not self._has_living_pod()
         if self._serving or not (given_up or succeeded >= self._total > 0):
             return None
         reason = "Succeeded" if succeeded >= self._total else "Failed"
         return JobResult(reason, f"Pods succeeded: {succeeded}/{self._total}.")
 
-    def reclaimable(self, workload: Json) -> dict[str, int]:
-        counts = _counts(workload)
-        done = Counter(labels_of(pod).get(keys.POD_SET) for pod in self.pods if self._has_succeeded(pod))
-        return {role: min(count, done[role]) for role, count in counts.items() if done[role]}
+    def reclaimable(self, workload: JobWorkload) -> dict[str, int]:
+        done = self._succeeded.split(lambda membership: membership.pod_set)
+        return {
+            name: min(count, len(done[name])) for name, count in workload.counts().items() if name in done
+        }
 
-    def start(self, workload: Json, injections: Mapping[str, Injection]) -> list[Write]:
+    def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
+        """Ungate the waiting members that their pod set has room for. An incomplete group does not start."""
         if not self._is_complete() and not self.is_running():
-            return []
-        return [
-            ungate(pod, injections[role])
-            for role, pods in self._roles(workload).items()
-            if role in injections
-            for pod in pods[: injections[role].size]
-            if is_gated(pod)
-        ]
+            return ()
+        # `ungate` builds its first write at once, so a pod set that clashes with its flavor stops them all.
+        writes_by_pod_set = []
+        for name, members in self._members_by_pod_set(workload).items():
+            if name in injections and (room := _room_for_waiting(members, injections[name].size)):
+                waiting = members.where(lambda state: state.is_waiting)
+                writes_by_pod_set.append(pod_writes.ungate(islice(waiting, room), injections[name]))
+        return LazyWrites(chain.from_iterable(writes_by_pod_set))
 
-    def housekeeping(self, workload: Json | None) -> JobAction | None:
-        # An owner that is left keeps the collector away from the Workload.
-        if workload is not None:
-            known = {owner["uid"] for owner in owners_of(workload)}
-            if any(pod["metadata"]["uid"] not in known for pod in self._members):
-                owners = self.workload_metadata()["ownerReferences"]
-                return JobAction([patch("Workload", workload, {"metadata": {"ownerReferences": owners}})])
-        over = workload is None and not any(map(is_alive, self.pods))
-        if writes := remove_finalizers(pod for pod in self.pods if over or self._is_spent(pod)):
-            return JobAction(writes)
-        if surplus := [pod for pod in self._surplus(workload) if is_gated(pod)]:
-            names = ", ".join(key_of(pod).name for pod in surplus)
-            event = Event("ExcessPodDeleted", f"Excess pod deleted: {names}")
-            return JobAction([delete("Pod", pod) for pod in surplus], event, destructive=True)
-        return None
-
-    def _is_spent(self, pod: Json) -> bool:
-        """Whether the group's outcome no longer depends on this pod being remembered."""
-        if self._has_succeeded(pod) or _ends_group(pod):
-            return False
-        return is_deleting(pod) or (has_ended(pod) and len(self._members) >= self._total)
-
-    def _surplus(self, workload: Json | None) -> list[Json]:
-        if workload is None or not admission_of(workload):
-            return self._members[self._total :]
-        counts, roles = _counts(workload), self._roles(workload)
-        return [pod for role, count in counts.items() for pod in roles.get(role, [])[count:]]
-
-    def report(self, workload: Json, now: float) -> bool:
-        if len(self._members) < self._total and (not self._fast or any(map(has_ended, self.pods))):
-            return set_condition(workload, _WAITING, True, "PodsFailed", "Some pods need replacement", now)
-        return find_condition(workload, _WAITING) is not None and set_condition(
-            workload, _WAITING, False, "PodsReplaced", "No pods need replacement", now
+    def housekeeping(self, workload: JobWorkload | None) -> JobAction | None:
+        return (
+            self._add_new_members_as_owners(workload)
+            or self._remove_needless_finalizers(workload)
+            or self._delete_surplus(workload)
         )
 
-    def user_error(self, workload: Json | None) -> str:
-        group = f"pod group {self.name()}"
-        waiting = [pod for pod in self.pods if is_alive(pod) and is_gated(pod)]
-        if not waiting:
+    def with_own_conditions(self, status: WorkloadStatus, now: float) -> WorkloadStatus:
+        """Say in WaitingForReplacementPods whether a place of the group is empty."""
+        kind = ConditionType.WAITING_FOR_REPLACEMENT_PODS
+        still_arriving = self._fast_admission and not self._pods.where(lambda state: state.has_ended)
+        if len(self._members) < self._total and not still_arriving:
+            return status.with_condition(kind, True, "PodsFailed", "Some pods need replacement", now)
+        if kind in status.conditions:
+            return status.with_condition(kind, False, "PodsReplaced", "No pods need replacement", now)
+        return status
+
+    def user_error(self, workload: JobWorkload | None) -> str:
+        if not self._waiting:
             return ""
-        if odd := next((pod for pod in waiting if not self._agrees(pod)), None):
-            return f"Pod {key_of(odd).name} differs from the rest of {group} in its queue or its total count"
-        roles = self._roles(workload)
+        group = f"pod group {self.name()}"
+        if workload is None and self._total > MAX_PODS:
+            return f"The {group} has a total count of {self._total}, and at most {MAX_PODS} pods are allowed"
+        if self._too_varied:
+            return (
+                f"The waiting pods of {group} have more than {MAX_VARIANTS} different shapes, queues or "
+                f"total counts, and at most {MAX_POD_SETS} shapes are allowed"
+            )
+        if self._disagreeing:
+            name = self._disagreeing.eldest().key.name
+            return f"Pod {name} differs from the rest of {group} in its queue or its total count"
+        by_pod_set = self._members_by_pod_set(workload)
         if workload is None:
-            if len(roles) > _MAX_ROLES:
-                return f"The {group} has {len(roles)} shapes of pod, and at most {_MAX_ROLES} are allowed"
+            if (shapes := len(by_pod_set)) > MAX_POD_SETS:
+                return f"The {group} has {shapes} shapes of pod, and at most {MAX_POD_SETS} are allowed"
             return "" if self._is_complete() else f"The {group} has fewer than its {self._total} pods"
-        if is_true(workload, "Finished"):
+        if workload.is_finished:
             return f"The {group} has finished; delete its Workload to queue new pods under that name"
-        if strays := sorted(roles.keys() - _counts(workload).keys()):
-            return f"Pod {key_of(roles[strays[0]][0]).name} fits no pod set of {group}"
+        if unknown := by_pod_set.keys() - workload.counts().keys():
+            return f"Pod {by_pod_set[min(unknown)].eldest().key.name} fits no pod set of {group}"
         return ""
 
+    def _agrees(self, membership: Membership) -> bool:
+        """Whether a waiting pod names the same queue and total count as the eldest pod."""
+        return membership.total_count == self._total and membership.queue_name == self.metadata.queue_name
 
-def _seniority(pod: Json) -> tuple[bool, bool, str, str]:
-    metadata = pod["metadata"]
-    counts = is_alive(pod) or (phase_of(pod) == "Succeeded" and not is_deleting(pod))
-    return not counts, is_gated(pod), metadata["creationTimestamp"], metadata["name"]
+    def _has_succeeded(self, state: PodState) -> bool:
+        """Whether a pod has done its part. One that we stopped has not, though it may well exit with 0."""
+        return state.phase == "Succeeded" and not state.was_stopped and not self._serving
+
+    def _is_member(self, pod: GatedPod) -> bool:
+        if pod.state.is_waiting:
+            return self._agrees(pod.membership)
+        return pod.state.is_started or self._has_succeeded(pod.state)
+
+    def _has_living_pod(self) -> bool:
+        return bool(self._started or self._waiting)
+
+    def _is_complete(self) -> bool:
+        """Whether the group has enough members to be queued."""
+        needed = 1 if self._fast_admission else self._total
+        return 0 < needed <= len(self._members)
+
+    def _members_by_pod_set(self, workload: JobWorkload | None) -> dict[str, Pods]:
+        """Divide the members by the name of their pod set.
+
+        A shape that the Workload has no pod set for is named by its hash, as in a new Workload.
+        """
+        by_kueue = workload is not None and workload.made_by_kueue
+        recorded = workload.pod_sets if workload else ()
+        name_by_shape = {each.shape.hash_for(made_by_kueue=by_kueue): each.name for each in recorded}
+        kueue_names = {each.name for each in recorded} if by_kueue else set()
+
+        def pod_set_of(membership: Membership) -> str:
+            if membership.shape is None:
+                return membership.pod_set
+            if membership.kueue_role_hash in kueue_names:
+                return membership.kueue_role_hash
+            shape = membership.shape.hash_for(made_by_kueue=by_kueue)
+            return name_by_shape.get(shape, shape[:_POD_SET_NAME_LENGTH])
+
+        return self._members.split(pod_set_of)
+
+    def _add_new_members_as_owners(self, workload: JobWorkload | None) -> JobAction | None:
+        """Make every member an owner of the Workload, since Kubernetes deletes it with its last owner."""
+        if workload is None or self._too_varied:
+            return None
+        if not any(map(self._is_member, self._index.not_among(workload.owner_uids))):
+            return None
+        return JobAction([workload_writes.set_owners(workload, self.workload_owners())])
+
+    def _remove_needless_finalizers(self, workload: JobWorkload | None) -> JobAction | None:
+        """Let the pods be deleted that the group's result no longer depends on."""
+        if workload is None and not self._has_living_pod():
+            return action_for(self.remove_finalizers())
+        all_places_taken = len(self._members) >= self._total
+
+        def can_be_forgotten(state: PodState) -> bool:
+            if self._has_succeeded(state) or _ends_group(state):
+                return False
+            return state.is_deleting or (state.has_ended and all_places_taken)
+
+        return action_for(pod_writes.remove_finalizers(self._pods.where(can_be_forgotten)))
+
+    def _delete_surplus(self, workload: JobWorkload | None) -> JobAction | None:
+        """Delete the newest waiting members beyond the total count or, once admitted, their pod set's."""
+        if workload is None or not workload.has_quota:
+            surplus = _surplus(self._members, self._total)
+        else:
+            by_pod_set = self._members_by_pod_set(workload)
+            surplus = []
+            for name, count in workload.counts().items():
+                surplus += _surplus(by_pod_set.get(name, Pods()), count)
+        if not surplus:
+            return None
+        names = ", ".join(pod.key.name for pod in surplus[:_MAX_NAMES_IN_EVENT])
+        event = Event("ExcessPodDeleted", f"Excess pod deleted: {names}")
+        return JobAction(pod_writes.delete_pods(surplus), event, destructive=True)
 
 
-def _ends_group(pod: Json) -> bool:
-    return has_ended(pod) and annotations_of(pod).get(RETRIABLE) == "false"
+def _pod_set(name: str, count: int, members: Pods) -> PodSetRequest:
+    """Describe a pod set by its newest member, which is the least likely to have been changed by a start."""
+    return PodSetRequest(name, count, template_for_pod_set(members.newest().to_json()))
 
 
-def _hash(template: Json, annotations: bool) -> str:
-    shape = templates.shape(template, annotations=annotations)
-    return hashlib.sha256(orjson.dumps(shape, option=orjson.OPT_SORT_KEYS)).hexdigest()[:8]
+def _room_for_waiting(members: Pods, places: int) -> int:
+    """Count the places that are left for the waiting members, once those senior to them have theirs."""
+    senior = members.where(lambda state: state.comes_first and not state.is_gated)
+    return max(0, places - len(senior))
 
 
-def _counts(workload: Json) -> dict[str, int]:
-    return {each["name"]: each.get("count", 1) for each in workload["spec"]["podSets"]}
+def _surplus(members: Pods, places: int) -> list[GatedPod]:
+    """Return the waiting members for which no place is left."""
+    waiting = members.where(lambda state: state.is_waiting)
+    room = _room_for_waiting(members, places)
+    return list(waiting)[room:] if len(waiting) > room else []
+
+
+def _ends_group(state: PodState) -> bool:
+    """Whether the pod has ended and asked not to be replaced, so that the group ends with its last pod."""
+    return state.has_ended and not state.is_retriable

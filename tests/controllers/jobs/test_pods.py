@@ -1,6 +1,6 @@
 """Plain pods, Deployments, pod groups and StatefulSets, which all wait behind a gate."""
 
-from extender.jobs.kinds.pod_group import TOTAL_COUNT
+from extender.jobs.framework.group_keys import TOTAL_COUNT
 from extender.kube.resources import PODS, STATEFUL_SETS, WORKLOADS
 from extender.queueing import keys
 from extender.values.objects import annotations_of, key_of, labels_of

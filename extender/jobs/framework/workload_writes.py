@@ -1,0 +1,101 @@
+"""The writes that create, change and delete a job's Workload. None changes the record that it is given."""
+
+from collections.abc import Sequence
+
+from extender.jobs.framework.job import Job
+from extender.jobs.framework.metadata import is_label_value
+from extender.jobs.framework.priority import PriorityClass, priority_fields
+from extender.jobs.framework.templates import PodSetRequest
+from extender.jobs.framework.workloads import JobWorkload
+from extender.jobs.framework.writes import Write, delete, drop_finalizer, patch
+from extender.queueing import keys
+from extender.queueing.model.status import WorkloadStatus
+from extender.queueing.model.status_json import write_status
+from extender.values.objects import Json, Key
+
+_KIND = "Workload"
+_OPTIONAL_JOB_FIELDS = ("queueName", "maximumExecutionTimeSeconds")
+
+
+def create(
+    job: Job,
+    pod_sets: Sequence[PodSetRequest],
+    priority_class: PriorityClass | None,
+    priority: int,
+    arrival: int,
+    label_keys_to_copy: Sequence[str],
+) -> Write:
+    key = Key(job.metadata.key.namespace, job.workload_name())
+    labels = {name: value for name, value in job.metadata.labels.items() if name in label_keys_to_copy}
+    labels[keys.JOB_UID] = job.metadata.uid
+    if is_label_value(job.name()):
+        labels[keys.JOB_NAME] = job.name()
+    metadata = {
+        "namespace": key.namespace,
+        "name": key.name,
+        "labels": labels,
+        "annotations": job.workload_annotations() | {keys.ARRIVAL: str(arrival)},
+        "finalizers": [keys.RESOURCE_IN_USE],
+        "ownerReferences": job.workload_owners(),
+    }
+    spec = _job_fields(job, pod_sets) | priority_fields(priority_class, priority)
+    return Write("create", _KIND, key, {"metadata": metadata, "spec": spec})
+
+
+def update_from_job(workload: JobWorkload, job: Job, pod_sets: Sequence[PodSetRequest]) -> Write:
+    """Make the Workload ask for what the job now does. The rest of its spec is kept."""
+    kept = {
+        name: value for name, value in workload.stored["spec"].items() if name not in _OPTIONAL_JOB_FIELDS
+    }
+    return _replace_spec(workload, kept | _job_fields(job, pod_sets))
+
+
+def set_priority(workload: JobWorkload, priority_class: PriorityClass, priority: int) -> Write:
+    return _replace_spec(workload, workload.stored["spec"] | priority_fields(priority_class, priority))
+
+
+def set_status(workload: JobWorkload, status: WorkloadStatus) -> Write:
+    # `write_status` replaces whole fields of the status, so nothing deeper needs copying.
+    body = workload.stored | {"status": dict(workload.stored.get("status") or {})}
+    write_status(body, status)
+    return Write("replace", _KIND, workload.key, body, "status")
+
+
+def set_owners(workload: JobWorkload, owners: list[Json]) -> Write:
+    return patch(_KIND, workload, {"metadata": {"ownerReferences": owners}})
+
+
+def remove_finalizer(workload: JobWorkload) -> list[Write]:
+    """Remove our finalizer. There is no write if it is gone already."""
+    if keys.RESOURCE_IN_USE not in workload.finalizers:
+        return []
+    return [drop_finalizer(_KIND, workload, workload.finalizers, keys.RESOURCE_IN_USE)]
+
+
+def remove(workload: JobWorkload) -> list[Write]:
+    """Delete the Workload. Our finalizer goes first, or we would take the deletion for the user's."""
+    writes = remove_finalizer(workload)
+    if not workload.is_deleting:
+        writes.append(delete(_KIND, workload))
+    return writes
+
+
+def _replace_spec(workload: JobWorkload, spec: Json) -> Write:
+    return Write("replace", _KIND, workload.key, workload.stored | {"spec": spec})
+
+
+def _job_fields(job: Job, pod_sets: Sequence[PodSetRequest]) -> Json:
+    """Build the fields of a Workload's spec that follow its job."""
+    fields: Json = {"podSets": [_pod_set_json(each) for each in pod_sets]}
+    if job.metadata.queue_name:
+        fields["queueName"] = job.metadata.queue_name
+    if job.metadata.max_execution_seconds is not None:
+        fields["maximumExecutionTimeSeconds"] = job.metadata.max_execution_seconds
+    return fields
+
+
+def _pod_set_json(pod_set: PodSetRequest) -> Json:
+    fields: Json = {"name": pod_set.name, "count": pod_set.count, "template": pod_set.template}
+    if pod_set.min_count is not None:
+        fields["minCount"] = pod_set.min_count
+    return fields
