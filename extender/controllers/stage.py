@@ -16,6 +16,7 @@ from extender.queueing.cycle import Step
 from extender.queueing.settings import QueueingSettings
 from extender.sync.cluster import Cluster
 from extender.sync.queues import QueueSync
+from extender.values.bus import Bus
 
 _TICK_SECONDS = 1.0
 _SLICE_SECONDS = 0.002  # The longest that a call from kube-scheduler waits behind a run of short steps.
@@ -37,7 +38,7 @@ class QueueStage:
         self.sync.on_news = self._news.set
         self._workloads = WorkloadController(client, self.sync, recorder)
         self._queues = QueueController(client, self.sync, recorder, self._workloads.review)
-        self._jobs = JobController(client, informers, recorder, settings, namespace)
+        self._jobs = JobController(client, informers, recorder, settings, namespace, Bus())
         self._latecomers = Latecomers(self.sync)
 
     async def prepare(self) -> None:

@@ -20,12 +20,29 @@ from extender.values.steps import Steps, in_batches, sort_in_steps
 MANAGED_PODS = f"{keys.MANAGED}=true"  # a label selector
 
 
+class UnreadablePodError(Exception):
+    """A pod could not be decoded, so nothing can be decided about its job."""
+
+
+class Subject(NamedTuple):
+    """The object that stands for a job, and that news about the job is attached to."""
+
+    resource: Resource
+    key: Key
+    uid: str
+
+
 class JobObjects(NamedTuple):
     """Everything that is stored about one job. Its pods and Workloads can outlast the job itself."""
 
     job: Job | None
     pods: PodIndex
     workloads: list[JobWorkload]
+
+
+class _UnreadablePod(NamedTuple):
+    subject: Subject
+    error: Exception
 
 
 class _Arrival(NamedTuple):
@@ -43,6 +60,7 @@ class JobCache:
         self._changed = changed
         self._pod_keys: Grouping[Key, JobKey] = Grouping()
         self._pods: dict[JobKey, PodIndex] = {}
+        self._unreadable_pods: dict[JobKey, dict[Key, _UnreadablePod]] = {}
         self._workload_keys: Grouping[Key, JobKey] = Grouping()
         self._decoded_workloads: dict[Key, JobWorkload] = {}
         self._arrivals: dict[JobKey, _Arrival] = {}
@@ -89,6 +107,8 @@ class JobCache:
 
     def objects_of(self, job: JobKey) -> JobObjects:
         """Return the job as the watches last saw it. The result is valid until the next `await`."""
+        for subject, error in self._unreadable_pods.get(job, {}).values():
+            raise UnreadablePodError(f"cannot decode pod {subject.key}: {error!r}") from error
         owner = self._owners[job.kind].get(job.key) if self.has_object(job) else None
         pods = self._pods.get(job) or PodIndex()
         workloads = []
@@ -103,6 +123,20 @@ class JobCache:
             if workload is not None:
                 workloads.append(workload)
         return JobObjects(self._scope.load(job, owner, pods), pods, workloads)
+
+    def subject_of(self, job: JobKey) -> Subject | None:
+        """Return the job's own object, else one of its pods, else its Workload. It decodes none of them."""
+        if self.has_object(job) and (owner := self._owners[job.kind].get(job.key)):
+            return Subject(self._owners[job.kind].resource, job.key, owner["metadata"]["uid"])
+        for unreadable in self._unreadable_pods.get(job, {}).values():
+            return unreadable.subject
+        if pods := self._pods.get(job):
+            eldest = pods.all().eldest()
+            return Subject(PODS, eldest.key, eldest.uid)
+        for key in self.workload_keys(job):
+            if workload := self._workloads.get(key):
+                return Subject(WORKLOADS, key, workload["metadata"]["uid"])
+        return None
 
     def decode_pod(self, job: JobKey, pod: Json) -> GatedPod:
         """Decode a pod of the job, unless that version of it has been decoded already."""
@@ -171,12 +205,24 @@ class JobCache:
             self._changed.add(job)
 
     def _put_pod(self, job: JobKey, key: Key, pod: Json) -> None:
+        """Decode the pod into its job's index. A failure is kept, and raised when the job is reconciled."""
         if job not in self._pods:
             self._pods[job] = PodIndex()
-        self._pods[job].put(self.decode_pod(job, pod))
+        self._forget_unreadable(job, key)
+        try:
+            self._pods[job].put(self.decode_pod(job, pod))
+        except Exception as error:
+            subject = Subject(PODS, key, pod["metadata"]["uid"])
+            self._unreadable_pods.setdefault(job, {})[key] = _UnreadablePod(subject, error)
+
+    def _forget_unreadable(self, job: JobKey, key: Key) -> None:
+        unreadable = self._unreadable_pods.get(job, {})
+        if unreadable.pop(key, None) and not unreadable:
+            del self._unreadable_pods[job]
 
     def _remove_pod(self, job: JobKey, key: Key) -> None:
         self._pods[job].remove(key.name)
+        self._forget_unreadable(job, key)
         if not self.has_pods(job):
             del self._pods[job]
             if not (self.has_object(job) and job.key in self._owners[job.kind]):

@@ -6,6 +6,7 @@ import time
 from extender.controllers.jobs.api import JobApi
 from extender.controllers.jobs.cache import JobCache, JobObjects
 from extender.controllers.jobs.creation_order import CreationOrder, Turn
+from extender.controllers.jobs.failures import Failures
 from extender.controllers.jobs.feeder import Feeder
 from extender.controllers.jobs.grouping import Grouping
 from extender.controllers.jobs.priorities import Priorities
@@ -25,6 +26,7 @@ from extender.kube.informers import Informers
 from extender.kube.resources import RESOURCE_FLAVORS, WORKLOADS
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.settings import QueueingSettings
+from extender.values.bus import Bus
 from extender.values.events import Event
 from extender.values.objects import Json, Key
 
@@ -48,15 +50,17 @@ class JobController:
         recorder: Recorder,
         settings: QueueingSettings,
         namespace: str,
+        bus: Bus,
     ) -> None:
         self._recorder = recorder
         self._settings = settings
         scope = Scope(settings, namespace)
-        self._queue = WorkQueue("job", self._reconcile, workers=8)
+        self._queue = WorkQueue("job", self._try_to_reconcile, workers=8)
         self._creations = WorkQueue("Workload of", self._create_in_turn, workers=16)
         self._feeder = Feeder(self._queue.add)
         self._cache = JobCache(informers, scope, self._feeder)
         self._api = JobApi(client, self._cache, scope)
+        self._failures = Failures(self._cache, bus)
         self._creation_order = CreationOrder(self._cache.informer(WORKLOADS.kind))
         self._priorities = Priorities(client, informers, scope, self._on_priority_class)
         self._flavors: dict[str, FlavorPlacement] = {}
@@ -67,6 +71,7 @@ class JobController:
 
     async def run(self) -> None:
         """Work until cancelled, starting with every job. It is called once for each spell as leader."""
+        self._failures.forget_all()
         self._last_warning.clear()
         self._awaiting_class = Grouping()
         self._start_refused_since.clear()
@@ -103,6 +108,10 @@ class JobController:
         self._awaiting_class.move(key, action.missing_class)
         return action
 
+    async def _try_to_reconcile(self, key: JobKey) -> None:
+        with self._failures.watching(key, "reconcile"):
+            await self._reconcile(key)
+
     async def _reconcile(self, key: JobKey) -> None:
         """Decide on the job's next action and carry it out, or hand the job to the queue of creations."""
         objects = self._cache.objects_of(key)
@@ -122,7 +131,8 @@ class JobController:
 
     async def _create_in_turn(self, key: JobKey) -> None:
         async with self._creation_order.turn() as turn:
-            await self._create(key, turn)
+            with self._failures.watching(key, "create"):
+                await self._create(key, turn)
 
     async def _create(self, key: JobKey, turn: Turn) -> None:
         """Create the job's Workload if it still needs one, or warn that its priority class is missing."""
