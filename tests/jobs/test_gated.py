@@ -1,9 +1,11 @@
 import pytest
 
 from extender.jobs.framework.group_keys import FAST_ADMISSION, RETRIABLE, SERVING
+from extender.jobs.kinds import pod_group
 from extender.jobs.kinds.pod import SinglePod
 from extender.jobs.kinds.statefulset import KIND, StatefulSet
 from extender.queueing import keys
+from extender.values.conditions import find_condition, set_condition
 from extender.values.objects import annotations_of
 from extender.values.timestamps import format_time
 from tests.harness import stateful_set
@@ -73,12 +75,47 @@ def test_each_shape_is_a_role(second, counts):
         ([member("a"), member("b", queue="other")], "Pod b differs"),
         ([member("a"), member("b", total=3)], "Pod b differs"),
         ([member(f"p{n}", total=19, gpu=n) for n in range(19)], "19 shapes"),
+        ([member(f"p{n}", total=300, gpu=n) for n in range(201)], "more than 200 different shapes"),
+        ([member("a", 10_001, {FAST_ADMISSION: "true"})], "at most 10000 pods"),
     ],
 )
 def test_a_group_that_cannot_be_queued_says_why(pods, user_error):
     step = plan(group(pods))
     assert not step.writes
     assert user_error in step.event.message
+
+
+def test_an_admitted_group_above_the_limit_goes_on_starting_its_pods(monkeypatch):
+    (first, _), workload = running(member("a"), member("b"))
+    monkeypatch.setattr(pod_group, "MAX_PODS", 1)
+    (write,) = plan(group([first, member("b")]), workload).writes
+    assert (write.key.name, write.body["spec"]["schedulingGates"]) == ("b", None)
+
+
+def test_a_flood_of_odd_pods_neither_stops_a_running_group_nor_saves_it_from_eviction():
+    pods, workload = running(member("a"), member("b"))
+    flooded = group(pods + [member(f"odd{n}", gpu=2 + n) for n in range(201)])
+    assert not plan(flooded, workload).writes
+    writes = plan(flooded, evict(workload)).writes
+    assert [write.key.name for write in writes if write.verb == "delete"] == ["a", "b"]
+
+
+def test_no_pod_of_a_group_is_ungated_if_one_pod_set_clashes_with_its_flavor():
+    pods = [member("a"), member("b", spec={"nodeSelector": {"pool": "mine"}})]
+    (write,) = plan(group(pods), admit(workload_for(group(pods)))).writes
+    assert find_condition(write.body, "Finished")["reason"] == "FailedToStart"
+
+
+def test_the_name_of_a_pod_set_is_the_hash_that_stored_workloads_have():
+    pod = member("a", 1, {"nvidia.com/use-gputype": "T4"}, spec={"nodeSelector": {"disk": "ssd"}})
+    assert [each.name for each in group([pod]).pod_sets()] == ["dcf07482"]
+
+
+def test_a_group_waits_until_the_workload_of_an_earlier_namesake_has_gone():
+    earlier = workload_for(group([member("earlier", 1)]))
+    set_condition(earlier, "Finished", True, "Succeeded", "", NOW)
+    stored(earlier, deletionTimestamp=format_time(NOW), finalizers=["example.com/other"])
+    assert plan(group([member("a", 1)]), earlier) is None
 
 
 def test_fast_admission_reserves_for_all_from_the_first_pod():

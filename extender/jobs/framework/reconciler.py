@@ -52,8 +52,11 @@ def next_action(
     for workload in workloads:
         if job is not None and job.owns(workload):
             own.append(workload)
-        elif action := _retire_ownerless(workload, job, context.now):
-            return action
+        elif action := finish(workload, _OWNER_GONE, context.now):
+            return replace(action, event=None, destructive=not workload.is_finished)
+        elif job is not None and workload.key.name == job.workload_name():
+            # A group's name is used again. The new group can do nothing until the old Workload has gone.
+            return _discard(workload)
     if job is None:
         return None
 
@@ -78,15 +81,6 @@ def finish(workload: JobWorkload, result: JobResult, now: float) -> JobAction | 
     status = status_changes.finish(workload.status, result.reason, result.message, now)
     event = Event("FinishedWorkload", f"Workload '{workload.key}' is declared finished")
     return JobAction([workload_writes.set_status(workload, status)], event)
-
-
-def _retire_ownerless(workload: JobWorkload, job: Job | None, now: float) -> JobAction | None:
-    """Finish a Workload whose job is gone. Delete it too if a new job needs its name, as a group can."""
-    if action := finish(workload, _OWNER_GONE, now):
-        return replace(action, event=None, destructive=not workload.is_finished)
-    if job is not None and workload.key.name == job.workload_name():
-        return _discard(workload)
-    return None
 
 
 def _discard(workload: JobWorkload) -> JobAction | None:
