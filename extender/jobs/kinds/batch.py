@@ -1,9 +1,10 @@
 """batch/v1 Jobs, which wait suspended."""
 
-import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
+
+import orjson
 
 from extender.jobs.framework import templates
 from extender.jobs.framework.job import Job, JobResult, Kind, StopCause
@@ -23,7 +24,6 @@ STOPPING = f"{keys.GROUP}/stopping"  # on a Job that we have suspended and not y
 _GENERATED_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name")
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
-_INDEX_RANGE = re.compile(r",(\d+)-(\d+)")
 
 
 class _JobState(NamedTuple):
@@ -188,17 +188,18 @@ def _resize(job: Json, count: int) -> None:
         job["spec"]["completions"] = count
 
 
-@lru_cache(maxsize=16)
 def _count_indexes(indexes: str) -> int:
     """Count the indexes in a list such as `1,3-5`.
 
-    Kubernetes allows 100,000 failed indexes. So only the ranges are looked at one by one, and the answer is
-    remembered for the many changes to a Job that leave the list alone.
+    Kubernetes allows 100,000 failed indexes, which are too many for a loop in Python. So the list is
+    rewritten as the JSON `[[1],[3,5]]`, and parsed and added up by built-in functions.
     """
     if not indexes:
         return 0
-    entries = indexes.count(",") + 1
-    return entries + sum([int(last) - int(first) for first, last in _INDEX_RANGE.findall(f",{indexes}")])
+    spans: list[list[int]] = orjson.loads("[[" + indexes.replace(",", "],[").replace("-", ",") + "]]")
+    firsts: int = sum(map(itemgetter(0), spans))
+    lasts: int = sum(map(itemgetter(-1), spans))
+    return lasts - firsts + len(spans)
 
 
 def _suspend(job: Json) -> None:
