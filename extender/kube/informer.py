@@ -77,7 +77,10 @@ class Informer:
 
     @contextmanager
     def withholding(self, key: Key) -> Iterator[None]:
-        """Take in the object's latest version only when the block ends."""
+        """Keep news of the object from the cache and the subscribers until the block ends.
+
+        They then get only its latest version. It lets a writer order the news of writes that overlap.
+        """
         self._withheld.setdefault(key, None)
         try:
             yield

@@ -1,6 +1,7 @@
-"""Admission policies that keep tenants from writing what only we may write. They hold while we are down.
+"""Admission policies that keep tenants from writing what only we may write. They apply while we are down.
 
 Kubernetes' controllers get no general pass, because they create pods and Jobs from tenants' templates.
+The small functions each write a piece of CEL, in which `root` is `object` or `oldObject`.
 """
 
 import json
@@ -21,7 +22,7 @@ from extender.values.objects import Json
 SERVICE_ACCOUNT = "vgpu-extender"
 GUARD_LABEL = "vgpu-extender/guard"
 
-Check = tuple[str, str]  # what must hold, and the message if it does not
+Check = tuple[str, str]  # the CEL that must be true, and the message if it is not
 
 _WRITES = ("CREATE", "UPDATE")
 _CREATING = "oldObject == null"
@@ -35,6 +36,7 @@ _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
 def guards(settings: Settings, namespace: str) -> list[Json]:
+    """Build every policy with its binding. Our account, trusted ones and `system:masters` are exempt."""
     accounts = sorted({f"{namespace}/{SERVICE_ACCOUNT}", *settings.trusted_service_accounts})
     users = [f"system:serviceaccount:{account.replace('/', ':')}" for account in accounts]
     untrusted = (
@@ -47,7 +49,9 @@ def guards(settings: Settings, namespace: str) -> list[Json]:
     if settings.queueing.enabled:
         scope = Scope(settings.queueing, namespace)
         pods += _queued_pod_checks()
-        queues = _policy("job-templates", rule(JOBS.api_version, ["jobs"], _WRITES), untrusted, [_template()])
+        queues = _policy(
+            "job-templates", rule(JOBS.api_version, ["jobs"], _WRITES), untrusted, [_job_template_check()]
+        )
         if JOBS.kind in scope.kinds:
             matches = rule(JOBS.api_version, ["jobs", "jobs/status"], _WRITES)
             queues += _policy("queued-jobs", matches, untrusted, _queued_job_checks(scope), scope)
@@ -69,6 +73,7 @@ def guards(settings: Settings, namespace: str) -> list[Json]:
 
 
 def _allocation_checks(settings: Settings) -> list[Check]:
+    """Protect the annotations that give a pod its cards, and refuse a pod that would skip the scheduler."""
     consumed = [vendor.to_allocate_annotation for vendor in settings.devices.vendors]
     reported = [device_keys.BIND_PHASE, device_keys.MIG_ALLOCATIONS]
     fixed = [key for key in allocation_keys(settings.devices) if key not in (*consumed, *reported)]
@@ -102,10 +107,12 @@ def _allocation_checks(settings: Settings) -> list[Check]:
 
 
 def _slices(root: str) -> str:
+    """List the slices of cards in the annotation that the CEL variable `key` names."""
     return f"{root}.metadata.?annotations[?key].orValue('').replace(';', ':').split(':')"
 
 
 def _claims_check() -> Check:
+    """Protect the record of what a pod asked for, and the gate that it waits behind, in DRA mode."""
     return (
         (
             f"{_CREATING} || ({_untouched('annotations', [dra.REQUESTS])}"
@@ -116,7 +123,10 @@ def _claims_check() -> Check:
 
 
 def _binding_checks(settings: Settings) -> list[Check]:
-    """The API server copies a Binding's annotations, and in newer releases its labels, onto the pod."""
+    """Refuse a Binding that carries our marks.
+
+    The API server copies a Binding's annotations, and in newer releases its labels, onto the pod.
+    """
     annotations, labels = [*allocation_keys(settings.devices), dra.REQUESTS], [device_keys.NODE]
     if settings.queueing.enabled:
         annotations += [keys.WORKLOAD, keys.SUSPENDING_PARENT]
@@ -130,6 +140,7 @@ def _binding_checks(settings: Settings) -> list[Check]:
 
 
 def _queued_pod_checks() -> list[Check]:
+    """Keep a pod from passing for admitted, lifting its own gate, or leaving its queue or its owner."""
     # We wrote the annotation into the Job's template, which has its own guard.
     for_a_job = (
         f"{_CREATING} && {_by('job-controller')} && {_controllers('object')}.exists(o, o.kind == 'Job')"
@@ -138,7 +149,7 @@ def _queued_pod_checks() -> list[Check]:
     reassigning = _by(
         "generic-garbage-collector", "job-controller", "replicaset-controller", "statefulset-controller"
     )
-    unreleased = f"{_CREATING} || !{_entry('oldObject', 'annotations', keys.WORKLOAD)}.hasValue()"
+    unadmitted = f"{_CREATING} || !{_entry('oldObject', 'annotations', keys.WORKLOAD)}.hasValue()"
     return [
         (
             f"{_untouched('annotations', [keys.WORKLOAD])} || ({for_a_job})",
@@ -160,7 +171,7 @@ def _queued_pod_checks() -> list[Check]:
         (
             # Its owner would replace it, and it would run on beyond the Workload's count.
             (
-                f"{unreleased} || ({_untouched('labels', [keys.POD_SET, *_JOB_LABELS])}"
+                f"{unadmitted} || ({_untouched('labels', [keys.POD_SET, *_JOB_LABELS])}"
                 f" && ({_controllers('object')} == {_controllers('oldObject')} || {reassigning}))"
             ),
             f"an admitted pod keeps its controller and the labels {keys.POD_SET} and controller-uid",
@@ -169,14 +180,18 @@ def _queued_pod_checks() -> list[Check]:
 
 
 def _starts_gated(scope: Scope) -> Check:
-    """The webhook gates it, unless the pod claims to be a queued Job's or a kubelet's."""
+    """Refuse a queued pod that is created without our gate.
+
+    The webhook does not gate a pod that says it is a queued Job's or a kubelet's, so this checks the sender.
+    """
     return (
         f"!{_asks(scope, 'object')} || {_gated('object')} || {_by('job-controller')} || {_BY_KUBELET}",
         f"a queued pod must start behind the scheduling gate {keys.ADMISSION_GATE}, unless its Job makes it",
     )
 
 
-def _template() -> Check:
+def _job_template_check() -> Check:
+    """Keep a Job's template from marking its pods as admitted."""
     return (
         _untouched("annotations", [keys.WORKLOAD], ".spec.template"),
         f"{_ONLY_WE} the annotation {keys.WORKLOAD} in a Job's template",
@@ -184,6 +199,7 @@ def _template() -> Check:
 
 
 def _queued_job_checks(scope: Scope) -> list[Check]:
+    """Keep a queued Job from being resumed by hand, or from leaving its queue."""
     queued = f"({_asks(scope, 'object')} || (oldObject != null && {_asks(scope, 'oldObject')}))"
     return [
         (
@@ -208,7 +224,7 @@ def _entry(root: str, section: str, key: str) -> str:
 
 
 def _untouched(section: str, names: Iterable[str], path: str = "") -> str:
-    """As they were before or, in a new object, absent."""
+    """Test that these labels or annotations are as they were or, in a new object, absent."""
     now, before = (f"{root}{path}.?metadata.?{section}[?key]" for root in ("object", "oldObject"))
     return f"{json.dumps([*names])}.all(key, {_CREATING} ? !{now}.hasValue() : {now} == {before})"
 
@@ -222,6 +238,7 @@ def _names_queue(root: str) -> str:
 
 
 def _asks(scope: Scope, root: str) -> str:
+    """Test that the object is to be queued."""
     return "true" if scope.queues_unlabelled else _names_queue(root)
 
 
@@ -230,7 +247,10 @@ def _controllers(root: str) -> str:
 
 
 def _by(*controllers: str) -> str:
-    """They have accounts of their own, unless the controller manager runs them all under its name."""
+    """Test that one of these controllers of Kubernetes sent the request.
+
+    They have accounts of their own, unless the controller manager runs them all under its name.
+    """
     users = [
         "system:kube-controller-manager",
         *(f"system:serviceaccount:kube-system:{c}" for c in controllers),
@@ -241,7 +261,7 @@ def _by(*controllers: str) -> str:
 def _policy(
     name: str, matches: Json, when: str, checks: Sequence[Check], scope: Scope | None = None
 ) -> list[Json]:
-    """With a `scope`, it applies to queued objects only."""
+    """Build a policy and its binding. With a `scope`, it applies to queued objects only."""
     name = f"vgpu-extender-guard-{name}"
     constraints: Json = {"resourceRules": [matches]}
     if scope is not None:
@@ -257,7 +277,7 @@ def _policy(
         "matchConstraints": constraints,
         "matchConditions": [{"name": "applies", "expression": when}],
         "validations": [
-            {"expression": holds, "message": text, "reason": "Forbidden"} for holds, text in checks
+            {"expression": test, "message": text, "reason": "Forbidden"} for test, text in checks
         ],
     }
     binding = {"policyName": name, "validationActions": ["Deny"]}

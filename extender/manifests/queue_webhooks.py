@@ -16,12 +16,14 @@ from extender.values.objects import Json
 
 MUTATE_PATH = "/mutate-queued"
 VALIDATE_PATH = "/validate-queued"
-NAMES_QUEUE = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "Exists"}]}  # before or after
+# As an objectSelector, it matches an update if either the old or the new object has the label.
+NAMES_QUEUE = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "Exists"}]}
 
 _LABELS = tuple(("metadata", "labels", key) for key in VALIDATED_LABELS)
 
 
 def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
+    """Register the hooks that suspend queued objects, and those that give others the default queue."""
     scope = Scope(settings, target.namespace)
     hooks = []
     for kind in _kinds(scope):
@@ -38,6 +40,7 @@ def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
 
 
 def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
+    """Register the hooks that validate a queued object when it is new, or a field that matters changes."""
     scope = Scope(settings, target.namespace)
     hooks = []
     for kind in _kinds(scope):
@@ -57,6 +60,7 @@ def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
 
 
 def _kinds(scope: Scope) -> list[Kind]:
+    """List the kinds that are turned on, and pods too if a kind that is on has its pods gated."""
     return [kind for kind in KINDS if kind.kind in scope.kinds or (kind.kind == POD and scope.gating_parents)]
 
 
@@ -69,12 +73,16 @@ def _hook(
     operations: Sequence[str],
     when: Json,
 ) -> Json:
+    """Register one hook for one kind. `when` has its match conditions in CEL, by name.
+
+    The pods of an admitted Job are never sent to us, so that they can be created while we are down.
+    """
     parents = [each.kind for each in scope.kinds.values() if each.covers_children]
     if kind.kind == POD and parents:
-        released = _field("object", ("metadata", "annotations", keys.WORKLOAD))
+        admitted = _field("object", ("metadata", "annotations", keys.WORKLOAD))
         controlled = f"o.?controller.orValue(false) && o.kind in {parents}"
         owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {controlled})"
-        when = when | {"not-of-an-admitted-job": f"!({released}.hasValue() && {owned})"}
+        when = when | {"not-of-an-admitted-job": f"!({admitted}.hasValue() && {owned})"}
     expressions = [
         {"key": each.key, "operator": each.operator} | ({"values": [*each.values]} if each.values else {})
         for each in (scope.exempt, *scope.selector)
@@ -91,6 +99,7 @@ def _hook(
 
 
 def _queued(scope: Scope, kind: Kind, root: str) -> str:
+    """Write the CEL for whether `root`, which is `object` or `oldObject`, is to be queued."""
     reasons = []
     if kind.kind in scope.kinds:
         reasons.append("true" if scope.queues_unlabelled else f"{_field(root, _LABELS[0])}.orValue('') != ''")
@@ -101,10 +110,11 @@ def _queued(scope: Scope, kind: Kind, root: str) -> str:
 
 
 def _new_or_changed(paths: Iterable[FieldPath]) -> str:
+    """Write the CEL for whether the object is new, or one of these fields changes before its deletion."""
     changes = " || ".join(f"{_field('object', path)} != {_field('oldObject', path)}" for path in paths)
     return f"oldObject == null || (!has(object.metadata.deletionTimestamp) && ({changes}))"
 
 
 def _field(root: str, path: FieldPath) -> str:
-    """A CEL optional, which is empty if anything on the path is absent."""
+    """Write the CEL for a field as an optional, which is empty if anything on the path is absent."""
     return root + "".join(f".?{part}" if part.isidentifier() else f"[?'{part}']" for part in path)

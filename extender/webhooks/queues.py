@@ -1,6 +1,7 @@
-"""The hooks that hold queued objects back until they are admitted, and check their labels."""
+"""The webhooks that suspend queued objects until they are admitted, and validate their labels."""
 
 import time
+from typing import NamedTuple
 
 from extender.jobs.framework import validation
 from extender.jobs.framework.job import Kind
@@ -20,7 +21,16 @@ _ABSENCE_SECONDS = 1.0
 _KINDS = {kind.kind: kind for kind in KINDS}
 
 
+class _Absence(NamedTuple):
+    """A namespace was found to have no default queue. For a moment, its pods are spared another look-up."""
+
+    namespace: str
+    trusted_until: float
+
+
 class QueueHooks:
+    """Answers the AdmissionReviews for every kind of job. What differs between kinds is in their `Kind`."""
+
     def __init__(
         self, client: Client, informers: Informers, settings: QueueingSettings, namespace: str
     ) -> None:
@@ -28,7 +38,7 @@ class QueueHooks:
         self._require_queue_name = settings.require_queue_name
         self._scope = Scope(settings, namespace)
         self._local_queues = informers.of(LOCAL_QUEUES)
-        self._last_absence = "", 0.0  # the namespace, and until when it spares pods a look-up
+        self._last_absence: _Absence | None = None
         self._namespaces = informers.of(NAMESPACES, keep=True) if self._scope.selector else None
         self._parents = {
             name: informers.of(Resource(kind.api_version, name, kind.plural), keep=True)
@@ -37,7 +47,8 @@ class QueueHooks:
         }
 
     async def mutate(self, review: Review) -> None:
-        obj, kind = review.object, await self._kind(review)
+        """Give a new object the default queue if it names none, and suspend an object that is queued."""
+        obj, kind = review.object, await self._kind_in_scope(review)
         creating = review.old_object is None
         if kind is None or not (creating or kind.resuspend_on):
             return
@@ -52,15 +63,13 @@ class QueueHooks:
             kind.suspend(obj)
 
     async def validate(self, review: Review) -> None:
-        obj, old, kind = review.object, review.old_object, await self._kind(review)
+        """Refuse a Job that has to name a queue and does not, and a queued object that breaks a rule."""
+        obj, old, kind = review.object, review.old_object, await self._kind_in_scope(review)
         if kind is None:
             return
-        if (
-            self._require_queue_name
-            and kind.kind == JOBS.kind
-            and not queue_of(obj)
-            and (not old or queue_of(old))
-        ):
+        must_name_queue = self._require_queue_name and kind.kind == JOBS.kind
+        never_named_queue = old is not None and not queue_of(old)  # It is older than the rule.
+        if must_name_queue and not queue_of(obj) and not never_named_queue:
             raise DeniedError(
                 f"metadata.labels[{keys.QUEUE_NAME}]: a Job in namespace {review.namespace} must name a "
                 f"LocalQueue; `kubectl get localqueues -n {review.namespace}` lists them"
@@ -68,11 +77,11 @@ class QueueHooks:
         queued = (
             self._scope.asks_for_queue(obj) or queue_of(old or {}) or self._scope.is_marked(kind.kind, obj)
         )
-        if queued and (faults := validation.validate(kind, obj, old)):
-            raise DeniedError("; ".join(faults))
+        if queued and (reasons := validation.validate(kind, obj, old)):
+            raise DeniedError("; ".join(reasons))
 
-    async def _kind(self, review: Review) -> Kind | None:
-        """The object's kind, or None if the object is none of our business."""
+    async def _kind_in_scope(self, review: Review) -> Kind | None:
+        """Return the object's kind, or None if the object is never queued, whatever its labels say."""
         obj, kind = review.object, _KINDS.get(review.kind)
         if kind is None or not self._scope.handles(kind.kind, obj):
             return None
@@ -83,6 +92,7 @@ class QueueHooks:
         return kind
 
     async def _covers(self, namespace: str) -> bool:
+        """Whether objects are queued in this namespace."""
         if self._namespaces is None:
             return self._scope.covers(namespace, {})
         key = Key("", namespace)
@@ -92,6 +102,7 @@ class QueueHooks:
         return self._scope.covers(namespace, labels_of(await self._client.find(NAMESPACES, key) or {}))
 
     async def _has_queued_ancestor(self, obj: Json, namespace: str) -> bool:
+        """Whether the object runs on the Workload of its controller, or of one further up."""
         for _ in range(MAX_ANCESTORS):
             if (parent := self._scope.covering_parent(obj)) is None:
                 break
@@ -107,28 +118,37 @@ class QueueHooks:
         return False
 
     async def _find(self, informer: Informer, key: Key, uid: str) -> Json | None:
+        """Return the object with this UID, from the API server if the cache does not have it yet."""
         found = informer.get(key)
         if found is None or found["metadata"]["uid"] != uid:
             found = await self._client.find(informer.resource, key)
         return found if found and found["metadata"]["uid"] == uid else None
 
     async def _has_default_queue(self, review: Review) -> bool:
+        """Whether the namespace has a LocalQueue called `default`.
+
+        The queue may have come in the same file as the object, and be too new for the cache. So the API
+        server is asked too, except for pods that come in great numbers.
+        """
         key = Key(review.namespace, _DEFAULT_QUEUE)
         if key in self._local_queues:
             return True
-        # The queue may be in the same file as the object. Pods from controllers, or in a burst, are too many
-        # to ask for.
-        namespace, until = self._last_absence
-        burst = namespace == review.namespace and time.monotonic() < until
-        if (
-            review.kind == POD
-            and (burst or controller_of(review.object))
-            and self._local_queues.synced.is_set()
-        ):
+        if self._is_one_of_many_pods(review) and self._local_queues.synced.is_set():
             return False
         if await self._client.find(LOCAL_QUEUES, key) is not None:
-            self._last_absence = "", 0.0
+            self._last_absence = None
             return True
         if review.kind == POD:
-            self._last_absence = review.namespace, time.monotonic() + _ABSENCE_SECONDS
+            self._last_absence = _Absence(review.namespace, time.monotonic() + _ABSENCE_SECONDS)
         return False
+
+    def _is_one_of_many_pods(self, review: Review) -> bool:
+        """Whether this is a pod that a controller made, or one that closely follows another."""
+        if review.kind != POD:
+            return False
+        if controller_of(review.object):
+            return True
+        last = self._last_absence
+        if last is None or last.namespace != review.namespace:
+            return False
+        return time.monotonic() < last.trusted_until
