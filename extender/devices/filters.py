@@ -1,17 +1,28 @@
 """Which cards a pod accepts, from its annotations."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from extender.devices.cards import CardKind
 from extender.devices.inventory import parse_boolean
 from extender.devices.vendors import Vendor
 
+MAX_TYPES = 128
+MAX_UUIDS = 5000
+MAX_SHORT_LIST = 16  # of modes, policies or weights
+MAX_ENTRY_LENGTH = 128
+MAX_SHARED_UUIDS = 64
+
+
+class ListError(ValueError):
+    """An annotation's list is past a limit. The message names both."""
+
 
 @dataclass(frozen=True, slots=True)
 class CardFilter:
+    """The cards that a pod accepts. An empty list of types, UUIDs or modes accepts any."""
+
     use_types: tuple[str, ...] = ()
     nouse_types: tuple[str, ...] = ()
     use_uuids: frozenset[str] = frozenset()
@@ -20,46 +31,101 @@ class CardFilter:
     numa_bind: bool = False
     mutex: bool = False  # idle cards only
     plain_substrings: bool = False
+    # Placement hashes a filter and asks it about card types very often, so both results are kept.
+    _hash: int = field(init=False, repr=False, compare=False)
+    _accepted_types: dict[str, bool] = field(init=False, repr=False, compare=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        lists = self.use_types, self.nouse_types, self.use_uuids, self.nouse_uuids
+        object.__setattr__(self, "_hash", hash((lists, self.modes, self.numa_bind, self.mutex)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @property
+    def uuid_count(self) -> int:
+        return len(self.use_uuids) + len(self.nouse_uuids)
 
     def accepts_kind(self, kind: CardKind) -> bool:
-        def listed(entries: tuple[str, ...]) -> bool:
-            return any(_type_matches(entry, kind.type, self.plain_substrings) for entry in entries)
-
         if self.modes and not (kind.mode and kind.mode in self.modes):
             return False
-        return (not self.use_types or listed(self.use_types)) and not listed(self.nouse_types)
+        if not self.use_types and not self.nouse_types:
+            return True
+        if kind.type not in self._accepted_types:
+            wanted = not self.use_types or self._is_listed(kind.type, self.use_types)
+            self._accepted_types[kind.type] = wanted and not self._is_listed(kind.type, self.nouse_types)
+        return self._accepted_types[kind.type]
 
     def accepts_uuid(self, uuid: str) -> bool:
         return (not self.use_uuids or uuid in self.use_uuids) and uuid not in self.nouse_uuids
+
+    def _is_listed(self, card_type: str, entries: tuple[str, ...]) -> bool:
+        card_type = _normalized(card_type)
+        for entry in map(_normalized, entries):
+            if entry in card_type and (self.plain_substrings or _keeps_numbers_whole(entry, card_type)):
+                return True
+        return False
 
 
 def read_filter(
     vendor: Vendor, annotations: Mapping[str, str], *, mutex: bool, plain_substrings: bool
 ) -> CardFilter:
-    def entries(key: str) -> tuple[str, ...]:
-        return split_list(annotations.get(key, ""))
+    """Read one vendor's annotations of a pod, or raise a `ListError` if a list in them is too long."""
+    keys = (
+        vendor.use_type_annotation,
+        vendor.nouse_type_annotation,
+        vendor.use_uuid_annotation,
+        vendor.nouse_uuid_annotation,
+        vendor.mode_annotation,
+        vendor.numa_bind_annotation,
+    )
+    written = tuple((key, annotations[key]) for key in keys if key in annotations)
+    return _parse_filter(vendor, written, mutex, plain_substrings)
 
+
+@lru_cache(maxsize=64)
+def _parse_filter(
+    vendor: Vendor, written: tuple[tuple[str, str], ...], mutex: bool, plain_substrings: bool
+) -> CardFilter:
+    """Build a filter. Replicas get the same object, which spares splitting and comparing long lists."""
+    annotations = dict(written)
     return CardFilter(
-        use_types=entries(vendor.use_type_annotation),
-        nouse_types=entries(vendor.nouse_type_annotation),
-        use_uuids=frozenset(entries(vendor.use_uuid_annotation)),
-        nouse_uuids=frozenset(entries(vendor.nouse_uuid_annotation)),
-        modes=annotations.get(vendor.mode_annotation, "").strip(),
+        use_types=read_list(annotations, vendor.use_type_annotation, MAX_TYPES),
+        nouse_types=read_list(annotations, vendor.nouse_type_annotation, MAX_TYPES),
+        use_uuids=frozenset(read_list(annotations, vendor.use_uuid_annotation, MAX_UUIDS)),
+        nouse_uuids=frozenset(read_list(annotations, vendor.nouse_uuid_annotation, MAX_UUIDS)),
+        modes=",".join(read_list(annotations, vendor.mode_annotation, MAX_SHORT_LIST)),
         numa_bind=bool(parse_boolean(annotations.get(vendor.numa_bind_annotation, "").strip())),
         mutex=mutex,
         plain_substrings=plain_substrings,
     )
 
 
-def split_list(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(",")))) if text else ()
+def read_list(annotations: Mapping[str, str], key: str, most: int) -> tuple[str, ...]:
+    """Split an annotation at its commas, or raise a `ListError` if the list or an entry is too long."""
+    text = annotations.get(key, "").strip().removesuffix(",")
+    if not text:
+        return ()
+    if (count := text.count(",") + 1) > most:
+        raise ListError(f"{key} may list at most {most} entries, not {count}")
+    entries = [entry.strip() for entry in text.split(",")]
+    if max(map(len, entries)) > MAX_ENTRY_LENGTH:
+        raise ListError(f"an entry of {key} may have at most {MAX_ENTRY_LENGTH} characters")
+    return tuple(entry for entry in entries if entry)
 
 
-@lru_cache(maxsize=4096)
-def _type_matches(entry: str, card_type: str, plain_substrings: bool) -> bool:
-    entry, card_type = (text.lower().replace("-", " ") for text in (entry, card_type))
-    if plain_substrings:
-        return entry in card_type
-    before = r"(?<!\d)" if entry[0].isdigit() else ""
-    after = r"(?!\d)" if entry[-1].isdigit() else ""
-    return re.search(before + re.escape(entry) + after, card_type) is not None
+def _normalized(card_type: str) -> str:
+    return card_type.lower().replace("-", " ")
+
+
+def _keeps_numbers_whole(entry: str, card_type: str) -> bool:
+    """Whether the entry occurs in the type without cutting a number in two, as A10 would in A100."""
+    start = card_type.find(entry)
+    while start >= 0:
+        end = start + len(entry)
+        cuts_before = entry[0].isdigit() and card_type[start - 1 : start].isdigit()
+        cuts_after = entry[-1].isdigit() and card_type[end : end + 1].isdigit()
+        if not cuts_before and not cuts_after:
+            return True
+        start = card_type.find(entry, start + 1)
+    return False

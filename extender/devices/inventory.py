@@ -14,7 +14,7 @@ from extender.values.quantities import parse_amount
 from extender.values.selectors import Taint, parse_taints
 
 MAX_CARDS = 128
-_MAX_FIGURE = 2**24  # Keeps the ledger's arithmetic within 32 bits.
+MAX_FIGURE = 2**24  # Keeps the ledger's arithmetic within 32 bits.
 _COMMA_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 _BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True) | dict.fromkeys(
     ("0", "f", "F", "false", "False", "FALSE"), False
@@ -96,7 +96,7 @@ def _plain_cards(vendor: Vendor, labels: Mapping[str, str], units: int) -> list[
     kind = CardKind(
         vendor,
         type=labels.get(f"{vendor.plain_resource}.product", vendor.word),
-        memory_mib=min(int(memory), _MAX_FIGURE) if memory.isdecimal() else 0,
+        memory_mib=min(int(memory), MAX_FIGURE) if memory.isdecimal() else 0,
         slots=1,
         mode="",
         whole_only=True,
@@ -145,8 +145,8 @@ def _text(entry: Json, name: str) -> str:
 
 def _figure(entry: Json, name: str, lowest: int = 0) -> int:
     value = entry.get(name, 0)
-    if type(value) is not int or not lowest <= value <= _MAX_FIGURE:
-        raise ValueError(f"{name} is not a whole number from {lowest} to {_MAX_FIGURE}")
+    if type(value) is not int or not lowest <= value <= MAX_FIGURE:
+        raise ValueError(f"{name} is not a whole number from {lowest} to {MAX_FIGURE}")
     return value
 
 

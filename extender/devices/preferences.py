@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from extender.devices import keys
-from extender.devices.filters import split_list
+from extender.devices.filters import MAX_SHORT_LIST, read_list
 
 NODE_POLICIES = ("binpack", "spread")
 GPU_POLICIES = ("binpack", "spread", "topology-aware", "numa", "mutex")
@@ -12,7 +12,7 @@ GPU_POLICIES = ("binpack", "spread", "topology-aware", "numa", "mutex")
 
 @dataclass(frozen=True, slots=True)
 class Preferences:
-    """Empty policies mean the cluster's."""
+    """How a pod wants its node and cards chosen. Where a policy is empty, the cluster's applies."""
 
     node_policy: str = ""
     gpu_policies: tuple[str, ...] = ()
@@ -23,7 +23,10 @@ _NONE = Preferences()
 
 
 def read_preferences(annotations: Mapping[str, str], warnings: list[str]) -> Preferences:
-    """HAMi lets a pod with an unknown policy run, so mistakes here are warnings."""
+    """Read a pod's policies and weights, or raise a `ListError` if a list is too long.
+
+    A mistake only adds to `warnings`, because HAMi lets a pod with an unknown policy run.
+    """
     if annotations.keys().isdisjoint((keys.NODE_POLICY, keys.GPU_POLICY, keys.SCORING_WEIGHTS)):
         return _NONE
 
@@ -38,15 +41,19 @@ def read_preferences(annotations: Mapping[str, str], warnings: list[str]) -> Pre
     node_policy = annotations.get(keys.NODE_POLICY, "").strip()
     return Preferences(
         "".join(known(keys.NODE_POLICY, (node_policy,) if node_policy else (), NODE_POLICIES)),
-        known(keys.GPU_POLICY, split_list(annotations.get(keys.GPU_POLICY, "")), GPU_POLICIES),
-        _weights(annotations.get(keys.SCORING_WEIGHTS, ""), warnings),
+        known(keys.GPU_POLICY, read_list(annotations, keys.GPU_POLICY, MAX_SHORT_LIST), GPU_POLICIES),
+        _weights(read_list(annotations, keys.SCORING_WEIGHTS, MAX_SHORT_LIST), warnings),
     )
 
 
-def _weights(text: str, warnings: list[str]) -> tuple[int, int, int]:
-    if not text:
+def _weights(entries: tuple[str, ...], warnings: list[str]) -> tuple[int, int, int]:
+    """Read entries such as `slot=1` as the weights of slots, cores and memory."""
+    if not entries:
         return 1, 1, 1
-    given = {name.strip(): value.strip() for name, _, value in (e.partition("=") for e in split_list(text))}
+    given = {}
+    for entry in entries:
+        name, _, value = entry.partition("=")
+        given[name.strip()] = value.strip()
     if given.keys() == {"slot", "core", "memory"} and all(
         v.isdecimal() and len(v) < 7 for v in given.values()
     ):

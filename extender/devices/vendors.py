@@ -128,8 +128,11 @@ class DeviceSettings:
         }
 
     def unsupported_vendor(self, resource: str) -> str | None:
-        if resource in self.resources or "/" not in resource:
+        """Name the vendor that a resource belongs to, if HAMi schedules its cards and we do not."""
+        if resource in self.resources or not resource.startswith(self._unsupported_prefixes):
             return None
-        return next(
-            (v for start, v in self.unsupported_resources.items() if resource.startswith(start)), None
-        )
+        return next(name for start, name in self.unsupported_resources.items() if resource.startswith(start))
+
+    @cached_property
+    def _unsupported_prefixes(self) -> tuple[str, ...]:
+        return tuple(self.unsupported_resources)

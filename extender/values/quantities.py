@@ -1,56 +1,101 @@
 """Kubernetes quantities, in exact arithmetic."""
 
 import re
+from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 
 MAX_AMOUNT = 2**63 - 1
 MIB = 2**20
+NANOS = 10**9  # Kubernetes keeps quantities to a billionth.
 
 _DECIMAL = ("", "k", "M", "G", "T", "P", "E")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
-_SUFFIXES = {
-    "n": Fraction(1, 10**9),
-    "u": Fraction(1, 10**6),
-    "m": Fraction(1, 1000),
-    **{suffix: Fraction(1000**power) for power, suffix in enumerate(_DECIMAL)},
-    **{suffix: Fraction(1024**power) for power, suffix in enumerate(_BINARY)},
+_NANOS_BY_SUFFIX: dict[str, int] = {
+    "n": 1,
+    "u": 10**3,
+    "m": 10**6,
+    **{suffix: NANOS * 1000**power for power, suffix in enumerate(_DECIMAL)},
+    **{suffix: NANOS * 1024**power for power, suffix in enumerate(_BINARY)},
 }
-# The lengths are bounded so that a hostile value cannot make us build a huge integer.
-_QUANTITY = re.compile(
-    r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,2})|([A-Za-z]{0,2}))", re.ASCII
-)
+# All that can follow the digits of a quantity of ordinary size, as the API server writes it.
+_NANOS_BY_ENDING: dict[str, int] = _NANOS_BY_SUFFIX | {f"e{power - 9}": 10**power for power in range(40)}
+_QUANTITY = re.compile(r"([+-]?(?:\d++\.?\d*+|\.\d++))(?:[eE]([+-]?\d{1,20})|([A-Za-z]{0,2}))", re.ASCII)
+# The API server accepts any exponent, but 1e999999999 must never become an integer.
+_MAX_DIGITS = 100
+_MAX_NANOS: int = NANOS * 10**_MAX_DIGITS
+_ROUNDING = Context(prec=2 * _MAX_DIGITS, rounding=ROUND_UP)
+_SMALLEST = Decimal(10) ** -_MAX_DIGITS
+_SHORT_TEXT = 32
 
 
 class QuantityError(ValueError):
-    """A value that Kubernetes would not accept as a quantity."""
+    """The value is not a quantity, or not one that we can count with."""
+
+
+class _TooLargeError(QuantityError):
+    """The value is well formed, but has more than `_MAX_DIGITS` digits before the point."""
 
 
 def parse_quantity(value: object) -> Fraction:
+    """Read a quantity such as 250m, 4Gi or 1e3. From 1e100 on it is refused with a `QuantityError`."""
     if not isinstance(value, str | int | float):
-        raise QuantityError(f"{value!r:.60} is not a quantity")
-    return _parse(str(value))
+        raise QuantityError(f"a {type(value).__name__} is not a quantity")
+    text = str(value)
+    return _parse_short(text) if len(text) <= _SHORT_TEXT else Fraction(*_parse_ratio(text))
 
 
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> Fraction:
+def _parse_short(text: str) -> Fraction:
+    return Fraction(*_parse_ratio(text))
+
+
+def _parse_ratio(text: str) -> tuple[int, int]:
+    """Return the quantity's numerator and denominator."""
     match = _QUANTITY.fullmatch(text)
-    if match is None or (match[3] or "") not in _SUFFIXES:
-        raise QuantityError(f"{text!r:.60} is not a quantity")
-    if text.isdecimal():
-        return Fraction(int(text))
-    scale = Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES[match[3]]
-    return Fraction(match[1]) * scale
+    if match is None or (match[3] or "") not in _NANOS_BY_SUFFIX:
+        raise QuantityError(f"{text[:60]!r} is not a quantity")
+    # An exponent this far out is extreme whatever the digits, and Decimal has a limit of its own.
+    exponent = max(-(10**9), min(int(match[2] or 0), 10**9))
+    number = Decimal(f"{match[1]}e{exponent}")
+    if number and number.adjusted() >= _MAX_DIGITS:
+        raise _TooLargeError(f"{text[:60]!r} is not a quantity below the limit of 1e{_MAX_DIGITS}")
+    if len(text) > _SHORT_TEXT or abs(exponent) > _SHORT_TEXT:
+        number = number.quantize(_SMALLEST, context=_ROUNDING)
+    numerator, denominator = number.as_integer_ratio()
+    return numerator * _NANOS_BY_SUFFIX[match[3] or ""], denominator * NANOS
+
+
+def parse_nanos(value: object) -> int:
+    """Read a quantity in billionths, rounded up. One that is too large to read counts as 1e100.
+
+    This is for sums over many containers, where it is ten times as fast as `parse_quantity`.
+    """
+    if isinstance(value, str) and len(value) <= _SHORT_TEXT:
+        ending = value.lstrip("0123456789")
+        if ending in _NANOS_BY_ENDING and ending != value:
+            return int(value.removesuffix(ending)) * _NANOS_BY_ENDING[ending]
+    try:
+        quantity = parse_quantity(value)
+    except _TooLargeError:
+        return -_MAX_NANOS if str(value).startswith("-") else _MAX_NANOS
+    return -(-quantity.numerator * NANOS // quantity.denominator)
 
 
 def to_amount(resource: str, quantity: Fraction) -> int:
-    """Round up to the resource's unit: thousandths for cpu, whole units for the rest."""
+    """Round a quantity up to the resource's unit: thousandths for cpu, whole units for the rest."""
     numerator, denominator = quantity.as_integer_ratio()  # Arithmetic on Fractions is ten times slower.
     return max(0, -(-numerator * (1000 if resource == "cpu" else 1) // denominator))
 
 
+def nanos_to_amount(resource: str, nanos: int) -> int:
+    """Round billionths up to the resource's unit, as `to_amount` does."""
+    return max(0, -(-nanos // (NANOS // 1000 if resource == "cpu" else NANOS)))
+
+
 def parse_amount(resource: str, value: object) -> int:
-    return to_amount(resource, parse_quantity(value))
+    """Read a quantity in the resource's unit. No size is refused: the result stops at `MAX_AMOUNT`."""
+    return min(nanos_to_amount(resource, parse_nanos(value)), MAX_AMOUNT)
 
 
 def format_amount(resource: str, amount: int) -> str:

@@ -3,46 +3,87 @@
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from fractions import Fraction
+from itertools import repeat
+from typing import TypeVar
 
 from extender.values.objects import Json
-from extender.values.quantities import parse_quantity
+from extender.values.quantities import NANOS, parse_nanos, parse_quantity
 
 Quantities = dict[str, Fraction]
+Number = TypeVar("Number", int, Fraction)
 
 
 class Phase(Enum):
+    """When a container runs: before the others, from its start to the pod's end, or as the app."""
+
     INIT = "init"
     SIDECAR = "sidecar"
     APP = "app"
 
 
 def containers_of(spec: Json) -> Iterator[tuple[Phase, Json]]:
-    """Init containers first, which is also the order of HAMi's annotations."""
+    """Yield a pod's containers with their phases. Init containers come first, as in HAMi's annotations."""
     for container in spec.get("initContainers") or ():
         yield Phase.SIDECAR if container.get("restartPolicy") == "Always" else Phase.INIT, container
-    for container in spec.get("containers") or ():
-        yield Phase.APP, container
+    yield from zip(repeat(Phase.APP), spec.get("containers") or ())
 
 
 def parse_quantities(values: Mapping[str, object] | None) -> Quantities:
     return {name: parse_quantity(value) for name, value in (values or {}).items()}
 
 
-def container_requests(container: Json) -> Quantities:
+def written_requests(container: Json) -> Json:
+    """Return a container's requests as text. A limit stands in for a missing request, as in Kubernetes."""
     resources = container.get("resources") or {}
-    return parse_quantities((resources.get("limits") or {}) | (resources.get("requests") or {}))
+    return overlay(resources.get("limits"), resources.get("requests"))
 
 
-def pod_requests(spec: Json, of_container: Callable[[Json], Quantities] = container_requests) -> Quantities:
-    running: Quantities = {}
-    peak: Quantities = {}
+def overlay(below: Json | None, above: Json | None) -> Json:
+    """Merge two mappings, of which `above` wins. The result may be one of them, so it must not be changed."""
+    if below and above:
+        return below | above
+    return below or above or {}
+
+
+def container_requests(container: Json) -> Quantities:
+    return parse_quantities(written_requests(container))
+
+
+def pod_requests(spec: Json, of_container: Callable[[Json], Quantities] | None = None) -> Quantities:
+    """Add up what a pod requests at its peak. `of_container` replaces what each container counts for."""
+    if of_container is None:
+        return {name: Fraction(nanos, NANOS) for name, nanos in pod_nanos(spec).items()}
+    return _peak(spec, of_container, parse_quantities)
+
+
+def _parse_all_nanos(values: Json) -> dict[str, int]:
+    return {name: parse_nanos(value) for name, value in values.items()}
+
+
+def pod_nanos(spec: Json, parse: Callable[[Json], dict[str, int]] = _parse_all_nanos) -> dict[str, int]:
+    """Do what `pod_requests` does, in billionths. `parse` reads one mapping of resources to quantities."""
+    return _peak(spec, lambda container: parse(written_requests(container)), parse)
+
+
+def _peak(
+    spec: Json, of_container: Callable[[Json], dict[str, Number]], parse: Callable[[Json], dict[str, Number]]
+) -> dict[str, Number]:
+    """Find the most of each resource that the pod needs at one time.
+
+    Sidecars and app containers keep running, so they add up. An init container runs only beside the
+    sidecars before it. Pod-level requests replace the containers' total, and overhead comes on top.
+    """
+    running: dict[str, Number] = {}
+    peak: dict[str, Number] = {}
     for phase, container in containers_of(spec):
+        keeps_running = phase is not Phase.INIT
         for name, quantity in of_container(container).items():
             total = running[name] + quantity if name in running else quantity
-            if phase is not Phase.INIT:
+            if keeps_running:
                 running[name] = total
-            peak[name] = max(peak[name], total) if name in peak else total
-    peak |= parse_quantities((spec.get("resources") or {}).get("requests"))
-    for name, quantity in parse_quantities(spec.get("overhead")).items():
-        peak[name] = peak.get(name, 0) + quantity
+            if name not in peak or total > peak[name]:
+                peak[name] = total
+    peak |= parse((spec.get("resources") or {}).get("requests") or {})
+    for name, quantity in parse(spec.get("overhead") or {}).items():
+        peak[name] = peak[name] + quantity if name in peak else quantity
     return peak
