@@ -14,11 +14,13 @@ from aiohttp.abc import AbstractStreamWriter
 
 from extender.kube.credentials import Transport, open_transport
 from extender.kube.errors import ApiError, NotFoundError, NotLeadingError, UncertainError, error_for
+from extender.kube.large_json import decode_in_steps
+from extender.kube.pacing import Pacer, run_paced
 from extender.kube.resources import Resource
 from extender.values.objects import Json, Key, key_of
 
 TIMEOUT = 15.0
-_PAGE_SIZE = 100  # A page is decoded in one step of the event loop.
+_PAGE_SIZE = 100
 _THROTTLED_ATTEMPTS = 6
 
 # Awaited before a write. What it returns is asked just before the bytes go out.
@@ -36,6 +38,24 @@ class _GuardedBody(aiohttp.BytesPayload):
         if not self._allowed():
             raise NotLeadingError
         await super().write_with_length(writer, content_length)
+
+
+class LineSplitter:
+    """Finds the lines of a stream. A line stays a list of chunks, so that a long one is never copied."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> list[list[bytes]]:
+        """Return the lines that end in this chunk."""
+        *ends, rest = chunk.split(b"\n")
+        lines = []
+        for end in ends:
+            lines.append([*self._unfinished, end])
+            self._unfinished = []
+        if rest:
+            self._unfinished.append(rest)
+        return lines
 
 
 class Client:
@@ -119,16 +139,16 @@ class Client:
             payload = await self._payload(method, data)
             try:
                 async with self._send(method, path, query, payload, content_type, limit) as response:
-                    content = await response.read()
+                    chunks = [chunk async for chunk in response.content.iter_any()]
             except NotLeadingError:
                 if attempts <= 0:
                     raise
                 continue  # The permit ran out during the wait for a connection, and may be renewed.
             if response.status < 300:
-                return _decode(content)
+                return await _decode(chunks)
             # Only a 429 is known to have changed nothing, so only it is safe to repeat for a write.
             if response.status != 429 or attempts <= 0:
-                raise _failure(response.status, content)
+                raise _failure(response.status, b"".join(chunks))
             wait = response.headers.get("Retry-After", "")
             await asyncio.sleep(min(int(wait) if wait.isdecimal() else 0.5, 5) * random.uniform(0.5, 1))
 
@@ -145,16 +165,17 @@ class Client:
         async with self._send("GET", path, query, None, "application/json", limit) as response:
             if response.status != 200:
                 raise _failure(response.status, await response.read())
-            rest = b""
+            lines, pacer = LineSplitter(), Pacer()
             async for chunk in response.content.iter_chunked(2**16):
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    event = _decode(line)
+                for line in lines.feed(chunk):
+                    event = await _decode(line)
                     if event["type"] == "ERROR":
                         raise error_for(event["object"].get("code", 500), event["object"].get("message", ""))
+                    if len(line) > 2:
+                        await pacer.pause()  # The caller's work on a large event gets a step of its own.
                     yield event
-                if len(lines) > 8:
-                    await asyncio.sleep(0)  # A backlog must not starve the request handlers.
+                    if pacer.is_due():
+                        await pacer.pause()  # A backlog must not starve the request handlers.
 
     async def _payload(self, method: str, data: bytes | None) -> bytes | _GuardedBody | None:
         if self._permit is None or method == "GET":
@@ -204,11 +225,12 @@ async def connect(kubeconfig: Path | None, agent: str = "vgpu-extender") -> Asyn
         yield Client(transport, agent)
 
 
-def _decode(content: bytes) -> Json:
+async def _decode(chunks: list[bytes]) -> Json:
     try:
-        decoded: Json = orjson.loads(content)
-    except orjson.JSONDecodeError as error:
-        raise UncertainError(0, f"the API server's answer is not JSON: {content[:80]!r}") from error
+        decoded: Json = await run_paced(decode_in_steps(chunks))
+    except ValueError as error:
+        start = b"".join(chunks[:2])[:80]
+        raise UncertainError(0, f"the API server's answer is not JSON: {start!r}") from error
     return decoded
 
 

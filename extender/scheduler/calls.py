@@ -1,20 +1,20 @@
 """Decoding kube-scheduler's calls. Whatever is wrong with one becomes a `CallError`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
+from extender.kube.large_json import decode_in_steps
 from extender.values.objects import Json, Key
+from extender.values.steps import Steps, run_to_end
 
 MAX_BODY_BYTES = 256 * 2**20
 MAX_NODES = 100_000
 
 
 class CallError(Exception):
-    pass
+    """A call is malformed. The caller gets status 400 and this message."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,10 @@ class NodesCall:
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Around code that only reads the caller's JSON, where these errors mean a wrong shape."""
+    """Turn the errors that JSON of the wrong shape causes into a `CallError`.
+
+    It belongs only around code that does nothing but read the caller's JSON, or it would hide our own bugs.
+    """
     try:
         yield
     except (AttributeError, KeyError, TypeError, ValueError, IndexError, OverflowError) as error:
@@ -37,9 +40,18 @@ def reading(what: str) -> Iterator[None]:
 
 
 def read_envelope(body: bytes) -> Json:
+    """Do what `read_envelope_in_steps` does, without a pause."""
+    return run_to_end(read_envelope_in_steps([body]))
+
+
+def read_envelope_in_steps(chunks: Sequence[bytes]) -> Steps[Json]:
+    """Decode a call's body, and put its top-level keys in lower case.
+
+    It pauses, because a tenant's Pod can have megabytes, and whole Nodes many more.
+    """
     try:
-        envelope = orjson.loads(body)
-    except orjson.JSONDecodeError as error:
+        envelope = yield from decode_in_steps(chunks)
+    except ValueError as error:
         raise CallError(f"the body is not JSON: {error}") from error
     if not isinstance(envelope, dict):
         raise CallError("the body must be a JSON object")
@@ -47,6 +59,7 @@ def read_envelope(body: bytes) -> Json:
 
 
 def read_nodes_call(envelope: Json) -> NodesCall:
+    """Read a filter or prioritize call, which offers nodes either by name or as whole objects."""
     pod = read_pod_field(envelope)
     names, nodes = envelope.get("nodenames"), None
     if names is None:
@@ -63,15 +76,15 @@ def read_nodes_call(envelope: Json) -> NodesCall:
 
 
 def read_pod_field(envelope: Json) -> Json:
+    """Return the call's Pod, after checking the fields that are read outside `reading`."""
     pod = envelope.get("pod")
     if not isinstance(pod, dict) or not all(isinstance(pod.get(part), dict) for part in ("metadata", "spec")):
         raise CallError("Pod must be an object with metadata and a spec")
     metadata = pod["metadata"]
     with reading("Pod"):
         texts = [metadata.get(name) or "" for name in ("namespace", "name", "uid")]
-        texts += [
-            value for part in ("labels", "annotations") for value in (metadata.get(part) or {}).values()
-        ]
+        for part in ("labels", "annotations"):
+            texts += (metadata.get(part) or {}).values()
     if not _all_text(texts):
         raise CallError("Pod is malformed: its name, namespace, uid, labels and annotations must be strings")
     if not isinstance(pod["spec"].get("priority") or 0, int):
@@ -80,7 +93,7 @@ def read_pod_field(envelope: Json) -> Json:
 
 
 def read_bind_call(envelope: Json) -> tuple[Key, str, str]:
-    """The pod, its UID and the node."""
+    """Return the pod, its UID and the node of a bind call. They go into URLs, so they must be names."""
     names = ("PodNamespace", "PodName", "PodUID", "Node")
     values = [envelope.get(name.lower()) for name in names]
     for name, value in zip(names, values, strict=True):

@@ -11,6 +11,7 @@ import orjson
 
 from extender.queueing.keys import GROUP
 from extender.values.objects import Json
+from extender.values.steps import Steps
 from extender.webhooks.review import Review
 
 V1BETA1, V1BETA2 = f"{GROUP}/v1beta1", f"{GROUP}/v1beta2"
@@ -18,6 +19,9 @@ V1BETA1, V1BETA2 = f"{GROUP}/v1beta1", f"{GROUP}/v1beta2"
 # On a stored ClusterQueue: what was written in v1beta1 words that v1beta2 lacks, to be given back as written.
 OLDER_SPELLING = "vgpu-extender/v1beta1-spelling"
 
+MAX_CONVERTED_OBJECTS = 100_000
+
+# By kind: the section with a renamed field, and the field's names in v1beta1 and v1beta2.
 _RENAMED = {
     "ClusterQueue": ("spec", "cohort", "cohortName"),
     "LocalQueue": ("status", "flavorUsage", "flavorsUsage"),
@@ -25,18 +29,24 @@ _RENAMED = {
 _OLDER_WORDS = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
 
 
-def convert(review: Json) -> Json:
+def convert(review: Json) -> Steps[Json]:
     """Answer a ConversionReview. One refusal fails a whole list, so odd parts pass through unchanged."""
     request = _part(review, "request")
     version, objects = request.get("desiredAPIVersion"), request.get("objects")
     response: Json = {"uid": request.get("uid", "")}
     if version not in (V1BETA1, V1BETA2):
         response["result"] = {"status": "Failure", "message": f"cannot convert to {version!r:.80}"}
+    elif isinstance(objects, list) and len(objects) > MAX_CONVERTED_OBJECTS:
+        message = f"a review may have at most {MAX_CONVERTED_OBJECTS} objects, not {len(objects)}"
+        response["result"] = {"status": "Failure", "message": message}
     elif not isinstance(objects, list) or not all(isinstance(obj, dict) for obj in objects):
         response["result"] = {"status": "Failure", "message": "request.objects must be a list of objects"}
     else:
         response["result"] = {"status": "Success"}
-        response["convertedObjects"] = [_converted(obj, version) for obj in objects]
+        response["convertedObjects"] = converted = []
+        for obj in objects:
+            converted.append(_converted(obj, version))
+            yield 1
     return {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}
 
 
@@ -47,7 +57,7 @@ def _part(obj: object, key: str) -> Json:
 
 def _converted(original: Json, version: str) -> Json:
     kind = str(original.get("kind"))
-    obj: Json = _copy(original) | {"apiVersion": version}
+    obj: Json = _copy_changeable_parts(original) | {"apiVersion": version}
     if original.get("apiVersion") == version or kind not in _RENAMED:
         return obj
     section, older, newer = _RENAMED[kind]
@@ -59,14 +69,22 @@ def _converted(original: Json, version: str) -> Json:
         if version == V1BETA1:
             _restore_older_words(_part(obj, "spec"), noted)
         elif note := _replace_older_words(_part(obj, "spec")):
-            annotations = _part(obj.get("metadata"), "annotations")
-            annotations[OLDER_SPELLING] = orjson.dumps(note).decode()
+            noting = {OLDER_SPELLING: orjson.dumps(note).decode()}
+            annotations = _part(obj.get("metadata"), "annotations") | noting
             obj["metadata"] = _part(obj, "metadata") | {"annotations": annotations}
     return obj
 
 
-def _copy(value: Json) -> Json:
-    return {key: _copy(child) if isinstance(child, dict) else child for key, child in value.items()}
+def _copy_changeable_parts(original: Json) -> Json:
+    """Copy the mappings that conversion may change. The rest, which can be large, is shared."""
+    obj = dict(original)
+    for section in ("metadata", "spec", "status"):
+        if isinstance(obj.get(section), dict):
+            obj[section] = dict(obj[section])
+    for section, field in (("metadata", "annotations"), ("spec", "flavorFungibility")):
+        if mapping := _part(obj.get(section), field):
+            obj[section][field] = dict(mapping)
+    return obj
 
 
 def _take_note(obj: Json) -> list[Any]:
@@ -94,8 +112,10 @@ def _replace_older_words(spec: Json) -> list[str]:
     names = spec.pop("admissionChecks", None)
     if names and isinstance(names, list):
         rules = _check_rules(spec)
+        present = {str(rule.get("name")) for rule in rules}
         for name in names:
-            if all(rule.get("name") != name for rule in rules):
+            if str(name) not in present:
+                present.add(str(name))
                 rules.append({"name": name})
         spec["admissionChecksStrategy"] = {"admissionChecks": rules}
         replaced.append("admissionChecks")

@@ -7,21 +7,29 @@ from extender.devices.requests import (
     PodRequest,
     RequestError,
     SliceRequest,
+    check_pod_size,
     is_in_bytes,
     read_request,
     unsupported_request,
     written_resources,
 )
 from extender.devices.vendors import DeviceSettings
-from extender.dra.pods import check_expressible, rewrite, undo_rewrite
+from extender.dra.pods import REQUESTS, check_expressible, rewrite, undo_rewrite
+from extender.kube.pacing import run_paced
 from extender.sync.pods import allocation_keys
 from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.quantities import parse_amount
 from extender.values.requests import containers_of
+from extender.values.selectors import NodeRulesError, parse_node_rules, parse_preferred_terms
+from extender.values.steps import Steps, in_batches
 from extender.webhooks.review import DeniedError, Review
+
+_DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class PodHook:
+    """Checks and completes each new pod that asks for cards, and sends it to our scheduler profile."""
+
     def __init__(
         self, devices: DeviceSettings, scheduler_name: str, *, route_cpu_pods: bool, dra: bool = False
     ) -> None:
@@ -31,52 +39,70 @@ class PodHook:
         self._route_cpu_pods = route_cpu_pods
 
     async def mutate(self, review: Review) -> None:
-        pod, spec = review.object, review.object["spec"]
-        scheduler = spec.get("schedulerName") or "default-scheduler"
-        if labels_of(pod).get(keys.WEBHOOK) == "ignore" or scheduler not in (
-            "default-scheduler",
-            self._scheduler_name,
-        ):
+        await run_paced(self._mutate(review))
+
+    def _mutate(self, review: Review) -> Steps[None]:
+        pod = review.object
+        scheduler = pod["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
+        if labels_of(pod).get(keys.WEBHOOK) == "ignore":
             return
+        if scheduler not in (_DEFAULT_SCHEDULER, self._scheduler_name):
+            return
+        names_our_profile = scheduler == self._scheduler_name
         self._drop_allocation(review)
-        if self._dra:
-            undo_rewrite(pod)
-            spec = pod["spec"]
         try:
-            request = read_request(spec, annotations_of(pod), self._devices, review.warnings)
-            if self._dra:
-                check_expressible(request)
+            request = self._read_request(review)
         except RequestError as error:
-            raise DeniedError(str(error)) from error
+            if names_our_profile or (yield from self._names_cards(pod)):
+                raise DeniedError(str(error)) from error
+            # Our limits do not apply to a pod that can do without us. It stays with the default scheduler.
+            yield from self._write_environment(pod["spec"], PodRequest())
+            return
+        yield 1
+
+        spec = pod["spec"]
         unsupported = unsupported_request(spec, self._devices)
-        if unsupported and (request.slices or scheduler == self._scheduler_name):
+        if unsupported and (request.slices or names_our_profile):
             raise DeniedError(unsupported)
-        containers = [container for _, container in containers_of(spec)]
         if request.slices:
-            _check_placeable(spec, containers)
-        if len({wanted.vendor for wanted in request.slices}) > 1:
-            review.warnings.append(
-                "the pod asks for two vendors' cards; it may fail at admission, because the first device "
-                "plugin clears the node lock that the second needs"
-            )
-        for wanted in request.slices:
-            _write_defaults(containers[wanted.position], wanted)
-            if wanted.vendor.runtime_class_name:
-                spec.setdefault("runtimeClassName", wanted.vendor.runtime_class_name)
-        self._write_environment(containers, request)
+            _check_placeable(spec)
+            _write_request(review, request)
+        yield from self._write_environment(spec, request)
+
         # The default scheduler would wait for ever for a node that advertises memory or cores.
-        named = any(
-            name in self._devices.resources and str(value) != "0"
-            for container in containers
-            for name, value in written_resources(container).items()
-        )
-        if named or request.slices or (self._route_cpu_pods and not unsupported and _is_free_to_place(pod)):
+        needs_us = bool(request.slices) or (yield from self._names_cards(pod))
+        if needs_us or (self._route_cpu_pods and not unsupported and _is_free_to_place(pod)):
             spec["schedulerName"] = self._scheduler_name
         if self._dra:
             rewrite(pod, request, review.namespace, self._devices, lambda: secrets.token_hex(4))
 
+    def _read_request(self, review: Review) -> PodRequest:
+        """Read the request as its author wrote it, also from a copy of a pod that DRA mode rewrote."""
+        pod = review.object
+        if self._dra:
+            check_pod_size(pod["spec"])
+            undo_rewrite(pod)
+        request = read_request(pod["spec"], annotations_of(pod), self._devices, review.warnings)
+        if self._dra:
+            check_expressible(request)
+        return request
+
+    def _names_cards(self, pod: Json) -> Steps[bool]:
+        """Say whether the pod has any of a vendor's resources, in an amount other than 0."""
+        if self._dra and REQUESTS in annotations_of(pod):
+            return True
+        for _, container in containers_of(pod["spec"]):
+            written = written_resources(container)
+            if any(str(written.get(name, 0)) != "0" for name in self._devices.resources):
+                return True
+            yield 0
+        return False
+
     def _drop_allocation(self, review: Review) -> None:
-        """A pod made from a running pod's YAML brings that pod's cards along."""
+        """Remove the keys that record an allocation.
+
+        A pod made from a running pod's YAML brings them along.
+        """
         labels_of(review.object).pop(keys.NODE, None)
         annotations = annotations_of(review.object)
         dropped = [key for key in allocation_keys(self._devices) if annotations.pop(key, None) is not None]
@@ -85,32 +111,58 @@ class PodHook:
                 f"only the scheduler writes these, so they were dropped: {', '.join(dropped)}"
             )
 
-    def _write_environment(self, containers: list[Json], request: PodRequest) -> None:
+    def _write_environment(self, spec: Json, request: PodRequest) -> Steps[None]:
+        """Set the variables through which HAMi's configuration reaches the containers."""
         for vendor in self._devices.vendors:
-            served = {wanted.position for wanted in request.slices if wanted.vendor is vendor}
-            for position, container in enumerate(containers):
+            with_cards = {wanted.position for wanted in request.slices if wanted.vendor is vendor}
+            for position, (_, container) in enumerate(containers_of(spec)):
                 if (priority := written_resources(container).get(vendor.priority_resource)) is not None:
-                    _set_env(container, "CUDA_TASK_PRIORITY", str(parse_amount("", priority)))
+                    yield from _set_env(container, "CUDA_TASK_PRIORITY", str(parse_amount("", priority)))
                 if vendor.core_policy in ("force", "disable"):
-                    _set_env(container, "GPU_CORE_UTILIZATION_POLICY", vendor.core_policy)
-                if vendor.overwrite_env and position not in served:
-                    _set_env(container, "NVIDIA_VISIBLE_DEVICES", "none")
+                    yield from _set_env(container, "GPU_CORE_UTILIZATION_POLICY", vendor.core_policy)
+                if vendor.overwrite_env and position not in with_cards:
+                    yield from _set_env(container, "NVIDIA_VISIBLE_DEVICES", "none")
+                yield 0
 
 
-def _check_placeable(spec: Json, containers: list[Json]) -> None:
+def _check_placeable(spec: Json) -> None:
+    """Refuse a pod with cards that we could not place, or could not keep to its slices."""
+    try:
+        parse_node_rules(spec)
+        parse_preferred_terms(spec)
+    except NodeRulesError as error:
+        raise DeniedError(str(error)) from error
+    except (KeyError, ValueError):
+        pass  # The API server validates the pod after us, and says better what is malformed.
     if spec.get("nodeName"):
         raise DeniedError(
             "pod has node assigned: spec.nodeName skips the scheduler, so no card would be allocated; "
             "use a nodeSelector on kubernetes.io/hostname instead"
         )
-    for container in containers:
+    for _, container in containers_of(spec):
         if (container.get("securityContext") or {}).get("privileged"):
             raise DeniedError(
                 f"container {container.get('name')} is privileged, so it would see every card of its node"
             )
 
 
+def _write_request(review: Review, request: PodRequest) -> None:
+    """Write HAMi's defaults and the vendor's RuntimeClass into a pod with cards."""
+    spec = review.object["spec"]
+    if len({wanted.vendor for wanted in request.slices}) > 1:
+        review.warnings.append(
+            "the pod asks for two vendors' cards; it may fail at admission, because the first device "
+            "plugin clears the node lock that the second needs"
+        )
+    containers = [container for _, container in containers_of(spec)]
+    for wanted in request.slices:
+        _write_defaults(containers[wanted.position], wanted)
+        if wanted.vendor.runtime_class_name:
+            spec.setdefault("runtimeClassName", wanted.vendor.runtime_class_name)
+
+
 def _write_defaults(container: Json, wanted: SliceRequest) -> None:
+    """Write into a container's resources what HAMi's defaults and our corrections have made of them."""
     vendor, written = wanted.vendor, written_resources(container)
     changes = {}
     if vendor.count_resource not in written:
@@ -127,13 +179,20 @@ def _write_defaults(container: Json, wanted: SliceRequest) -> None:
             }
 
 
-def _set_env(container: Json, name: str, value: str) -> None:
+def _set_env(container: Json, name: str, value: str) -> Steps[None]:
+    """Make this the container's only variable of that name. If it is already, the order stays as it is."""
     variable = {"name": name, "value": value}
-    variables = container.get("env") or []
-    if [each for each in variables if each.get("name") == name] != [variable]:
-        container["env"] = [*(each for each in variables if each.get("name") != name), variable]
+    same_name: list[Json] = []
+    others: list[Json] = []
+    for batch in in_batches(container.get("env") or ()):
+        same_name += [each for each in batch if each.get("name") == name]
+        others += [each for each in batch if each.get("name") != name]
+        yield 1
+    if same_name != [variable]:
+        container["env"] = [*others, variable]
 
 
 def _is_free_to_place(pod: Json) -> bool:
+    """Whether a scheduler has any choice of node for the pod."""
     owners = pod["metadata"].get("ownerReferences") or ()
     return not pod["spec"].get("nodeName") and all(owner.get("kind") != "DaemonSet" for owner in owners)

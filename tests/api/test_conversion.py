@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from extender.values.steps import run_to_end
 from extender.webhooks.conversion import OLDER_SPELLING, align_workload, convert, mutate_workload
 from extender.webhooks.review import Review
 from tests.api.objects import make
@@ -10,7 +11,7 @@ from tests.api.objects import make
 def to(version, obj):
     before = copy.deepcopy(obj)
     request = {"uid": "u", "desiredAPIVersion": f"kueue.x-k8s.io/{version}", "objects": [obj]}
-    response = convert({"request": request})["response"]
+    response = run_to_end(convert({"request": request}))["response"]
     assert (response["uid"], response["result"], obj) == ("u", {"status": "Success"}, before)
     return response["convertedObjects"][0]
 
@@ -100,7 +101,7 @@ def test_a_damaged_note_is_dropped(note):
     ],
 )
 def test_a_senseless_review_fails_with_its_cause(request_, cause):
-    result = convert({"request": request_})["response"]["result"]
+    result = run_to_end(convert({"request": request_}))["response"]["result"]
     assert result["status"] == "Failure"
     assert result["message"].startswith(cause)
 
