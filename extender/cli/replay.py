@@ -28,7 +28,7 @@ from extender.replay.trace import TraceError
 from extender.values.objects import Json
 
 _WARNINGS_SHOWN = 10
-_MOST_SEEDS = 1000
+_MAX_SEEDS = 1000
 
 
 def replay(
@@ -72,6 +72,8 @@ def replay(
             objects = [obj for path in queues for obj in read_queue_objects(path)]
             plan = replace(plan, admission=partial(Queued, objects, settings.devices, settings.queueing))
         scenario = load_scenario(files, settings.devices, timed=plan.mode == "timed")
+        if plan.mode == "load":
+            scenario.check_load(plan.load, len(plan.seeds))
         comparison = Comparison(scenario, contenders, plan)
         _warn([*settings.warnings, *scenario.warnings])
         summary = _run(comparison)
@@ -107,8 +109,10 @@ def _plan(*, fill: bool, timed: bool, load: float | None, seeds: list[str]) -> P
     for text in ",".join(seeds).split(",") if seeds else ():
         match = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", text)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
-        if not 0 < len(span) <= _MOST_SEEDS:
+        if not span:
             raise typer.BadParameter(f"--seed takes a number or a range such as 42-51, not {text!r}")
+        if len(numbers) + len(span) > _MAX_SEEDS:
+            raise typer.BadParameter(f"--seed takes at most {_MAX_SEEDS} seeds in all")
         numbers += span
     return Plan("load", load or Plan.load, tuple(dict.fromkeys(numbers)) or Plan.seeds)
 

@@ -44,10 +44,12 @@ def sandbox(
 def _run(nodes: Path | None, bin_dir: Path | None, extender_flags: list[str] | None) -> None:
     # Imported late, so that other commands start quickly.
     from extender.sandbox.cluster import open_sandbox
-    from extender.sandbox.description import DEFAULT_DESCRIPTION, Description
+    from extender.sandbox.description import DEFAULT_DESCRIPTION, MAX_FILE_BYTES, Description
     from extender.sandbox.extender import Extender
 
-    description = validate(Description, read_mapping(nodes), nodes) if nodes else DEFAULT_DESCRIPTION
+    description = DEFAULT_DESCRIPTION
+    if nodes:
+        description = validate(Description, read_mapping(nodes, MAX_FILE_BYTES), nodes)
     typer.echo("Starting the control plane...")
     with open_sandbox(bin_dir) as running:
         plane = running.control_plane

@@ -11,6 +11,7 @@ from extender.values.objects import Json
 
 M = TypeVar("M", bound=BaseModel)
 
+_MAX_FILE_BYTES = 16 * 2**20
 # PyYAML lets the last two through, for an impossible date and for deep nesting.
 _YAML_ERRORS = (yaml.YAMLError, ValueError, RecursionError)
 
@@ -34,8 +35,11 @@ class _UniqueKeys(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_documents(path: Path) -> list[Any]:
+def read_documents(path: Path, most_bytes: int = _MAX_FILE_BYTES) -> list[Any]:
+    """Read the documents of a YAML file. A large one is refused unread, since PyYAML is slow."""
     try:
+        if path.stat().st_size > most_bytes:
+            raise ConfigError(f"{path}: the file may have at most {most_bytes // 2**20} MiB")
         with path.open("rb") as stream:
             return [document for document in yaml.load_all(stream, _UniqueKeys) if document is not None]
     except OSError as error:
@@ -44,8 +48,8 @@ def read_documents(path: Path) -> list[Any]:
         raise ConfigError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
 
 
-def read_mapping(path: Path) -> Json:
-    match read_documents(path):
+def read_mapping(path: Path, most_bytes: int = _MAX_FILE_BYTES) -> Json:
+    match read_documents(path, most_bytes):
         case []:
             return {}
         case [dict() as mapping]:

@@ -20,7 +20,8 @@ from extender.values.objects import Key, annotations_of, labels_of
 from extender.values.selectors import NodeRules, parse_node_rules
 
 SIZES = ("cpu only", "under half a card", "half a card or more", "one card", "several cards")
-_MOST_PODS = 2_000_000
+MAX_SHUFFLED_PODS = 2_000_000  # for all seeds together
+MAX_PODS_PER_CARD = 1000  # Smaller pods run out of slots long before they add up to any load.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Pod:
     source: TracePod
     request: PodRequest
     rules: NodeRules
-    cards: float  # its demand
+    cards: float  # how many it asks for, as `Scenario` measures them
 
     @property
     def arrival(self) -> float:
@@ -51,8 +52,14 @@ class Pod:
 
     @property
     def size(self) -> str:
+        """The entry of `SIZES` under which reports count the pod."""
+        cpu_only, under_half, half_or_more, one_card, several_cards = SIZES
         count = sum(wanted.count for wanted in steady_slices(self.request))
-        return SIZES[4 if count > 1 else count + (self.cards >= 0.5) + (self.cards >= 1)]
+        if count != 1:
+            return several_cards if count else cpu_only
+        if self.cards >= 1:
+            return one_card
+        return half_or_more if self.cards >= 0.5 else under_half
 
 
 class Scenario:
@@ -90,21 +97,40 @@ class Scenario:
     def node(self, name: str) -> Node:
         return self._by_name[name]
 
+    def check_load(self, load: float, seed_count: int = 1) -> None:
+        """Raise a `TraceError` if it would take too many pods to reach `load`% of the cards."""
+        demands = [pod.cards for pod in self.pods if pod.cards]
+        if not demands:
+            raise TraceError("no pod asks for a card, so no load can be reached; use --fill")
+        repeats = self.capacity * load / 100 / sum(demands)  # how often the trace is needed
+        pods_per_card = len(demands) / sum(demands)
+        if repeats > 1 and pods_per_card > MAX_PODS_PER_CARD:
+            raise TraceError(
+                f"it takes {pods_per_card:,.0f} of these pods to fill a card, and --load copies pods only "
+                f"if it takes at most {MAX_PODS_PER_CARD:,}; use --fill"
+            )
+        if (needed := seed_count * repeats * len(self.pods)) > MAX_SHUFFLED_PODS:
+            raise TraceError(
+                f"a load of {load:g}% needs about {needed:,.0f} pods over all seeds, and the limit is "
+                f"{MAX_SHUFFLED_PODS:,}; lower --load, give fewer seeds, or use --fill"
+            )
+
     def shuffled(self, load: float, seed: int) -> tuple[list[Node], list[Pod]]:
         """Weng et al.'s protocol: a random order, cut or padded with random copies to `load`% of capacity."""
-        if not any(pod.cards for pod in self.pods):
-            raise TraceError("no pod asks for a card, so no load can be reached; use --fill")
+        self.check_load(load)
         rng = random.Random(seed)
         nodes, pods = rng.sample(self.nodes, len(self.nodes)), rng.sample(self.pods, len(self.pods))
         room = self.capacity * load / 100 + 1e-6
-        for position in range(_MOST_PODS):
+        for position in range(MAX_SHUFFLED_PODS):
             if position == len(pods):
                 drawn = rng.choice(self.pods)
                 pods.append(replace(drawn, name=f"{drawn.name}-copy-{position}"))
             room -= pods[position].cards
             if room < 0:
                 return nodes, pods[: max(position, 1)]
-        raise TraceError(f"a load of {load:g}% needs over {_MOST_PODS:,} pods; lower --load, or use --fill")
+        raise TraceError(
+            f"a load of {load:g}% needs over {MAX_SHUFFLED_PODS:,} pods; lower --load, or use --fill"
+        )
 
     def _node(self, name: str) -> Node:
         obj, where = self.trace.nodes[name]

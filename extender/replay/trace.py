@@ -1,6 +1,6 @@
 """A trace: Kubernetes nodes and pods, cut down to what scheduling reads, and when the pods came and went."""
 
-import codecs
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,18 +46,18 @@ class Trace:
 
 
 def read_text(path: Path) -> str:
+    """Read a text file in any encoding that spreadsheets save.
+
+    Those are UTF-8 and UTF-16, with or without a BOM, and cp1252.
+    """
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise TraceError(f"{path}: {error.strerror}") from error
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise TraceError(f"{path}: this is a workbook or an archive; unpack it, or save it as CSV")
-    encoding = "utf-8-sig"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in raw[:2]:
-        encoding = "utf-16-le" if raw[0] else "utf-16-be"
     try:
-        return raw.decode(encoding)
+        # Its rule, the BOM or else the zero bytes, suits any text that starts in ASCII and not only JSON.
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace")

@@ -1,12 +1,20 @@
 """What the user says about the simulated nodes."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from extender.values.quantities import parse_quantity
+
+MAX_FILE_BYTES = 2**20
+MAX_GROUPS = 1000
+MAX_NODES = 10_000
+MAX_CARDS = 100_000  # on all nodes together
+MAX_CARDS_PER_NODE = 256
+MAX_SLOTS = 10_000
+_MAX_FIGURE = 2**24  # The extender reads no card with more MiB or cores.
 
 
 def _quantity(value: object) -> str:
@@ -16,7 +24,9 @@ def _quantity(value: object) -> str:
 
 
 Quantity = Annotated[str, BeforeValidator(_quantity)]
-Word = Annotated[str, Field(pattern=r"^[^,:;]+$")]  # These would break the comma encodings.
+Word = Annotated[str, Field(pattern=r"^[^,:;]+$", max_length=128)]  # These would break the comma encodings.
+_Item = TypeVar("_Item")
+_OnePerCard = Annotated[list[_Item], Field(max_length=MAX_CARDS_PER_NODE)]
 
 
 class _Model(BaseModel):
@@ -27,11 +37,11 @@ class Card(_Model):
     """`count` equal cards. What is left out is that of a Tesla T4 or, on a Hygon node, a K100_AI."""
 
     model: Word | None = None
-    memory: int | None = Field(default=None, gt=0)  # MiB
+    memory: int | None = Field(default=None, gt=0, le=_MAX_FIGURE)  # MiB
     count: int = Field(default=1, ge=1, le=64)
-    slots: int | None = Field(default=None, ge=1)
-    cores: int = Field(default=100, ge=0)
-    numa: int = Field(default=0, ge=0)
+    slots: int | None = Field(default=None, ge=1, le=MAX_SLOTS)
+    cores: int = Field(default=100, ge=0, le=_MAX_FIGURE)
+    numa: int = Field(default=0, ge=0, le=_MAX_FIGURE)
     health: bool = True
     mode: Word | None = None
 
@@ -46,12 +56,12 @@ class NodeGroup(_Model):
     """One node called `name` or, with `replicas`, that many called `name-0` and so on."""
 
     name: str = Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=240)
-    replicas: int | None = Field(default=None, ge=0)
+    replicas: int | None = Field(default=None, ge=0, le=MAX_NODES)
     kind: Literal["hami", "dcu", "hcu", "nvidia", "dra"] = "hami"
     encoding: Literal["json", "comma9", "comma7"] | None = None
     count_resource: str | None = Field(default=None, pattern=r"^[^/\s]+/[^/\s]+$")
-    cards: list[Card] = []
-    topology: list[list[int]] | None = None  # The score of each pair of cards, by index.
+    cards: list[Card] = Field(default=[], max_length=MAX_CARDS_PER_NODE)
+    topology: _OnePerCard[_OnePerCard[int]] | None = None  # The score of each pair of cards, by index.
     cpu: Quantity = "64"
     memory: Quantity = "256Gi"
     pods: int = Field(default=110, ge=0)
@@ -59,6 +69,14 @@ class NodeGroup(_Model):
     annotations: dict[str, str] = {}
     taints: list[Taint] = []
     allocate_seconds: float = Field(default=0, ge=0, allow_inf_nan=False)
+
+    @property
+    def node_count(self) -> int:
+        return 1 if self.replicas is None else self.replicas
+
+    @property
+    def cards_per_node(self) -> int:
+        return sum(card.count for card in self.cards)
 
     @property
     def names(self) -> list[str]:
@@ -71,7 +89,9 @@ class NodeGroup(_Model):
                 raise ValueError(f"{key} is only for kind hami, not {self.kind}")
         if self.count_resource and self.kind == "dra":
             raise ValueError("countResource is not for kind dra, which advertises no resource")
-        size = sum(card.count for card in self.cards)
+        size = self.cards_per_node
+        if size > MAX_CARDS_PER_NODE:
+            raise ValueError(f"a node may have at most {MAX_CARDS_PER_NODE} cards, not {size}")
         if self.topology is not None and [len(row) for row in self.topology] != [size] * size:
             raise ValueError(f"topology needs {size} rows of {size} scores, one for each card")
         if self.encoding == "comma7" and any(card.mode for card in self.cards):
@@ -80,10 +100,14 @@ class NodeGroup(_Model):
 
 
 class Description(_Model):
-    nodes: list[NodeGroup]
+    nodes: list[NodeGroup] = Field(max_length=MAX_GROUPS)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if (nodes := sum(group.node_count for group in self.nodes)) > MAX_NODES:
+            raise ValueError(f"a sandbox may have at most {MAX_NODES} nodes, not {nodes}")
+        if (cards := sum(group.node_count * group.cards_per_node for group in self.nodes)) > MAX_CARDS:
+            raise ValueError(f"a sandbox may have at most {MAX_CARDS} cards, not {cards}")
         names = Counter(name for group in self.nodes for name in group.names)
         if repeated := [name for name, times in names.items() if times > 1]:
             raise ValueError(f"more than one node is called {', '.join(repeated[:5])}")

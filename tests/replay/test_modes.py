@@ -120,6 +120,8 @@ def test_the_report_is_one_file_with_three_plots(folder):
         ("--fill --seed 1", "choose one mode"),
         ("--load 1.3", "a percentage"),
         ("--seed 9-3", "a number or a range"),
+        ("--seed 1-999999999999", "at most 1000 seeds"),
+        ("--seed 1-600 --seed 601-1200", "at most 1000 seeds"),
         ("--policy best", "must be one of value"),
         ("--seed 1-2 --placements {}/out.csv", "holds one run"),
         ("--placements {}/pods.csv", "would be overwritten"),

@@ -16,6 +16,8 @@ FORMS = {
     "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
     "utf-16 tabs": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "utf-16 without a bom": lambda text: text.encode("utf-16-le"),
+    "big-endian utf-16": lambda text: text.encode("utf-16-be"),
     "header case": lambda text: text.replace("cpu_milli", " CPU Milli ").replace("sn,", "SN,"),
     "title and blank rows": lambda text: (
         "Export, März\n\n".encode("cp1252") + text.replace("\n", "\n,,\n").encode()

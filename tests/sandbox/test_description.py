@@ -5,7 +5,7 @@ import pytest
 
 from extender.config.files import ConfigError, read_mapping, validate
 from extender.sandbox import hami
-from extender.sandbox.description import Card, Description, NodeGroup
+from extender.sandbox.description import MAX_FILE_BYTES, Card, Description, NodeGroup
 from extender.sandbox.nodes import node_object, objects_of
 
 CARDS = [Card(), Card(model="NVIDIA A10", memory=23028, numa=1, slots=4, health=False)]
@@ -73,6 +73,12 @@ def test_topology_becomes_pair_scores():
         ("{name: a, kind: dcu, encoding: json}", "encoding is only for kind hami"),
         ("{name: a, cards: [{count: 2}], topology: [[0]]}", "topology needs 2 rows of 2 scores"),
         ("{name: a, replicas: 2}, {name: a-1}", "more than one node is called a-1"),
+        ("{name: a, replicas: 1000000000}", "replicas: Input should be less than or equal to 10000"),
+        ("{name: a, replicas: 6000}, {name: b, replicas: 6000}", "at most 10000 nodes, not 12000"),
+        ("{name: a, replicas: 2000, cards: [{count: 64}]}", "at most 100000 cards, not 128000"),
+        ("{name: a, cards: [&c {count: 64}, *c, *c, *c, *c]}", "at most 256 cards, not 320"),
+        ("{name: a, cards: [{slots: 1000000000}]}", "slots: Input should be less than or equal to 10000"),
+        pytest.param("&a {name: a}" + ", *a" * 1000, "at most 1000 items", id="groups"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, nodes, message):
@@ -80,3 +86,10 @@ def test_a_mistake_is_named(tmp_path, nodes, message):
     path.write_text(f"nodes: [{nodes}]")
     with pytest.raises(ConfigError, match=message):
         validate(Description, read_mapping(path), path)
+
+
+def test_a_large_file_is_refused_unread(tmp_path):
+    path = tmp_path / "nodes.yaml"
+    path.write_text("[" * (MAX_FILE_BYTES + 1))
+    with pytest.raises(ConfigError, match="at most 1 MiB"):
+        read_mapping(path, MAX_FILE_BYTES)
