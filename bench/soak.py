@@ -28,7 +28,7 @@ from bench.faults import work
 from extender.config.settings import ConfigPaths, load_settings
 from extender.jobs.framework.scope import KINDS
 from extender.kube import resources as r
-from extender.kube.client import Client, Permit
+from extender.kube.client import Client, WriteGuard
 from extender.kube.errors import ConflictError, NotFoundError
 from extender.queueing.keys import WORKLOAD
 from extender.sandbox import hami
@@ -68,7 +68,7 @@ class Store(Client):
         self._version = 1
         self._watches: defaultdict[str, list[asyncio.Queue[bytes]]] = defaultdict(list)
 
-    def guarded(self, permit: Permit) -> Client:
+    def guarded(self, guard: WriteGuard) -> Client:
         return self
 
     async def call(self, method: str, path: str, body: Any = None, **options: Any) -> Json:

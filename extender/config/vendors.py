@@ -62,7 +62,7 @@ class _HamiFile(BaseModel):
 
 
 class VendorSection(Section, _HamiKeys):
-    word: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    type_name: str | None = Field(None, alias="word", pattern=r"^[A-Za-z0-9_-]+$")
     noun: str | None = None
     register_annotation: ResourceName | None = None
     to_allocate_annotation: ResourceName | None = None
@@ -105,7 +105,7 @@ def check_distinct(vendors: dict[str, Vendor], path: Path) -> None:
     for name, vendor in vendors.items():
         for value in (
             *vendor.resources,
-            vendor.word,
+            vendor.type_name,
             vendor.register_annotation,
             vendor.allocated_annotation,
         ):

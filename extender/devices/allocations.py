@@ -87,7 +87,9 @@ def encode_allocation(allocation: Allocation, container_count: int) -> dict[Vend
     """
     slots: dict[Vendor, list[str]] = {}
     for vendor, position, _, slices in allocation:
-        text = "".join(f"{uuid},{vendor.word},{memory_mib},{cores}:" for uuid, memory_mib, cores in slices)
+        text = "".join(
+            f"{uuid},{vendor.type_name},{memory_mib},{cores}:" for uuid, memory_mib, cores in slices
+        )
         slots.setdefault(vendor, [""] * container_count)[position] = text
     return {vendor: ";".join(texts) + ";" for vendor, texts in slots.items()}
 

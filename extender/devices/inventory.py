@@ -95,7 +95,7 @@ def _plain_cards(vendor: Vendor, labels: Mapping[str, str], units: int) -> list[
     memory = labels.get(f"{vendor.plain_resource}.memory", "")
     kind = CardKind(
         vendor,
-        type=labels.get(f"{vendor.plain_resource}.product", vendor.word),
+        type=labels.get(f"{vendor.plain_resource}.product", vendor.type_name),
         memory_mib=min(int(memory), MAX_FIGURE) if memory.isdecimal() else 0,
         slots=1,
         mode="",

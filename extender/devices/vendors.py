@@ -6,7 +6,7 @@ from functools import cached_property
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vendor:
-    word: str  # HAMi's type word, in allocation annotations
+    type_name: str  # what HAMi calls the vendor in allocation annotations
     noun: str  # what messages call a card
     count_resource: str
     memory_resource: str
@@ -35,7 +35,7 @@ class Vendor:
     runtime_class_name: str = ""
 
     def __repr__(self) -> str:
-        return self.word
+        return self.type_name
 
     @cached_property
     def sizing_resources(self) -> tuple[str, ...]:
@@ -47,7 +47,7 @@ class Vendor:
 
 
 NVIDIA = Vendor(
-    word="NVIDIA",
+    type_name="NVIDIA",
     noun="GPU",
     count_resource="nvidia.com/gpu",
     memory_resource="nvidia.com/gpumem",
@@ -70,7 +70,7 @@ NVIDIA = Vendor(
 )
 
 HYGON = Vendor(
-    word="DCU",
+    type_name="DCU",
     noun="DCU",
     count_resource="hygon.com/dcunum",
     memory_resource="hygon.com/dcumem",

@@ -27,7 +27,7 @@ _MAX_NAME = 63
 def check_expressible(request: PodRequest) -> None:
     for wanted in request.slices:
         vendor, accepted = wanted.vendor, wanted.filter
-        if vendor.word != WORD:
+        if vendor.type_name != WORD:
             raise RequestError(f"{vendor.count_resource}: in dra mode only NVIDIA cards can be claimed")
         if wanted.phase is Phase.INIT:
             raise RequestError(

@@ -38,8 +38,8 @@ def read_slice(obj: Json, vendor: Vendor) -> ResourceSlice:
         kind = CardKind(
             vendor,
             type=name
-            if name.startswith(vendor.word)
-            else f"{vendor.word}-{name}",  # as the device plugin has it
+            if name.startswith(vendor.type_name)
+            else f"{vendor.type_name}-{name}",  # as the device plugin has it
             memory_mib=min(capacity.get("memory", 0) // MIB, _MAX_FIGURE),
             cores=min(capacity.get("cores", 0), _MAX_FIGURE),
             slots=_SLOTS if device.get("allowMultipleAllocations") else 1,

@@ -13,7 +13,7 @@ from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError, NotFoundError
 from extender.kube.resources import CONFIG_MAPS, MUTATING_WEBHOOKS
 from extender.values.objects import Json, Key, key_of
-from extender.webhooks.trust import REGISTRATION
+from extender.webhooks.ca_bundle import REGISTRATION
 
 # The chart's ConfigMap has all three keys. The last two are also HAMi's and Kueue's own.
 FILE_KEYS = {"config": "config.yaml", "hami": "device-config.yaml", "kueue": "controller_manager_config.yaml"}

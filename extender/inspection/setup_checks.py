@@ -15,9 +15,9 @@ from extender.manifests.cluster import cluster_manifests
 from extender.manifests.registration import WebhookTarget
 from extender.manifests.scheduler import scheduler_configuration
 from extender.queueing.keys import GROUP
-from extender.sync.peers import HAMI, KUEUE, Ourselves, find_signs
+from extender.sync.peers import HAMI, KUEUE, OwnIdentity, find_signs
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
-from extender.webhooks.trust import REGISTRATION
+from extender.webhooks.ca_bundle import REGISTRATION
 
 _OLDEST_MINOR = 30  # ValidatingAdmissionPolicy reached v1.
 _GUIDE = "See docs/migration.md."
@@ -37,7 +37,7 @@ async def _dra(client: Client, settings: Settings, _namespace: str) -> AsyncIter
 
 async def _peers(client: Client, settings: Settings, namespace: str) -> AsyncIterator[Finding]:
     for peer in (HAMI, KUEUE) if settings.queueing.enabled else (HAMI,):
-        if signs := await find_signs(client, peer, Ourselves(namespace, REGISTRATION)):
+        if signs := await find_signs(client, peer, OwnIdentity(namespace, REGISTRATION)):
             advice = f"Scale its Deployment to 0, and leave the device plugin running. {_GUIDE}"
             yield Finding("peers", signs[0].text, advice, True)
 

@@ -23,8 +23,8 @@ TIMEOUT = 15.0
 _PAGE_SIZE = 100
 _THROTTLED_ATTEMPTS = 6
 
-# Awaited before a write. What it returns is asked just before the bytes go out.
-Permit = Callable[[], Awaitable[Callable[[], bool]]]
+# Awaited before each write. It returns a check, which must still be true just before the bytes go out.
+WriteGuard = Callable[[], Awaitable[Callable[[], bool]]]
 
 
 class _GuardedBody(aiohttp.BytesPayload):
@@ -59,15 +59,15 @@ class LineSplitter:
 
 
 class Client:
-    def __init__(self, transport: Transport, agent: str, permit: Permit | None = None) -> None:
-        self._permit = permit
+    def __init__(self, transport: Transport, agent: str, guard: WriteGuard | None = None) -> None:
+        self._guard = guard
         self._transport = transport
         self._agent = agent
         self.calls: Counter[tuple[str, int]] = Counter()  # by method and status; 0 is no answer
 
-    def guarded(self, permit: Permit) -> "Client":
+    def guarded(self, guard: WriteGuard) -> "Client":
         """A client on the same connections whose writes each need a permit."""
-        client = Client(self._transport, self._agent, permit)
+        client = Client(self._transport, self._agent, guard)
         client.calls = self.calls
         return client
 
@@ -143,7 +143,7 @@ class Client:
             except NotLeadingError:
                 if attempts <= 0:
                     raise
-                continue  # The permit ran out during the wait for a connection, and may be renewed.
+                continue  # The right to write ran out during the wait for a connection, and may be renewed.
             if response.status < 300:
                 return await _decode(chunks)
             # Only a 429 is known to have changed nothing, so only it is safe to repeat for a write.
@@ -178,9 +178,9 @@ class Client:
                         await pacer.pause()  # A backlog must not starve the request handlers.
 
     async def _payload(self, method: str, data: bytes | None) -> bytes | _GuardedBody | None:
-        if self._permit is None or method == "GET":
+        if self._guard is None or method == "GET":
             return data
-        allowed = await self._permit()
+        allowed = await self._guard()
         if not allowed():
             raise NotLeadingError
         return _GuardedBody(data or b"{}", allowed)

@@ -19,66 +19,70 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 # kube-scheduler gives the Lease up early when it stops, so its duration alone protects nothing. A leader
-# writes for this long after a read, and its successor keeps still for as long.
+# writes for this long after a read, and its successor waits for as long before it writes.
 CONFIRMED_SECONDS = 1.5
 _SAFE_SHARE = 0.7  # of leaseDurationSeconds
 _READ_SECONDS = 3.0
 
 
 class Term(NamedTuple):
-    """One unbroken spell of one holder."""
+    """One unbroken period in which one process has the Lease."""
 
     holder: str
     acquired: str
     transitions: int
 
 
-class Tenure:
-    """What a series of reads proves. Times are of one monotonic clock."""
+class LeaseHistory:
+    """Works out from a series of reads of the Lease whether we lead. All times are of one monotonic clock."""
 
     def __init__(self, identity: str) -> None:
         self.seen: Term | None = None
         self._prefix = f"{identity}_"
         self._renewed = ""
-        self._asked = -math.inf
-        self._starts = math.inf
-        self._ends = -math.inf
+        self._asked = -math.inf  # when the last read was sent
+        self._starts = math.inf  # from when the previous leader has surely stopped writing
+        self._ends = -math.inf  # from when another replica could take the Lease
 
     def observe(self, spec: Json, asked: float, answered: float) -> None:
+        """Take in the Lease's spec from a read that was sent at `asked` and came back at `answered`."""
         holder = spec.get("holderIdentity") or ""
         term = Term(holder, spec.get("acquireTime") or "", spec.get("leaseTransitions") or 0)
         renewed = (spec.get("renewTime") or "")[:19]  # Rivals notice a renewal only in whole seconds.
         before = self.seen
         if term != before:
+            # If we saw the Lease free just before, the wait for the previous leader began then.
             stood_empty = before and not before.holder and term.transitions == before.transitions + 1
             if not stood_empty:
                 self._starts = answered + CONFIRMED_SECONDS
         if (term, renewed) != (before, self._renewed):
-            # It was written after the read before this one was sent, and rivals count from later still.
+            # The renewal came after our previous read was sent, so counting from that read is safe.
             self._ends = self._asked + _SAFE_SHARE * (spec.get("leaseDurationSeconds") or 0)
         self.seen, self._renewed, self._asked = term, renewed, asked
 
     def term(self, now: float) -> Term | None:
-        """Our spell as leader, unless it is known to be over."""
+        """Return our term as leader, or None if it has not begun or may be over."""
         ours = self.seen is not None and self.seen.holder.startswith(self._prefix)
         return self.seen if ours and self._starts <= now < self._ends else None
 
     def is_due(self) -> bool:
-        """Whether the Lease is ours, or was just given up and so may be."""
+        """Whether we may be about to lead, because the Lease is ours or has just been given up."""
         seen = self.seen
         return seen is not None and (
             seen.holder.startswith(self._prefix) or bool(seen.acquired and not seen.holder)
         )
 
     def leading(self, now: float) -> bool:
-        """Whether no other replica can be writing."""
+        """Whether we may write: the term is ours, and a recent read shows that nobody else can be writing."""
         return self.term(now) is not None and now < self._asked + CONFIRMED_SECONDS
 
 
-class Follower:
+class LeasePoller:
+    """Reads the Lease four times a second, and records each answer in `history`."""
+
     def __init__(self, client: Client, key: Key, identity: str) -> None:
         self.key = key
-        self.tenure = Tenure(identity)
+        self.history = LeaseHistory(identity)
         self._client = client
 
     async def run(self) -> None:
@@ -91,11 +95,11 @@ class Follower:
                 )
             except ApiError as error:
                 if error.status == 404:
-                    self.tenure.observe({}, asked, time.monotonic())
+                    self.history.observe({}, asked, time.monotonic())
                 failures += 1
                 if failures % 240 == 20:
                     log.warning("cannot read the Lease %s: %s", self.key, error)
             else:
                 failures = 0
-                self.tenure.observe(lease.get("spec") or {}, asked, time.monotonic())
+                self.history.observe(lease.get("spec") or {}, asked, time.monotonic())
             await asyncio.sleep(asked + POLL_SECONDS - time.monotonic())

@@ -8,7 +8,7 @@ from extender.manifests.guards import guards
 from extender.manifests.pod_webhooks import pod_webhooks
 from extender.manifests.registration import WebhookTarget
 from extender.values.objects import Json
-from extender.webhooks.trust import REGISTRATION
+from extender.webhooks.ca_bundle import REGISTRATION
 
 
 def cluster_manifests(settings: Settings, target: WebhookTarget) -> list[Json]:

@@ -132,7 +132,7 @@ def _never_for_container(node: Node, wanted: SliceRequest) -> str:
     cards = [card for card in node.cards if card.kind.vendor is wanted.vendor]
     if not cards:
         return dict(node.problems).get(
-            wanted.vendor, f"node unregistered: it has no {wanted.vendor.word} cards"
+            wanted.vendor, f"node unregistered: it has no {wanted.vendor.type_name} cards"
         )
     if len(cards) < wanted.count:
         return f"NodeInsufficientDevice: needs {wanted.count} distinct {noun}s, the node has {len(cards)}"

@@ -14,7 +14,7 @@ def encode_held_cards(plan: Plan) -> list[Json]:
             "podSet": pod_set.name,
             "node": booking.node,
             "devices": {
-                v.word: text
+                v.type_name: text
                 for v, text in encode_allocation(allocation, pod_set.request.container_count).items()
             },
         }
@@ -35,7 +35,7 @@ def decode_held_cards(entries: list[Json], workload: Workload, ledger: Ledger) -
         try:
             for vendor in dict.fromkeys(s.vendor for s in request.slices if s.vendor not in plain):
                 asking = [(s.position, s.phase) for s in request.slices if s.vendor is vendor]
-                allocation += decode_allocation(vendor, entry["devices"].get(vendor.word, ""), asking)
+                allocation += decode_allocation(vendor, entry["devices"].get(vendor.type_name, ""), asking)
         except AllocationError:
             continue
         placements.append((entry["podSet"], placement_on(node, request, allocation, workload.key.namespace)))

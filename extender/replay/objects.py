@@ -23,7 +23,7 @@ def node_object(
             "count": _SPLIT_COUNT,
             "devmem": card_mib,
             "devcore": 100,
-            "type": f"{vendor.word}-{model}",
+            "type": f"{vendor.type_name}-{model}",
             "health": True,
         }
         for index, (model, card_mib) in enumerate(cards)

@@ -19,17 +19,17 @@ TOPOLOGY_SCORES = "hami.io/node-nvidia-score"
 
 
 class Vendor(NamedTuple):
-    word: str
+    type_name: str
     count_resource: str
     register: str
     to_allocate: str
     allocated: str
 
 
-def _vendor(word: str, count_resource: str, pod_word: str) -> Vendor:
-    devices = f"hami.io/{pod_word}-devices"
-    register = f"hami.io/node-{word.lower()}-register"
-    return Vendor(word, count_resource, register, f"{devices}-to-allocate", f"{devices}-allocated")
+def _vendor(type_name: str, count_resource: str, annotation_name: str) -> Vendor:
+    devices = f"hami.io/{annotation_name}-devices"
+    register = f"hami.io/node-{type_name.lower()}-register"
+    return Vendor(type_name, count_resource, register, f"{devices}-to-allocate", f"{devices}-allocated")
 
 
 NVIDIA = _vendor("NVIDIA", "nvidia.com/gpu", "vgpu")
@@ -48,7 +48,7 @@ class Share(NamedTuple):
 
 class Slice(NamedTuple):
     uuid: str
-    word: str
+    type_name: str
     memory: int
     cores: int
 
@@ -82,7 +82,9 @@ def parse_slots(text: str) -> list[list[Slice]]:
         rows = [entry.split(",") for entry in part.split(":") if entry]
         if any(len(row) != 4 or not (row[2].isdecimal() and row[3].isdecimal()) for row in rows):
             raise ValueError(f"cannot read the device list {text!r:.80}")
-        slots.append([Slice(uuid, word, int(memory), int(cores)) for uuid, word, memory, cores in rows])
+        slots.append(
+            [Slice(uuid, type_name, int(memory), int(cores)) for uuid, type_name, memory, cores in rows]
+        )
     return slots
 
 

@@ -103,8 +103,8 @@ def _registration(group: NodeGroup, vendor: hami.Vendor, cards: Sequence[Json]) 
     as_json = vendor == hami.NVIDIA and group.encoding in (None, "json")
     typed = [
         card
-        if as_json and card["type"].startswith(vendor.word)
-        else card | {"type": f"{vendor.word}-{card['type']}"}
+        if as_json and card["type"].startswith(vendor.type_name)
+        else card | {"type": f"{vendor.type_name}-{card['type']}"}
         for card in cards
     ]
     if as_json:  # Go leaves zero values out.

@@ -43,7 +43,7 @@ class Plugin:
             await self._annotate(pod, {hami.BIND_PHASE: "failed"})
             await self._release(node, key_of(pod))
             raise AllocateError(str(error)) from error
-        if any(each.word in remaining for each in hami.VENDORS):
+        if any(each.type_name in remaining for each in hami.VENDORS):
             return await self._annotate(pod, {vendor.to_allocate: remaining})
         pod = await self._annotate(pod, {vendor.to_allocate: remaining, hami.BIND_PHASE: "success"})
         await self._release(node, key_of(pod))
@@ -108,8 +108,8 @@ def _take_slot(pod: Json, node: Json, vendor: hami.Vendor, count: int, *, keep_e
         raise ValueError(f"device number not matched: kubelet asks for {count}, the slot has {len(taken)}")
     cards = hami.registered_cards(node, vendor)
     for each in taken:
-        if each.uuid not in cards or each.word != vendor.word:
-            raise ValueError(f"{each.uuid},{each.word} is not a card of this node")
+        if each.uuid not in cards or each.type_name != vendor.type_name:
+            raise ValueError(f"{each.uuid},{each.type_name} is not a card of this node")
     if len({each.uuid for each in taken}) != count:
         raise ValueError("one container is given the same card twice")
     taken.clear()

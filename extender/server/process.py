@@ -20,23 +20,23 @@ from extender.kube.client import Client, connect
 from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
-from extender.kube.lease import Follower
+from extender.kube.lease import LeasePoller
 from extender.metrics.exporter import Exporter, Standing
 from extender.scheduler.stage import SchedulingStage
-from extender.server.collector import keep_pauses_short
 from extender.server.dra_support import check_dra_support
-from extender.server.leadership import STEP_SECONDS, Leadership, Mandate
+from extender.server.gc_tuning import keep_pauses_short
+from extender.server.leadership import STEP_SECONDS, Leadership, Restriction, Role
 from extender.server.listeners import Address, listening
 from extender.server.reloading import Reloader
 from extender.sync.modes import watch_cluster
-from extender.sync.peers import HAMI, KUEUE, Ourselves, Peers
+from extender.sync.peers import HAMI, KUEUE, OwnIdentity, Peers
 from extender.values.objects import Key
+from extender.webhooks.ca_bundle import Trust
 from extender.webhooks.conversion import mutate_workload
 from extender.webhooks.pods import PodHook
 from extender.webhooks.queues import QueueHooks
 from extender.webhooks.review import Hook
 from extender.webhooks.routes import webhook_app
-from extender.webhooks.trust import Trust
 
 log = logging.getLogger(__name__)
 
@@ -87,11 +87,11 @@ class Process:
         self._informers = informers = Informers(client)
         self._stopping = False
         lease = Key(options.namespace, options.lease)
-        self._follower = Follower(client, lease, options.identity) if options.lease else None
+        self._lease_poller = LeasePoller(client, lease, options.identity) if options.lease else None
         peers = (HAMI, KUEUE) if settings.queueing.enabled else (HAMI,)
-        ourselves = Ourselves(options.namespace, options.lease, options.identity)
-        self._leadership = Leadership(self._follower, Peers(informers, peers, ourselves))
-        writer = client.guarded(self._leadership.permit)
+        own = OwnIdentity(options.namespace, options.lease, options.identity)
+        self._leadership = Leadership(self._lease_poller, Peers(informers, peers, own))
+        writer = client.guarded(self._leadership.guard_write)
         self._recorder = Recorder(writer)
         self._cluster = watch_cluster(informers, settings)
         self._reloader = Reloader(options.paths.config, self._cluster.placer)
@@ -156,26 +156,29 @@ class Process:
             await self._informers.synced()
             gc.freeze()
             group.create_task(self._study(), name="study")
-            if self._follower is not None:
-                group.create_task(self._follower.run(), name="lease")
+            if self._lease_poller is not None:
+                group.create_task(self._lease_poller.run(), name="lease")
             await self._follow(group)
 
     async def _follow(self, group: asyncio.TaskGroup) -> None:
-        """Run the stages once for each mandate."""
-        leadership, said = self._leadership, ""
+        """Run the stages once for each role."""
+        leadership = self._leadership
+        logged: Restriction | None = None
         stages: asyncio.Task[None] | None = None
-        just_listed = self._follower is None
+        just_listed = self._lease_poller is None
         while True:
-            if (standing := leadership.standing()) != said and (said := standing):
-                log.log(logging.WARNING if " is active" in said else logging.INFO, "%s", said)
-            if stages is not None and not leadership.holds(leadership.acting):
-                leadership.acting = None
+            restriction = leadership.restriction()
+            if restriction is not None and restriction != logged:
+                log.log(restriction.log_level, "%s", restriction.message)
+            logged = restriction
+            if stages is not None and not leadership.is_current():
+                leadership.started_role = None
                 stages.cancel()
                 await asyncio.wait([stages])
                 stages = None
-            if stages is None and (mandate := leadership.mandate()) is not None:
-                leadership.acting = mandate
-                stages = group.create_task(self._lead(mandate, relist=not just_listed), name="lead")
+            if stages is None and (role := leadership.role()) is not None:
+                leadership.started_role = role
+                stages = group.create_task(self._lead(role, relist=not just_listed), name="lead")
             self._ready |= stages is None  # A standby serves webhooks.
             just_listed = False
             await asyncio.sleep(STEP_SECONDS)
@@ -192,11 +195,11 @@ class Process:
                 if relist and informer is not nodes:
                     group.create_task(_persist(informer.relist))
 
-    async def _lead(self, mandate: Mandate, *, relist: bool) -> None:
+    async def _lead(self, role: Role, *, relist: bool) -> None:
         try:
             await self._take_over(relist=relist)
             async with asyncio.TaskGroup() as group:
-                if self._queue is not None and mandate.admitting:
+                if self._queue is not None and role.admitting:
                     await self._queue.prepare()
                     group.create_task(self._queue.run(), name="queue")
                 group.create_task(self._scheduler.run(), name="scheduler")
@@ -228,17 +231,17 @@ class Process:
         return await handler(request)
 
     def _is_scheduling(self) -> bool:
-        return self._scheduling and self._leadership.holds(self._leadership.acting)
+        return self._scheduling and self._leadership.is_current()
 
     def _obstacle(self) -> str:
         if self._is_scheduling() and not self._stopping:
             return ""
-        reason = self._leadership.standing() if self._leadership.mandate() is None else ""
-        return reason or "vgpu-extender is not ready to schedule"
+        restriction = self._leadership.restriction() if self._leadership.role() is None else None
+        return restriction.message if restriction else "vgpu-extender is not ready to schedule"
 
     def _standing(self) -> Standing:
-        acting = self._leadership.acting if self._scheduling else None
-        return Standing(acting is not None, acting is not None and acting.admitting, not self._reloader.error)
+        role = self._leadership.started_role if self._scheduling else None
+        return Standing(role is not None, role is not None and role.admitting, not self._reloader.error)
 
     def _probe_app(self) -> web.Application:
         async def healthz(_: web.Request) -> web.Response:

@@ -53,7 +53,7 @@ class DraCluster(Cluster):
         self.claims: dict[Key, Claim] = {}
         self.claimants: dict[Key, Claimant] = {}
         self.claim_listeners: list[Callable[[Key, Claim], None]] = []  # with the claim as it last was
-        self._vendor = next(vendor for vendor in devices.vendors if vendor.word == WORD)
+        self._vendor = next(vendor for vendor in devices.vendors if vendor.type_name == WORD)
         self._slices: dict[str, dict[Key, ResourceSlice]] = {}  # by pool
         self._pool_of: dict[Key, str] = {}
         self._devices: dict[str, dict[str, tuple[str, Card]]] = {}  # node and card, by pool and device name

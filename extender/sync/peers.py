@@ -16,11 +16,13 @@ from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, key_of, labels_of
 from extender.values.timestamps import parse_time
 
-# With our own. Elsewhere a tenant could stop all scheduling by labelling a pod.
+# Peers count only here and in our own namespace. Elsewhere a tenant could stop us by labelling a pod.
 PEER_NAMESPACES = ("kube-system", "hami-system", "kueue-system")
 
 
 class Peer(NamedTuple):
+    """Another program that does our work, with the name of its Lease and the labels of its pods."""
+
     name: str
     lease: str
     labels: tuple[tuple[str, str], ...]
@@ -34,75 +36,84 @@ KUEUE = Peer(
 )
 
 
-class Sign(NamedTuple):
+class PeerEvidence(NamedTuple):
     """One piece of evidence that a peer is active."""
 
     key: Key
     text: str
 
 
+class _SeenLease(NamedTuple):
+    """A peer's Lease as we last saw it."""
+
+    evidence: PeerEvidence
+    renew_time: str
+    active_until: float  # on the monotonic clock
+
+
 @dataclass(frozen=True)
-class Ourselves:
-    """How to tell our own kube-scheduler, which may use HAMi's names."""
+class OwnIdentity:
+    """Tells our own kube-scheduler from HAMi's, whose names it may use."""
 
     namespace: str
     lease: str = ""
     identity: str = ""
 
-    def hold(self, lease: Json) -> bool:
+    def owns(self, lease: Json) -> bool:
+        """Whether the Lease is our own kube-scheduler's, by its name or by its holder."""
         holder = (lease.get("spec") or {}).get("holderIdentity") or ""
         return key_of(lease) == (self.namespace, self.lease) or holder.startswith(f"{self.identity}_")
 
 
-async def find_signs(client: Client, peer: Peer, ourselves: Ourselves) -> list[Sign]:
-    """One look at every namespace, also those that `Peers` does not heed."""
+async def find_signs(client: Client, peer: Peer, own: OwnIdentity) -> list[PeerEvidence]:
+    """List the evidence that a peer is active, in all namespaces, also those that `Peers` ignores."""
     leases = await client.items(LEASES, fieldSelector=f"metadata.name={peer.lease}")
     pods = await client.items(PODS, labelSelector=",".join(map("=".join, peer.labels)))
-    return [
-        *(_lease_sign(peer, each) for each in leases if not ourselves.hold(each) and _seconds_left(each) > 0),
-        *(_pod_sign(peer, each) for each in pods if _is_ready_pod(peer, each, ourselves)),
-    ]
+    renewed = [lease for lease in leases if not own.owns(lease) and _seconds_left(lease) > 0]
+    ready = [pod for pod in pods if _is_ready_pod(peer, pod, own)]
+    return [_lease_evidence(peer, lease) for lease in renewed] + [_pod_evidence(peer, pod) for pod in ready]
 
 
 class Peers:
-    """The same, kept current by watches."""
+    """Watches Leases and pods, so that it can say at any moment whether a peer is active."""
 
-    def __init__(self, informers: Informers, peers: tuple[Peer, ...], ourselves: Ourselves) -> None:
-        self._ourselves = ourselves
-        self._namespaces = {*PEER_NAMESPACES, ourselves.namespace}
-        self._pods: dict[Peer, dict[Key, Sign]] = {peer: {} for peer in peers}
-        self._leases: dict[Peer, dict[Key, tuple[Sign, str, float]]] = {peer: {} for peer in peers}
+    def __init__(self, informers: Informers, peers: tuple[Peer, ...], own: OwnIdentity) -> None:
+        self._own = own
+        self._namespaces = {*PEER_NAMESPACES, own.namespace}
+        self._pods: dict[Peer, dict[Key, PeerEvidence]] = {peer: {} for peer in peers}
+        self._leases: dict[Peer, dict[Key, _SeenLease]] = {peer: {} for peer in peers}
         informers.of(PODS).subscribe(self._on_pod)
         for peer in peers:
             leases = informers.of(LEASES, fieldSelector=f"metadata.name={peer.lease}")
             leases.subscribe(partial(self._on_lease, peer))
 
     def active(self, peer: Peer) -> str:
-        """Why the peer counts as active, if it does."""
-        for sign, _, until in self._leases.get(peer, {}).values():
+        """Say why the peer counts as active, or return an empty string if it does not."""
+        for evidence, _, until in self._leases.get(peer, {}).values():
             if time.monotonic() < until:
-                return sign.text
-        return next((sign.text for sign in self._pods.get(peer, {}).values()), "")
+                return evidence.text
+        return next((evidence.text for evidence in self._pods.get(peer, {}).values()), "")
 
     def _on_pod(self, key: Key, pod: Json | None) -> None:
         if key.namespace in self._namespaces:
-            for peer, signs in self._pods.items():
-                if pod is not None and _is_ready_pod(peer, pod, self._ourselves):
-                    signs[key] = _pod_sign(peer, pod)
+            for peer, by_pod in self._pods.items():
+                if pod is not None and _is_ready_pod(peer, pod, self._own):
+                    by_pod[key] = _pod_evidence(peer, pod)
                 else:
-                    signs.pop(key, None)
+                    by_pod.pop(key, None)
 
     def _on_lease(self, peer: Peer, key: Key, lease: Json | None) -> None:
         before = self._leases[peer].pop(key, None)
-        if lease is None or key.namespace not in self._namespaces or self._ourselves.hold(lease):
+        if lease is None or key.namespace not in self._namespaces or self._own.owns(lease):
             return
         renewed = (lease.get("spec") or {}).get("renewTime") or ""
         # A renewal that we witness counts in full, whatever its writer's clock says.
-        left = _seconds_left(lease, just_renewed=before is not None and before[1] != renewed)
-        self._leases[peer][key] = _lease_sign(peer, lease), renewed, time.monotonic() + left
+        left = _seconds_left(lease, just_renewed=before is not None and before.renew_time != renewed)
+        self._leases[peer][key] = _SeenLease(_lease_evidence(peer, lease), renewed, time.monotonic() + left)
 
 
 def _seconds_left(lease: Json, *, just_renewed: bool = False) -> float:
+    """Work out how long a Lease still lasts. The result is 0 or less if it is free or has expired."""
     spec = lease.get("spec") or {}
     if not (spec.get("holderIdentity") and spec.get("renewTime")):
         return 0
@@ -110,18 +121,18 @@ def _seconds_left(lease: Json, *, just_renewed: bool = False) -> float:
     return float(spec.get("leaseDurationSeconds") or 0) - age
 
 
-def _is_ready_pod(peer: Peer, pod: Json, ourselves: Ourselves) -> bool:
+def _is_ready_pod(peer: Peer, pod: Json, own: OwnIdentity) -> bool:
     labels = labels_of(pod)
     return (
         all(labels.get(name) == value for name, value in peer.labels)
         and is_true(pod, "Ready")
-        and key_of(pod) != (ourselves.namespace, ourselves.identity)
+        and key_of(pod) != (own.namespace, own.identity)
     )
 
 
-def _lease_sign(peer: Peer, lease: Json) -> Sign:
-    return Sign(key_of(lease), f"{peer.name} is active: its Lease {key_of(lease)} is being renewed")
+def _lease_evidence(peer: Peer, lease: Json) -> PeerEvidence:
+    return PeerEvidence(key_of(lease), f"{peer.name} is active: its Lease {key_of(lease)} is being renewed")
 
 
-def _pod_sign(peer: Peer, pod: Json) -> Sign:
-    return Sign(key_of(pod), f"{peer.name} is active: its pod {key_of(pod)} is ready")
+def _pod_evidence(peer: Peer, pod: Json) -> PeerEvidence:
+    return PeerEvidence(key_of(pod), f"{peer.name} is active: its pod {key_of(pod)} is ready")

@@ -73,7 +73,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
         ours=spec.get("schedulerName") == scheduler_name,
         finished=finished,
         served=phase != "Pending"
-        or not any(v.word in annotations.get(v.to_allocate_annotation, "") for v in settings.vendors),
+        or not any(v.type_name in annotations.get(v.to_allocate_annotation, "") for v in settings.vendors),
         unschedulable=scheduled.get("reason") == "Unschedulable",
         booking=booking,
         problem=problem,

@@ -196,7 +196,7 @@ class Api:
     def bind(self, pod: str | Json, node: str, devices: str = "", *, lock: bool = True) -> None:
         key, annotations = self._pod_key(pod), {}
         if devices:
-            vendor = next(each for each in hami.VENDORS if f",{each.word}," in devices)
+            vendor = next(each for each in hami.VENDORS if f",{each.type_name}," in devices)
             annotations = {vendor.to_allocate: devices, vendor.allocated: devices, hami.ASSIGNED_NODE: node}
             annotations |= {hami.BIND_PHASE: "allocating", hami.BIND_TIME: str(int(time.time()))}
             if lock:

@@ -14,8 +14,8 @@ from extender.sandbox.identities import Identities
 from extender.sandbox.probes import request
 from extender.server.listeners import Address, StartError, verbs_tls
 from extender.values.objects import Key
+from extender.webhooks.ca_bundle import REGISTRATION, SECRET
 from extender.webhooks.certificates import AUTHORITY_LIFE, renewed
-from extender.webhooks.trust import REGISTRATION, SECRET
 from tests.harness import pod, until
 
 

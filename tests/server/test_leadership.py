@@ -89,7 +89,7 @@ def test_a_new_leader_settles_what_the_last_one_was_still_writing(cluster):
 async def test_a_write_is_held_back_if_its_permit_ends_while_it_waits_for_a_connection(api):
     proxy, valid, asked = api.proxy(), True, asyncio.Event()
 
-    async def permit():
+    async def guard():
         asked.set()
         return lambda: valid
 
@@ -97,7 +97,7 @@ async def test_a_write_is_held_back_if_its_permit_ends_while_it_waits_for_a_conn
         return {"metadata": api.key(name)._asdict()}
 
     async with connect(proxy.kubeconfig) as plain:
-        client = plain.guarded(permit)
+        client = plain.guarded(guard)
         proxy.pause()  # The TLS handshake waits.
         write = asyncio.create_task(client.create(CONFIG_MAPS, config_map("late")))
         await asked.wait()

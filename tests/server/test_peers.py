@@ -3,7 +3,7 @@
 import socket
 
 from extender.kube.resources import LEASES, PODS
-from extender.sync.peers import HAMI, KUEUE, Ourselves, find_signs
+from extender.sync.peers import HAMI, KUEUE, OwnIdentity, find_signs
 from extender.values.objects import Key
 from tests.controllers.jobs.queues import add_queue, running_pods
 from tests.harness import job, pod, stays, until
@@ -57,7 +57,7 @@ def test_a_running_kueue_stops_admission_alone(cluster):
 
 async def test_one_look_finds_a_live_lease_unless_we_follow_it(api, client):
     lease = api.create(record(HAMI_LEASE, "someone_1"))
-    assert [sign.key for sign in await find_signs(client, HAMI, Ourselves("kube-system"))] == [HAMI_LEASE]
-    assert not await find_signs(client, HAMI, Ourselves("kube-system", HAMI.lease))
+    assert [sign.key for sign in await find_signs(client, HAMI, OwnIdentity("kube-system"))] == [HAMI_LEASE]
+    assert not await find_signs(client, HAMI, OwnIdentity("kube-system", HAMI.lease))
     api.patch(LEASES, lease, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
-    assert not await find_signs(client, HAMI, Ourselves("kube-system"))
+    assert not await find_signs(client, HAMI, OwnIdentity("kube-system"))

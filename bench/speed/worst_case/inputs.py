@@ -28,7 +28,7 @@ from extender.replay.objects import node_object, pod_object
 from extender.replay.scenario import Scenario
 from extender.replay.trace import Trace, TraceError, TracePod
 from extender.sandbox.description import Description
-from extender.server.collector import keep_pauses_short
+from extender.server.gc_tuning import keep_pauses_short
 from extender.sync.pods import read_pod
 from extender.values import selectors
 from extender.values.objects import Json, Key
