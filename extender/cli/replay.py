@@ -99,6 +99,7 @@ def _files(nodes: Path | None, pods: Path | None) -> tuple[Path, Path] | None:
 
 
 def _plan(*, fill: bool, timed: bool, load: float | None, seeds: list[str]) -> Plan:
+    """Check the flags that choose the mode, and expand the ranges of seeds."""
     if fill + timed + (load is not None or bool(seeds)) > 1:
         raise typer.BadParameter("choose one mode: --fill, or --load and --seed, or --timed and --queues")
     if fill or timed:
@@ -118,7 +119,7 @@ def _plan(*, fill: bool, timed: bool, load: float | None, seeds: list[str]) -> P
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    """Before the run, which can be long."""
+    """Refuse an output file that cannot be written or is also an input. This comes before the long run."""
     for position, path in enumerate(outputs):
         if path.resolve() in (other.resolve() for other in inputs + outputs[:position]):
             raise typer.BadParameter(f"{path} is named twice, and would be overwritten")
@@ -127,6 +128,7 @@ def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
 
 
 def _contenders(policies: list[str], configs: dict[Path | None, Settings]) -> list[Contender]:
+    """List what is to be compared: each config file, then each named policy, or else the default one."""
     if unknown := [name for name in policies if name not in POLICIES]:
         raise typer.BadParameter(f"--policy must be one of {', '.join(POLICIES)}, not {unknown[0]!r}")
     files = {path: settings for path, settings in configs.items() if path}
@@ -138,6 +140,7 @@ def _contenders(policies: list[str], configs: dict[Path | None, Settings]) -> li
 
 
 def _all_but_placement(settings: Settings) -> str:
+    """Describe the settings that config files must share if they are to be compared."""
     devices = settings.devices
     return repr(
         ([astuple(vendor) for vendor in devices.vendors], devices.plain_substrings, settings.queueing)

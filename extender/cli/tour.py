@@ -55,6 +55,8 @@ def run_tour(bin_dir: Path | None) -> None:
 
 
 class _Tour:
+    """The chapters of the demo. Each submits some objects, waits for the result and prints it."""
+
     def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
         self._api = plane.api

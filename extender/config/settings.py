@@ -47,6 +47,8 @@ class ConfigFile(Section):
 
 @dataclass(frozen=True)
 class ConfigPaths:
+    """The files named by `--config`, `--hami-config` and `--kueue-config`."""
+
     config: Path | None = None
     hami: Path | None = None
     kueue: Path | None = None
@@ -54,6 +56,8 @@ class ConfigPaths:
 
 @dataclass(frozen=True)
 class Settings:
+    """Everything that the three configuration files decide together."""
+
     devices: DeviceSettings
     placement: PlacementSettings
     queueing: QueueingSettings
@@ -75,6 +79,7 @@ def read_config_file(path: Path | None) -> ConfigFile:
 
 
 def load_settings(paths: ConfigPaths) -> Settings:
+    """Read and check the configuration files, or raise a `ConfigError`."""
     file = read_config_file(paths.config)
     vendors, warnings = read_hami_config(paths.hami) if paths.hami else (default_vendors(), [])
     if paths.hami:

@@ -78,6 +78,7 @@ def default_vendors() -> dict[str, Vendor]:
 
 
 def read_hami_config(path: Path) -> tuple[dict[str, Vendor], list[str]]:
+    """Read the vendors from HAMi's file, with a warning about the keys that have no effect here."""
     file = validate(_HamiFile, unwrap_config_map(read_mapping(path), "device-config.yaml", path), path)
     vendors = default_vendors()
     unused = list(file.model_extra or ())
@@ -94,6 +95,7 @@ def read_hami_config(path: Path) -> tuple[dict[str, Vendor], list[str]]:
 def with_sections(
     vendors: dict[str, Vendor], sections: dict[str, VendorSection], path: Path
 ) -> dict[str, Vendor]:
+    """Apply the `vendors` section of our own file, which changes vendors or adds new ones."""
     return vendors | {
         name: _changed(vendors[name], section) if name in vendors else _new(name, section, path)
         for name, section in sections.items()
@@ -101,6 +103,7 @@ def with_sections(
 
 
 def check_distinct(vendors: dict[str, Vendor], path: Path) -> None:
+    """Raise a `ConfigError` if two vendors share a resource, a type name or an annotation."""
     owners: dict[str, str] = {}
     for name, vendor in vendors.items():
         for value in (

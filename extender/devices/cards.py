@@ -1,4 +1,4 @@
-"""Cards and the nodes that hold them."""
+"""Cards, and the nodes that they are in."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ MIG_MODE = "CardMigMode: the cards are in MIG mode, which is not supported"
 
 @dataclass(frozen=True, slots=True)
 class CardKind:
-    """All that equal cards have in common."""
+    """The properties that equal cards have in common."""
 
     vendor: Vendor
     type: str
@@ -28,12 +28,14 @@ class CardKind:
 
 @lru_cache(maxsize=1024)
 def shared_kind(kind: CardKind) -> CardKind:
-    """One object for equal kinds, since a large cluster has tens of thousands of cards."""
+    """Return one object for all equal kinds, since a large cluster has tens of thousands of cards."""
     return kind
 
 
 @dataclass(frozen=True, slots=True)
 class Card:
+    """One physical GPU or DCU."""
+
     uuid: str
     index: int
     kind: CardKind
@@ -42,6 +44,8 @@ class Card:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """The parts of a Kubernetes Node that placement reads, with its registered cards."""
+
     name: str
     cards: tuple[Card, ...] = ()
     allocatable: Mapping[str, int] = field(default_factory=dict)  # all but the vendors' resources

@@ -7,7 +7,7 @@ from extender.devices.requests import SliceRequest
 
 
 class Room(NamedTuple):
-    """What is free on a card. Negative while room is claimed for a preemptor."""
+    """What is free on a card. It is negative while a preemptor's room is kept beside its victims."""
 
     slots: int
     memory_mib: int
@@ -22,6 +22,7 @@ def empty_room(kind: CardKind) -> Room:
 
 
 def kind_is_eligible(kind: CardKind, wanted: SliceRequest) -> bool:
+    """Whether cards of this kind could serve the request, if they had room."""
     return (
         kind.vendor is wanted.vendor
         and not kind.unusable
@@ -31,10 +32,12 @@ def kind_is_eligible(kind: CardKind, wanted: SliceRequest) -> bool:
 
 
 def is_eligible(card: Card, wanted: SliceRequest) -> bool:
+    """Whether this card could serve the request, if it had room."""
     return kind_is_eligible(card.kind, wanted) and wanted.filter.accepts_uuid(card.uuid)
 
 
 def has_room(kind: CardKind, room: Room, wanted: SliceRequest) -> bool:
+    """Whether a card with this much free can take the slice beside the containers that it has."""
     if room.slots < 1 or room.memory_mib < wanted.memory_on(kind.memory_mib) or room.cores < wanted.cores:
         return False
     if room.slots < kind.slots and (wanted.filter.mutex or wanted.cores == kind.cores == 100):

@@ -23,15 +23,16 @@ _UNSCHEDULABLE = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class RegistrationError(ValueError):
-    pass
+    """A node's annotations about one vendor's cards cannot be read."""
 
 
 def parse_boolean(text: str) -> bool | None:
-    """Go's spellings, which HAMi uses."""
+    """Read a boolean in Go's spellings, which HAMi uses. Any other text gives None."""
     return _BOOLEANS.get(text)
 
 
 def read_node(obj: Json, settings: DeviceSettings) -> Node:
+    """Read a Node and its cards. A broken registration raises nothing, and is noted in `Node.problems`."""
     annotations, labels, spec = annotations_of(obj), labels_of(obj), obj.get("spec") or {}
     advertised = (obj.get("status") or {}).get("allocatable") or {}
     allocatable = {sys.intern(name): parse_amount(name, value) for name, value in advertised.items()}
@@ -64,6 +65,7 @@ def read_node(obj: Json, settings: DeviceSettings) -> Node:
 def _cards(
     vendor: Vendor, annotations: Mapping[str, str], labels: Mapping[str, str], units: int
 ) -> list[Card]:
+    """Read one vendor's cards. `units` is how much of its count resource kubelet advertises."""
     text = annotations.get(vendor.register_annotation, "").strip()
     if not text:
         return _plain_cards(vendor, labels, units)
@@ -82,12 +84,14 @@ def _cards(
 
 
 def _marked(card: Card, reason: str) -> Card:
+    """Mark a card as unusable for this reason, unless the reason is empty or the card has one already."""
     if not reason or card.kind.unusable:
         return card
     return replace(card, kind=shared_kind(replace(card.kind, unusable=reason)))
 
 
 def _plain_cards(vendor: Vendor, labels: Mapping[str, str], units: int) -> list[Card]:
+    """Infer a node's cards from its labels, if it runs the vendor's own plugin, which registers none."""
     if not units or vendor.count_resource != vendor.plain_resource:
         return []
     if labels.get("gpu") == "on":  # HAMi's plugin advertises slots, not cards, before it registers.
@@ -107,6 +111,7 @@ def _plain_cards(vendor: Vendor, labels: Mapping[str, str], units: int) -> list[
 
 
 def _registered(vendor: Vendor, text: str) -> Iterator[Card]:
+    """Read the cards of a registration annotation, in any of HAMi's encodings."""
     for position, entry in enumerate(orjson.loads(text) if text.startswith("[") else _comma_entries(text)):
         if not isinstance(entry, dict):
             raise ValueError("a card is not an object")
@@ -123,6 +128,7 @@ def _registered(vendor: Vendor, text: str) -> Iterator[Card]:
 
 
 def _comma_entries(text: str) -> Iterator[Json]:
+    """Turn HAMi's older encodings, of 7 or 9 fields a card, into entries like those of its JSON."""
     if ":" not in text:
         raise ValueError("it is neither JSON nor a list of cards that end in ':'")
     for position, device in enumerate(filter(None, text.split(":"))):
@@ -151,6 +157,7 @@ def _figure(entry: Json, name: str, lowest: int = 0) -> int:
 
 
 def _links(vendor: Vendor, annotations: Mapping[str, str]) -> dict[tuple[str, str], int]:
+    """Read the topology score of each pair of cards."""
     text = annotations.get(vendor.score_annotation)
     try:
         return {

@@ -6,6 +6,11 @@ from functools import cached_property
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vendor:
+    """One maker's cards as HAMi presents them: resource names, annotation keys and defaults.
+
+    Vendors are compared by identity, since the configuration makes each only once.
+    """
+
     type_name: str  # what HAMi calls the vendor in allocation annotations
     noun: str  # what messages call a card
     count_resource: str
@@ -39,6 +44,7 @@ class Vendor:
 
     @cached_property
     def sizing_resources(self) -> tuple[str, ...]:
+        """The resources that give the size of a slice."""
         return tuple(filter(None, (self.memory_resource, self.percentage_resource, self.cores_resource)))
 
     @cached_property
@@ -110,6 +116,8 @@ UNSUPPORTED_RESOURCES = {
 
 @dataclass(frozen=True)
 class DeviceSettings:
+    """The configured vendors, and how card types are matched."""
+
     vendors: tuple[Vendor, ...] = (NVIDIA, HYGON)
     plain_substrings: bool = False  # let the type A10 match an A100, as HAMi does
 
@@ -119,7 +127,10 @@ class DeviceSettings:
 
     @cached_property
     def unsupported_resources(self) -> dict[str, str]:
-        """The vendor's name, by resource. Longer names that start with one of these count too."""
+        """Maps the resources of vendors that are not configured to those vendors' names.
+
+        A longer resource name that starts with one of these counts too.
+        """
         return {
             resource: vendor
             for vendor, resources in UNSUPPORTED_RESOURCES.items()

@@ -28,7 +28,11 @@ WriteGuard = Callable[[], Awaitable[Callable[[], bool]]]
 
 
 class _GuardedBody(aiohttp.BytesPayload):
-    """aiohttp writes a body once it has a connection, which is the last moment to hold a request back."""
+    """A request body that is sent only if we may still write.
+
+    aiohttp writes a body once it has a connection, which is the last moment at which a request can be
+    stopped.
+    """
 
     def __init__(self, data: bytes, allowed: Callable[[], bool]) -> None:
         super().__init__(data)
@@ -59,6 +63,8 @@ class LineSplitter:
 
 
 class Client:
+    """Reads, writes and watches Kubernetes objects as plain JSON. A failed call raises an `ApiError`."""
+
     def __init__(self, transport: Transport, agent: str, guard: WriteGuard | None = None) -> None:
         self._guard = guard
         self._transport = transport
@@ -66,7 +72,7 @@ class Client:
         self.calls: Counter[tuple[str, int]] = Counter()  # by method and status; 0 is no answer
 
     def guarded(self, guard: WriteGuard) -> "Client":
-        """A client on the same connections whose writes each need a permit."""
+        """Return a client on the same connections that asks the guard before each write."""
         client = Client(self._transport, self._agent, guard)
         client.calls = self.calls
         return client
@@ -75,13 +81,14 @@ class Client:
         return await self.call("GET", resource.path(key))
 
     async def find(self, resource: Resource, key: Key) -> Json | None:
+        """Get an object, or None if it does not exist."""
         try:
             return await self.get(resource, key)
         except NotFoundError:
             return None
 
     async def pages(self, resource: Resource, namespace: str = "", **query: str) -> AsyncIterator[Json]:
-        """A consistent list, page by page. `query` takes `labelSelector` and `fieldSelector`."""
+        """List objects consistently, page by page. `query` takes `labelSelector` and `fieldSelector`."""
         query["limit"] = str(_PAGE_SIZE)
         while True:
             page = await self.call("GET", resource.path(Key(namespace, "")), query=query, timeout=60)
@@ -107,7 +114,7 @@ class Client:
     async def patch(
         self, resource: Resource, key: Key, patch: Json | list[Json], subresource: str = ""
     ) -> Json:
-        """A mapping is a merge patch, and a list a JSON patch."""
+        """Patch an object. A mapping is sent as a merge patch, and a list as a JSON patch."""
         flavor = "json" if isinstance(patch, list) else "merge"
         path = resource.path(key, subresource)
         return await self.call("PATCH", path, patch, content_type=f"application/{flavor}-patch+json")
@@ -132,6 +139,7 @@ class Client:
         timeout: float = TIMEOUT,
         attempts: int = _THROTTLED_ATTEMPTS,
     ) -> Json:
+        """Make one call and decode its answer. A throttled call is tried up to `attempts` times."""
         data = None if body is None else orjson.dumps(body)
         limit = aiohttp.ClientTimeout(total=timeout)
         while True:
@@ -155,7 +163,7 @@ class Client:
     async def watch(
         self, resource: Resource, version: str, namespace: str = "", **query: str
     ) -> AsyncGenerator[Json]:
-        """Events after `version`, until the server ends the watch."""
+        """Yield the events after `version`, until the server ends the watch."""
         seconds = random.randint(300, 600)
         query |= {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         query["timeoutSeconds"] = str(seconds)
@@ -178,6 +186,7 @@ class Client:
                         await pacer.pause()  # A backlog must not starve the request handlers.
 
     async def _payload(self, method: str, data: bytes | None) -> bytes | _GuardedBody | None:
+        """Return the body to send. For a guarded write, wait for the guard first."""
         if self._guard is None or method == "GET":
             return data
         allowed = await self._guard()
@@ -195,6 +204,7 @@ class Client:
         content_type: str,
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request. A network failure, also while the answer is read, becomes an `UncertainError`."""
         configuration = self._transport.configuration
         headers = await self._transport.headers()
         headers |= {"Content-Type": content_type, "User-Agent": self._agent, "Accept-Encoding": "identity"}

@@ -14,11 +14,13 @@ import aiohttp
 
 
 class CredentialsError(Exception):
-    pass
+    """The kubeconfig or the service account cannot be used. The message is ready to print."""
 
 
 @dataclass(frozen=True)
 class Transport:
+    """An HTTP session to the API server, with the configuration that has its address and credentials."""
+
     session: aiohttp.ClientSession
     configuration: Any
 
@@ -29,13 +31,14 @@ class Transport:
 
 
 def environment_proxy(server: str) -> str | None:
-    """What HTTPS_PROXY, HTTP_PROXY and NO_PROXY say about this URL."""
+    """Return the proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY give for this URL, if any."""
     url = urlsplit(server)
     return None if proxy_bypass(url.hostname or "") else getproxies().get(url.scheme)
 
 
 @asynccontextmanager
 async def open_transport(kubeconfig: Path | None) -> AsyncIterator[Transport]:
+    """Connect with the given kubeconfig, or else the pod's service account or the default kubeconfig."""
     # The package takes half a second to import, which offline commands should not pay.
     from kubernetes_asyncio import client, config
 

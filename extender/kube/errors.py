@@ -10,11 +10,11 @@ class ApiError(Exception):
 
 
 class ForbiddenError(ApiError):
-    pass
+    """RBAC, a quota or an admission check refused the call."""
 
 
 class NotFoundError(ApiError):
-    pass
+    """The object, or its whole kind, does not exist."""
 
 
 class ConflictError(ApiError):
@@ -30,7 +30,10 @@ class UncertainError(ApiError):
 
 
 class NotLeadingError(ApiError):
-    """We held a write back. Like a throttled one, it changed nothing and says nothing against its object."""
+    """A write was not sent, because this replica does not lead.
+
+    Like a throttled write, it changed nothing and says nothing against its object.
+    """
 
     def __init__(self) -> None:
         super().__init__(429, "this replica does not lead")
@@ -40,6 +43,7 @@ _BY_STATUS = {403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 410: 
 
 
 def error_for(status: int, message: str) -> ApiError:
+    """Build the error that stands for an HTTP status."""
     if status == 403 and "not yet ready to handle request" in message:
         status = 429  # From an API server that is starting. It is no verdict on the request.
     return (UncertainError if status >= 500 else _BY_STATUS.get(status, ApiError))(status, message)

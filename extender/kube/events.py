@@ -15,10 +15,12 @@ log = logging.getLogger(__name__)
 
 _PER_SECOND = 10
 _BURST = 40
-_BACKLOG = 500  # Beyond it the oldest events are dropped. Statuses hold the same facts.
+_BACKLOG = 500  # Beyond it the oldest events are dropped. Statuses state the same facts.
 
 
 class Recorder:
+    """Collects Kubernetes Events, and writes them while `run` runs."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._backlog: deque[Json] = deque(maxlen=_BACKLOG)
@@ -35,6 +37,7 @@ class Recorder:
         warning: bool = False,
         source: str = "vgpu-extender",
     ) -> None:
+        """Queue an Event about an object, and return at once."""
         now = time.time_ns()
         stamp = format_time(now / 1e9)
         subject = {"apiVersion": resource.api_version, "kind": resource.kind, "uid": uid, **key._asdict()}
@@ -57,6 +60,7 @@ class Recorder:
         self._arrived.set()
 
     async def run(self) -> None:
+        """Write the queued Events, at `_PER_SECOND` after a first burst. One that fails is dropped."""
         allowed_at = 0.0
         while True:
             await self._arrived.wait()

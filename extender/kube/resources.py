@@ -8,6 +8,8 @@ from extender.values.objects import Key
 
 @dataclass(frozen=True, slots=True)
 class Resource:
+    """A kind of object, with what is needed to build its URLs."""
+
     api_version: str
     kind: str
     plural: str

@@ -15,7 +15,10 @@ _MAX_BACKOFF = 10.0
 
 
 class WorkQueue(Generic[K]):
-    """Keys are taken only while `run` runs, which it does once for each spell as leader."""
+    """Calls `reconcile` for each key that is added, as client-go's work queue does.
+
+    It accepts keys only while `run` runs, which is once for each term as leader.
+    """
 
     def __init__(self, name: str, reconcile: Callable[[K], Awaitable[None]], workers: int = 4) -> None:
         self._name = name
@@ -29,6 +32,7 @@ class WorkQueue(Generic[K]):
         self._running = False
 
     def add(self, key: K) -> None:
+        """Queue a key, unless it waits already. If a worker has it now, it is reconciled again afterwards."""
         # A standby's backlog would grow for ever. Owners add all their keys when they start to lead.
         if self._running and key not in self._waiting:
             self._waiting.add(key)
@@ -75,6 +79,7 @@ class WorkQueue(Generic[K]):
         self.add(key)
 
     async def _work(self) -> None:
+        """Reconcile one key after another, for ever."""
         while True:
             key = await self._ready.get()
             self._waiting.discard(key)
@@ -90,6 +95,7 @@ class WorkQueue(Generic[K]):
             await asyncio.sleep(0)  # A long run of keys with nothing to write must not hog the loop.
 
     def _retry(self, key: K, error: Exception) -> None:
+        """Log a failure, and add the key again after a delay that doubles each time."""
         failures = self._failures[key] = self.failures(key) + 1
         if not isinstance(error, ApiError):
             log.error("%s %s failed", self._name, key, exc_info=error)

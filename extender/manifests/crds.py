@@ -20,6 +20,8 @@ _OLDER, _STORED = _VERSIONS = ("v1beta1", "v1beta2")
 
 @dataclass(frozen=True)
 class _Kind:
+    """What is needed to write the CRD of one kind."""
+
     resource: Resource
     model: type[Model]
     short_names: Sequence[str]
@@ -89,6 +91,7 @@ def custom_resource_definitions(target: WebhookTarget) -> list[Json]:
 
 
 def _definition(kind: _Kind, target: WebhookTarget) -> Json:
+    """Build the CRD of one kind, with both of its versions."""
     # The null makes `kubectl apply` remove the webhook that Kueue's CRD has.
     conversion: Json = {"strategy": "None", "webhook": None}
     if kind.older_model:
@@ -142,17 +145,17 @@ def _version(kind: _Kind, name: str, model: type[Model], columns: Sequence[Json]
 
 
 def api_policies() -> list[Json]:
-    """The rules that do arithmetic on many quantities.
+    """Build the admission policies for the rules that do arithmetic on many quantities.
 
-    A CRD's rules must fit a worst-case estimate, and before Kubernetes 1.34 that takes each quantity
-    to be as long as a whole request. A policy is charged only for the work that it really does.
+    A CRD's rules must fit a worst-case estimate, and before Kubernetes 1.34 that takes each quantity to be as
+    long as a whole request. A policy is charged only for the work that it really does.
     """
     return [
         *_policy(
             "lending-limits",
             rule(resources.CLUSTER_QUEUES.api_version, ["clusterqueues"], ["CREATE", "UPDATE"]),
             when="has(object.spec.resourceGroups)",
-            holds="object.spec.resourceGroups.all(g, g.flavors.all(f, f.resources.all(r, !has(r.lendingLimit)"
+            check="object.spec.resourceGroups.all(g, g.flavors.all(f, f.resources.all(r, !has(r.lendingLimit)"
             " || !quantity(string(r.lendingLimit)).isGreaterThan(quantity(string(r.nominalQuota))))))",
             message="spec.resourceGroups: lendingLimit must be less than or equal to the nominalQuota",
         ),
@@ -162,7 +165,7 @@ def api_policies() -> list[Json]:
             when="has(object.status) && has(object.status.admission)"
             " && !(has(oldObject.status) && has(oldObject.status.admission))",
             # Quantities cannot be divided, and floats are exact only up to 2^53.
-            holds="object.status.admission.podSetAssignments.all(a,"
+            check="object.status.admission.podSetAssignments.all(a,"
             " !has(a.count) || a.count <= 1 || !has(a.resourceUsage) || a.resourceUsage.all(name,"
             " [quantity(string(a.resourceUsage[name])).asApproximateFloat() * (name == 'cpu' ? 1000.0 : 1.0)]"
             ".all(amount, amount > 4e15 || int(amount + 0.5) % a.count == 0)))",
@@ -171,15 +174,15 @@ def api_policies() -> list[Json]:
     ]
 
 
-def _policy(name: str, matches: Json, *, when: str, holds: str, message: str) -> list[Json]:
-    """A policy and its binding, for both versions so that the check needs no conversion."""
+def _policy(name: str, matches: Json, *, when: str, check: str, message: str) -> list[Json]:
+    """Build a policy and its binding. It matches both versions, so that the check needs no conversion."""
     name = f"vgpu-extender-{name}"
     specs = {
         "ValidatingAdmissionPolicy": {
             "failurePolicy": "Fail",
             "matchConstraints": {"resourceRules": [matches | {"apiVersions": [*_VERSIONS]}]},
             "matchConditions": [{"name": "applies", "expression": when}],
-            "validations": [{"expression": holds, "message": message}],
+            "validations": [{"expression": check, "message": message}],
         },
         "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
     }
@@ -195,7 +198,7 @@ def _policy(name: str, matches: Json, *, when: str, holds: str, message: str) ->
 
 
 def workload_webhook(target: WebhookTarget) -> Json:
-    """Called only for a write that would leave the two spellings of a Workload's field at odds."""
+    """Register the webhook for writes that would leave the two spellings of a Workload's field different."""
     ref, name, source = (f"object.spec.priorityClass{part}" for part in ("Ref", "Name", "Source"))
     classes_differ = (
         f"(has({ref}) ? {ref}.group + '/' + {ref}.kind.lowerAscii() + '/' + {ref}.name : '')"

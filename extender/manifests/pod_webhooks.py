@@ -22,6 +22,7 @@ def asks_for_any(resources: Iterable[str]) -> str:
 
 
 def pod_webhooks(target: WebhookTarget, settings: Settings) -> list[Json]:
+    """Register the pod webhook twice, so that our outage blocks only the pods that need us."""
     devices = settings.devices
     not_ignored = {"key": keys.WEBHOOK, "operator": "NotIn", "values": ["ignore"]}
     not_system = {

@@ -40,7 +40,7 @@ def webhook(
     when: Mapping[str, str],
     **more: object,
 ) -> Json:
-    """One webhook. `when` maps names to CEL conditions, which must all hold."""
+    """Build one webhook. `when` maps names to CEL conditions, which must all be true for it to be called."""
     return {
         "name": f"{name}.vgpu-extender.internal",
         "admissionReviewVersions": ["v1"],

@@ -9,6 +9,7 @@ _SPREADING_SCORERS = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "Im
 
 
 def scheduler_configuration(settings: Settings, url: str) -> Json:
+    """Build the KubeSchedulerConfiguration with our profile and our extender entries."""
     url = url.rstrip("/")
     devices = settings.devices
     managed = [{"name": name, "ignoredByScheduler": True} for name in sorted(devices.resources)]

@@ -24,6 +24,7 @@ _TIMES = ("creation_time", "scheduled_time", "deletion_time")
 
 
 def read_nodes(path: Path, text: str, vendor: Vendor) -> Trace:
+    """Turn each row of a node list into a Node with HAMi's registration."""
     trace = Trace()
     for row in read_rows(path, text, ("sn", "cpu_milli", "memory_mib", "gpu", "model")):
         name, count = row.text("sn"), row.whole("gpu", MAX_CARDS)
@@ -39,6 +40,7 @@ def read_nodes(path: Path, text: str, vendor: Vendor) -> Trace:
 
 
 def read_pods(path: Path, text: str, vendor: Vendor, *, timed: bool) -> Trace:
+    """Turn each row of a pod list into a Pod. Times are read only if `timed`."""
     trace = Trace()
     required = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli", *(_TIMES[::2] if timed else ()))
     for row in read_rows(path, text, required):
@@ -57,6 +59,7 @@ def read_pods(path: Path, text: str, vendor: Vendor, *, timed: bool) -> Trace:
 
 
 def _limits(row: Row, vendor: Vendor, warnings: list[str]) -> dict[str, int]:
+    """Turn a row's `num_gpu` and `gpu_milli` into the vendor's resources."""
     count = row.whole("num_gpu", 10**6)
     milli = row.whole("gpu_milli", 1000) if count or row.has("gpu_milli") else 0
     if bool(count) != bool(milli):
@@ -72,6 +75,7 @@ def _limits(row: Row, vendor: Vendor, warnings: list[str]) -> dict[str, int]:
 
 
 def _times(row: Row) -> tuple[float, float | None, float | None]:
+    """Read a row's arrival, start and departure, in seconds."""
     arrival = float(row.number("creation_time"))
     start, departure = (float(row.number(column)) if row.has(column) else None for column in _TIMES[1:])
     for column, seconds in zip(_TIMES, (arrival, start, departure), strict=True):

@@ -36,7 +36,10 @@ _MEAN_GAP_SECONDS = 10
 
 
 def generate(vendor: Vendor, node_count: int = 60) -> Trace:
-    """Always the same. Its pods ask for about three times the cluster, and over time fill it."""
+    """Make up a trace, always the same one.
+
+    Its pods together ask for about three times the cluster, and fill it when they are replayed over time.
+    """
     rng = random.Random(0)
     trace = Trace()
     for number, (_, cpus, gib, cards) in enumerate(rng.choices(_NODES, [n[0] for n in _NODES], k=node_count)):

@@ -15,7 +15,7 @@ _MAX_PODS = 10_000  # Such traces know no limit.
 def node_object(
     vendor: Vendor, name: str, cpu_milli: int, memory_mib: int, cards: Sequence[tuple[str, int]]
 ) -> Json:
-    """`cards` has each one's model and MiB."""
+    """Build a Node that runs HAMi's plugin. `cards` gives the model and MiB of each card."""
     registered = [
         {
             "id": f"{name}-{index}",
@@ -45,6 +45,7 @@ def pod_object(
     annotations: Mapping[str, str],
     queue: str,
 ) -> Json:
+    """Build a Pod of one container."""
     resources = {
         "requests": {"cpu": f"{cpu_milli}m", "memory": f"{memory_mib}Mi"},
         "limits": {resource: str(amount) for resource, amount in limits.items()},

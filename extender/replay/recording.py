@@ -21,9 +21,10 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class TraceWriter:
-    """Takes objects as the API server returns them, as often as they change. Times are in Unix seconds.
+    """Writes a trace from objects as the API server returns them, as often as they change.
 
-    Only the fields named here are written, so no env, command, image or volume can reach the file.
+    Only the fields named here are written, so no env, command, image or volume can reach the file. Times are
+    in Unix seconds.
     """
 
     def __init__(self, write: Callable[[bytes], object], devices: DeviceSettings, began: float) -> None:
@@ -47,7 +48,7 @@ class TraceWriter:
         return len(self._nodes)
 
     def node(self, name: str, obj: Json | None) -> None:
-        """None means that it is gone."""
+        """Write a node if what we keep of it has changed. An `obj` of None means that it is gone."""
         if obj is None:
             if self._nodes.pop(name, None):
                 self._line({"node": {"metadata": {"name": name}}, "removed": True})
@@ -63,7 +64,10 @@ class TraceWriter:
             self._line({"node": kept})
 
     def pod(self, name: str, obj: Json | None, now: float) -> None:
-        """`name` includes the namespace. None means that it is gone."""
+        """Write a pod's arrival, start or departure.
+
+        `name` includes the namespace, and None means it is gone.
+        """
         if obj is None or (obj.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
             if name in self._pods:
                 self._line({"id": self._pods.pop(name)[0], "departure": self._seconds(now)})
@@ -81,6 +85,7 @@ class TraceWriter:
             self._line({"id": number, "start": self._seconds(now)})
 
     def _kept(self, obj: Json) -> Json:
+        """Cut a pod down to what placement and queueing read."""
         source, labels = obj["spec"], labels_of(obj)
         owners = [owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")]
         if queue_keys.LOCAL_QUEUE_NAME in labels:  # A Job's pods have only this one.
@@ -111,10 +116,12 @@ class TraceWriter:
 
 
 def _only(mapping: Json | None, keys: Iterable[str]) -> Json:
+    """Copy these keys of a mapping, leaving out those that are missing or empty."""
     return {key: mapping[key] for key in keys if mapping and mapping.get(key)}
 
 
 def read_recording(path: Path, text: str) -> Trace:
+    """Read a recorded trace. A last line that was cut short gives only a warning."""
     trace = Trace()
     pods: dict[object, TracePod] = {}
     lines = text.split("\n")
@@ -150,6 +157,7 @@ def _check_header(content: Json, where: str) -> None:
 
 
 def _take(content: Json, where: str, trace: Trace, pods: dict[object, TracePod]) -> None:
+    """Add one line to the trace. `pods` has the pods so far by their ids."""
     kind = next((key for key in _KEYS if key in content), None)
     if kind is None:
         raise TraceError(f"{where}: a line needs one of the keys {', '.join(_KEYS)}")
@@ -187,6 +195,7 @@ def _set_times(pod: TracePod, content: Json, where: str) -> None:
 
 
 def _name(content: Json, kind: str, where: str) -> str:
+    """Check the metadata of a line's node or pod, and return its name."""
     metadata = content[kind].get("metadata") if isinstance(content[kind], dict) else None
     name = metadata.get("name") if isinstance(metadata, dict) else None
     if not isinstance(metadata, dict) or not name or not isinstance(name, str):

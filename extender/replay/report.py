@@ -41,6 +41,7 @@ th:first-child, td:first-child { text-align: left; padding-left: 0; }
 
 
 def render(summary: Json) -> str:
+    """Render a summary as one HTML page."""
     allocated, free, refused, *waits = map(_table, tables(summary))
     timed = summary["mode"] == "timed"
     parts = [

@@ -26,6 +26,8 @@ MAX_PODS_PER_CARD = 1000  # Smaller pods run out of slots long before they add u
 
 @dataclass(frozen=True)
 class Pod:
+    """A pod of the trace, with its request and node rules decoded."""
+
     name: str
     source: TracePod
     request: PodRequest
@@ -46,7 +48,7 @@ class Pod:
 
     @property
     def queue(self) -> str:
-        """As reports show it."""
+        """The pod's LocalQueue, as reports show it."""
         namespace = self.source.obj["metadata"].get("namespace") or ""
         return str(Key(namespace, self.queue_name)) if self.queue_name else "(none)"
 
@@ -63,10 +65,11 @@ class Pod:
 
 
 class Scenario:
-    """A slice counts as its share of a card's memory, or of its cores if the trace asks for more of those.
+    """The nodes and pods of a trace, decoded, with each pod's demand measured in cards.
 
-    It is the share of the mean card that could serve it. The share of the card that it really gets would
-    reward a policy for putting slices on small cards.
+    A slice counts as its share of a card's memory, or of its cores if the trace asks for more of those. It is
+    the share of the mean card that could serve it. The share of the card that it really gets would reward a
+    policy for putting slices on small cards.
     """
 
     def __init__(self, trace: Trace, devices: DeviceSettings) -> None:
@@ -116,7 +119,10 @@ class Scenario:
             )
 
     def shuffled(self, load: float, seed: int) -> tuple[list[Node], list[Pod]]:
-        """Weng et al.'s protocol: a random order, cut or padded with random copies to `load`% of capacity."""
+        """Shuffle the nodes and pods, and cut or pad the pods with random copies to `load`% of the cards.
+
+        This is the protocol of Weng et al.
+        """
         self.check_load(load)
         rng = random.Random(seed)
         nodes, pods = rng.sample(self.nodes, len(self.nodes)), rng.sample(self.pods, len(self.pods))
@@ -142,6 +148,7 @@ class Scenario:
     def _pod(
         self, pod: TracePod, known: dict[bytes, tuple[PodRequest, NodeRules]]
     ) -> tuple[PodRequest, NodeRules]:
+        """Decode a pod. Equal pods are decoded once, and kept in `known`."""
         spec, annotations = pod.obj["spec"], annotations_of(pod.obj)
         key = orjson.dumps([spec, annotations])
         if key not in known:
@@ -159,6 +166,7 @@ class Scenario:
         return sum(wanted.count * self._share(wanted, measure) for wanted in steady_slices(request))
 
     def _share(self, wanted: SliceRequest, measure: str) -> float:
+        """Work out what fraction of a card one slice counts for, in memory or in cores."""
         if wanted.whole:
             return 1
         if measure == "memory" and not wanted.memory_mib:
@@ -180,7 +188,10 @@ class Scenario:
 
 @contextmanager
 def _blaming(where: str) -> Iterator[None]:
-    """The core trusts the API server's validation, which an edited trace has not been through."""
+    """Turn an error in decoding an object into a `TraceError` that names its line.
+
+    The core trusts the API server's validation, which an edited trace has not been through.
+    """
     try:
         yield
     except ValueError as error:

@@ -22,6 +22,8 @@ _GROUPED = re.compile(
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a CSV file, with its cells by column name."""
+
     where: str
     cells: dict[str, str]
     decimal_point: bool  # The file is comma-separated, so a comma in a number cannot be its decimal mark.
@@ -30,6 +32,7 @@ class Row:
         return TraceError(f"{self.where}, column {column}: {problem}")
 
     def has(self, column: str) -> bool:
+        """Whether the cell has a value, and is neither empty nor a marker such as N/A."""
         return self.cells.get(column, "").lower() not in _NOTHING
 
     def text(self, column: str) -> str:
@@ -45,6 +48,7 @@ class Row:
         return int(number)
 
     def number(self, column: str) -> Decimal:
+        """Read a number in any common locale. One that could be read in two ways is refused."""
         text = self.text(column).removeprefix("'")
         grouped, plain = _GROUPED.fullmatch(text), _PLAIN.fullmatch(text)
         if grouped and plain and not (self.decimal_point and "," in text):
@@ -70,6 +74,7 @@ def read_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
 
 
 def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the cells of each record, with its line number."""
     stream = io.StringIO(text.rstrip("\x1a"), newline=None)
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -84,6 +89,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+    """Find the delimiter, line number and column names under which most required columns appear."""
     start = "".join(islice(io.StringIO(text, newline=None), _TITLE_ROWS))
     lines = [
         (delimiter, line, _names(cells))

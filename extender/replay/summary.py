@@ -22,7 +22,7 @@ def summarize_cluster(scenario: Scenario) -> Json:
 
 
 def summarize(name: str, runs: Sequence[Run], capacity: int | None = None) -> Json:
-    """Means over the runs. With `capacity`, pods are counted only until that much demand had arrived."""
+    """Average one policy's runs. With `capacity`, pods count only until that much demand had arrived."""
     offered: Counter[str] = Counter()
     refused: Counter[str] = Counter()
     for run in runs:

@@ -8,6 +8,8 @@ from extender.values.objects import Json
 
 
 class Table(NamedTuple):
+    """A titled table whose cells are already formatted."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -25,6 +27,7 @@ def headline(summary: Json) -> str:
 
 
 def tables(summary: Json) -> list[Table]:
+    """Lay out a summary as tables of allocation, free cards, refusals and waits."""
     results, mode = summary["results"], summary["mode"]
     names = [result["policy"] for result in results]
     allocated = [

@@ -15,6 +15,8 @@ class TraceError(Exception):
 
 @dataclass
 class TracePod:
+    """A Pod object of a trace, with its times in seconds where they are known."""
+
     obj: Json
     where: str  # file and line, for messages
     arrival: float | None = None
@@ -40,6 +42,8 @@ class TracePod:
 
 @dataclass
 class Trace:
+    """The nodes and pods that were read, with warnings about them."""
+
     nodes: dict[str, tuple[Json, str]] = field(default_factory=dict)  # by name, with file and line
     pods: list[TracePod] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

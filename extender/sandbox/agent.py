@@ -35,6 +35,11 @@ class _Resident:
 
 
 class Agent:
+    """Plays the kubelet of every node.
+
+    One work queue admits each node's pods in order of arrival. Another moves each pod through its life.
+    """
+
     def __init__(self, client: Client) -> None:
         self.rejections: list[tuple[Key, Rejection]] = []  # These outlive their pods.
         self._client = client
@@ -81,6 +86,7 @@ class Agent:
         return [pod for key in self._by_node[node] if (pod := self._pods.get(key))]
 
     async def _admit_waiting(self, name: str) -> None:
+        """Admit or reject each pod that waits on a node."""
         for key, resident in list(self._by_node[name].items()):
             if resident.admitted or resident.rejection or name not in self._awake:
                 continue
@@ -93,11 +99,15 @@ class Agent:
             self._lives.add(key)
 
     def _starting(self, key: Key, resident: _Resident) -> Json | None:
-        """The pod, unless it has been deleted, replaced or ended."""
+        """Return the pod, unless it has been deleted, replaced or ended."""
         pod = self._pods.get(key) if self._residents.get(key) is resident else None
         return None if pod is None or resident.finished or "deletionTimestamp" in pod["metadata"] else pod
 
     async def _admit(self, key: Key, resident: _Resident) -> Rejection | None:
+        """Check one pod against its node, and call the plugins for its containers.
+
+        It returns any rejection.
+        """
         node = self._nodes.get(Key("", resident.node))
         if node is None or (pod := self._starting(key, resident)) is None:
             return None
@@ -123,6 +133,7 @@ class Agent:
         return shortage
 
     def _shortage(self, node: Json, resident: _Resident) -> Rejection | None:
+        """Return kubelet's rejection if the node has too little of some resource left for the pod."""
         allocatable = node["status"].get("allocatable", {})
         others = [
             each for each in self._by_node[resident.node].values() if each.admitted and not each.finished
@@ -141,6 +152,7 @@ class Agent:
         return None
 
     async def _advance(self, key: Key) -> None:
+        """Take a pod one step further in its life."""
         pod, resident = self._pods.get(key), self._residents.get(key)
         if pod is None or resident is None or resident.node not in self._awake:
             return
@@ -157,6 +169,7 @@ class Agent:
                 self._lives.add_after(key, 0.25)
 
     async def _run(self, pod: Json, resident: _Resident) -> None:
+        """Report an admitted pod as initializing, running or finished, as its annotations ask."""
         now, annotations = time.time(), annotations_of(pod)
         pending = pod["status"]["phase"] == "Pending"
         if pending and keys.STAY_IN_INIT in annotations:
@@ -182,6 +195,7 @@ class Agent:
                 await self._report(pod, pods.finished_status(pod, 0, now))
 
     async def _terminate(self, pod: Json) -> None:
+        """End a pod that is being deleted, and then remove it."""
         metadata, now = pod["metadata"], time.time()
         if not pods.is_finished(pod):
             if (
@@ -212,6 +226,7 @@ class Agent:
 
 
 def _seconds(obj: Json, annotation: str) -> float | None:
+    """Read an annotation as a number of seconds, or return None if it is missing or invalid."""
     try:
         seconds = float(annotations_of(obj)[annotation])
     except (KeyError, ValueError):

@@ -15,7 +15,7 @@ Usage = Counter[tuple[str, str]]  # By UUID and field of `hami.Share`.
 
 
 def audit(api: BlockingClient) -> list[str]:
-    """One line for each problem."""
+    """Check the cluster, and return one line for each problem."""
     return find_problems(api.items(NODES), api.items(PODS))
 
 
@@ -36,7 +36,11 @@ def find_problems(nodes: Iterable[Json], pods: Iterable[Json]) -> list[str]:
 
 
 def pod_usage(pod: Json) -> Usage:
-    """Per card, the larger of the init phase and app containers plus sidecars. Init counts until it ends."""
+    """Work out what a pod takes of each card.
+
+    That is the larger of its init phase and of its app containers with sidecars. The init phase counts only
+    until it ends.
+    """
     usage: Usage = Counter()
     init = pod["spec"].get("initContainers", [])
     for vendor in hami.VENDORS:
@@ -64,6 +68,7 @@ def _slot_usage(slot: Iterable[hami.Slice]) -> Usage:
 
 
 def _overcommitted(node: Json, users: dict[Key, Usage]) -> list[str]:
+    """Describe each figure of the node's cards that its pods together exceed."""
     cards: dict[str, hami.Share] = {}
     for vendor in hami.VENDORS:
         with suppress(ValueError):  # A broken registration gives nothing to compare with.

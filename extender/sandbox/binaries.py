@@ -17,7 +17,7 @@ _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-schedule
 
 
 def control_plane_binaries(bin_dir: Path | None = None) -> Path:
-    """The folder that holds etcd, the three Kubernetes servers and kubectl."""
+    """Return the folder with etcd, the three Kubernetes servers and kubectl, and fetch them if need be."""
     folder = bin_dir or _named_folder()
     if folder is None:
         packages = [f"kubernetes-{part}=={KUBERNETES_VERSION}" for part in ("server", "client")]
@@ -66,7 +66,7 @@ def _fetch(packages: Sequence[str], prefix: Path) -> None:
     except ImportError as error:
         raise SandboxError(
             "fetching the sandbox's programs needs the sandbox extra: pip install '.[sandbox]'. "
-            f"Or name a folder that holds them, with --bin-dir or {BIN_DIR_VARIABLE}."
+            f"Or name a folder that has them, with --bin-dir or {BIN_DIR_VARIABLE}."
         ) from error
 
     downloads = prefix.with_name(f"{prefix.name}.downloads")

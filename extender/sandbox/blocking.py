@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class BlockingClient:
-    """`client` lives on an event loop in a thread of its own: `run(client.get(...))` waits for a call."""
+    """Lets code without an event loop call the API server, as in `run(client.get(...))`.
+
+    Its `client` lives on an event loop in a thread of its own.
+    """
 
     def __init__(self, kubeconfig: Path, agent: str = "sandbox") -> None:
         self._loop = uvloop.new_event_loop()
@@ -57,7 +60,7 @@ class BlockingClient:
         return self.run(self.client.items(resource, namespace, **query))
 
     def discover(self, api_version: str, kind: str) -> tuple[Resource, bool]:
-        """The resource that serves a kind, and whether it is namespaced."""
+        """Find the resource that serves a kind, and whether it is namespaced."""
         if (api_version, kind) not in self._resources:
             path = Resource(api_version, "", "").path(Key("", ""))
             for entry in self.run(self.client.call("GET", path))["resources"]:

@@ -19,6 +19,8 @@ from extender.sandbox.processes import Workspace
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A running control plane, and the agent that plays its nodes."""
+
     control_plane: ControlPlane
     agent: Agent
 
@@ -35,7 +37,10 @@ class Sandbox:
 
 @contextmanager
 def open_sandbox(bin_dir: Path | None = None, *, consumable_capacity: bool = True) -> Iterator[Sandbox]:
-    """It has no nodes and no scheduler yet: see `add_nodes`, `use_scheduler` and `Extender.deploy`."""
+    """Run a sandbox for the length of the block.
+
+    It has no nodes and no scheduler yet: see `add_nodes`, `use_scheduler` and `Extender.deploy`.
+    """
     binaries = control_plane_binaries(bin_dir)
     with ExitStack() as stack:
         workspace = stack.enter_context(closing(Workspace()))

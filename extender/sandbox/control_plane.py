@@ -69,7 +69,10 @@ class Server:
 
 
 class ControlPlane:
-    """Starts when made. Whoever closes the workspace ends it; `close` only drops our own connection."""
+    """Runs etcd and the Kubernetes servers, from the moment it is made.
+
+    Closing the workspace ends them. `close` only drops our own connection.
+    """
 
     def __init__(self, workspace: Workspace, bin_dir: Path, *, consumable_capacity: bool = True) -> None:
         self.workspace = workspace
@@ -101,7 +104,7 @@ class ControlPlane:
         self.api.close()
 
     def write_kubeconfig(self, name: str, *, token: str = "", port: int = 0) -> Path:
-        """By default the administrator's, straight to the API server."""
+        """Write a kubeconfig. By default it is the administrator's, and leads straight to the API server."""
         return self._identities.write_kubeconfig(
             self.workspace.folder / f"{name}.kubeconfig",
             f"https://{HOST}:{port or self.api_server.port}",
@@ -114,7 +117,7 @@ class ControlPlane:
         return self.write_kubeconfig(f"{account.namespace}_{account.name}", token=granted["status"]["token"])
 
     def add_namespace(self, name: str, labels: dict[str, str] | None = None) -> None:
-        """A namespace that takes pods at once."""
+        """Create a namespace in which pods can be created at once."""
         client = self.api.client
         self.api.run(client.create(NAMESPACES, {"metadata": {"name": name, "labels": labels}}))
         with suppress(ConflictError):

@@ -30,6 +30,8 @@ _OnePerCard = Annotated[list[_Item], Field(max_length=MAX_CARDS_PER_NODE)]
 
 
 class _Model(BaseModel):
+    """The base of all parts of a description: camelCase keys, and no unknown ones."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, populate_by_name=True)
 
 
@@ -47,6 +49,8 @@ class Card(_Model):
 
 
 class Taint(_Model):
+    """A taint to put on the nodes."""
+
     key: str
     value: str = ""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
@@ -100,6 +104,8 @@ class NodeGroup(_Model):
 
 
 class Description(_Model):
+    """The content of the file that `--nodes` names."""
+
     nodes: list[NodeGroup] = Field(max_length=MAX_GROUPS)
 
     @model_validator(mode="after")

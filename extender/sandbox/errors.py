@@ -2,4 +2,4 @@
 
 
 class SandboxError(Exception):
-    """Its message is meant for the user."""
+    """The sandbox cannot start or go on. The message is meant for the user."""

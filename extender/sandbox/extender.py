@@ -18,9 +18,10 @@ _PROGRAM = (sys.executable, "-m", "extender")
 
 
 class Extender:
-    """Its ports stay the same across restarts. `config` is the CONFIG flags, such as `--config F`.
+    """Runs `vgpu-extender serve` against the sandbox, on ports that stay the same across restarts.
 
-    `process` has `stop`, `kill`, `pause`, `resume` and `log`.
+    `config` is a list of flags such as `--config F`. `process` has `stop`, `kill`, `pause`, `resume` and
+    `log`.
     """
 
     def __init__(self, control_plane: ControlPlane, config: Sequence[str] = ()) -> None:

@@ -19,6 +19,8 @@ TOPOLOGY_SCORES = "hami.io/node-nvidia-score"
 
 
 class Vendor(NamedTuple):
+    """The names and annotation keys that one vendor's plugin uses."""
+
     type_name: str
     count_resource: str
     register: str
@@ -47,6 +49,8 @@ class Share(NamedTuple):
 
 
 class Slice(NamedTuple):
+    """One entry of an allocation annotation: a container's part of one card."""
+
     uuid: str
     type_name: str
     memory: int
@@ -61,7 +65,7 @@ def plugins_on(node: Json) -> dict[str, Vendor]:
 
 
 def registered_cards(node: Json, vendor: Vendor) -> dict[str, Share]:
-    """By UUID. Raises ValueError for a broken annotation."""
+    """Read a node's cards by UUID, or raise a `ValueError` if the annotation is broken."""
     text = annotations_of(node).get(vendor.register, "")
     try:
         if text.startswith("["):
@@ -76,7 +80,7 @@ def registered_cards(node: Json, vendor: Vendor) -> dict[str, Share]:
 
 
 def parse_slots(text: str) -> list[list[Slice]]:
-    """One list per `;`-separated part, the empty one after the last `;` included."""
+    """Read an allocation annotation as one list for each `;`-separated part, also the empty last one."""
     slots = []
     for part in text.split(";"):
         rows = [entry.split(",") for entry in part.split(":") if entry]

@@ -18,7 +18,10 @@ CONTROLLER_MANAGER = "system:kube-controller-manager"
 
 
 class Identities:
-    """One key serves TLS and signs service account tokens."""
+    """Writes the credentials of one control plane.
+
+    One key both serves TLS and signs service account tokens.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.key_file = folder / "server.key"

@@ -65,7 +65,7 @@ def node_object(group: NodeGroup, name: str = "") -> Json:
 
 
 def _cards(group: NodeGroup, node: str) -> list[Json]:
-    """One record per card, under the field names of HAMi's JSON encoding."""
+    """Build one record for each card, under the field names of HAMi's JSON encoding."""
     if group.kind in _HYGON:
         prefix, model, memory, slots, mode = group.kind.upper(), "K100_AI", 65520, 4, "hami"
     else:
@@ -100,6 +100,7 @@ def _labels(group: NodeGroup, cards: Sequence[Json]) -> dict[str, str]:
 
 
 def _registration(group: NodeGroup, vendor: hami.Vendor, cards: Sequence[Json]) -> dict[str, str]:
+    """Build the annotations in which HAMi's plugin reports a node's cards and their topology."""
     as_json = vendor == hami.NVIDIA and group.encoding in (None, "json")
     typed = [
         card
@@ -139,6 +140,7 @@ def _device_class() -> Json:
 
 
 def _resource_slice(node: str, cards: Sequence[Json]) -> Json:
+    """Build the ResourceSlice in which HAMi's DRA driver publishes a node's healthy cards."""
     devices = [
         {
             "name": f"hami-gpu-{card['index']}",

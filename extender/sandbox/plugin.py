@@ -15,11 +15,14 @@ T = TypeVar("T")
 
 
 class AllocateError(Exception):
-    """Kubelet fails the pod with this message."""
+    """Allocate has failed. Kubelet fails the pod with this message."""
 
 
 class Plugin:
-    """Stricter than the real one in two ways: it refuses another pod's slices, and unknown UUIDs."""
+    """Plays HAMi's device plugin on every node.
+
+    It is stricter than the real one in two ways: it refuses another pod's slices, and unknown UUIDs.
+    """
 
     def __init__(self, client: Client, pods_on: Callable[[str], Iterable[Json]]) -> None:
         self._client = client
@@ -50,6 +53,7 @@ class Plugin:
         return pod
 
     def _search(self, node: Json, phases: tuple[str, ...], admitting: Json) -> Key:
+        """Find the pod that the real plugin would serve when the node lock names none."""
         name = node["metadata"]["name"]
         pods = {key_of(pod): pod for pod in (*self._pods_on(name), admitting)}
         for key, pod in sorted(pods.items()):
@@ -68,6 +72,7 @@ class Plugin:
         return await _persist(lambda: self._client.patch(PODS, key_of(pod), patch))
 
     async def _release(self, node: Json, pod: Key) -> None:
+        """Remove the node lock, if it names this pod or no pod at all."""
         key = key_of(node)
         while _lock_owner(node) == pod or "," not in annotations_of(node).get(hami.LOCK, ","):
             version = node["metadata"]["resourceVersion"]
@@ -83,6 +88,7 @@ class Plugin:
 
 
 def _lock_owner(node: Json) -> Key | None:
+    """Return the pod that the node lock names, if there is a lock and it names one."""
     lock = annotations_of(node).get(hami.LOCK)
     if lock is None:
         return None

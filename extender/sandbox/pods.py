@@ -12,6 +12,8 @@ ADMISSION_ERROR = "UnexpectedAdmissionError"
 
 
 class Rejection(NamedTuple):
+    """Why a kubelet refuses a pod that was bound to its node."""
+
     reason: str
     message: str
 
@@ -25,7 +27,7 @@ def is_sidecar(init_container: Json) -> bool:
 
 
 def containers_of(pod: Json) -> list[Json]:
-    """In the order in which kubelet allocates to them."""
+    """List a pod's containers in the order in which kubelet allocates to them."""
     return [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
 
 
@@ -34,6 +36,7 @@ def container_requests(container: Json) -> Counter[str]:
 
 
 def pod_requests(pod: Json) -> Counter[str]:
+    """Add up what a pod takes of its node. This is kept apart from `values.requests`, which it checks."""
     running: Counter[str] = Counter()
     init_peak: Counter[str] = Counter()
     for container in pod["spec"].get("initContainers", ()):
@@ -56,7 +59,7 @@ def rejected_status(rejection: Rejection, now: float) -> Json:
 
 
 def initializing_status(pod: Json, now: float) -> Json:
-    """Sidecars run up to the first plain init container, which never ends."""
+    """Build the status of a pod whose sidecars run up to its first init container, which never ends."""
     states, blocked = [], False
     for container in pod["spec"].get("initContainers", ()):
         states.append(_WAITING if blocked else _running(now))
@@ -89,12 +92,14 @@ def _terminated(exit_code: int, now: float) -> Json:
 
 
 def _status(pod: Json, phase: str, init_states: list[Json], state: Json, now: float, *, ready: bool) -> Json:
+    """Build a pod's status from its phase, its init containers' states and its app containers' one state."""
+
     def describe(container: Json, state: Json, ready: bool) -> Json:
         identity = {"name": container["name"], "image": container["image"], "imageID": ""}
         return {**identity, "state": state, "ready": ready, "started": "running" in state, "restartCount": 0}
 
-    def condition(kind: str, holds: bool) -> Json:
-        wanted = {"type": kind, "status": str(holds), "lastTransitionTime": format_time(now)}
+    def condition(kind: str, is_met: bool) -> Json:
+        wanted = {"type": kind, "status": str(is_met), "lastTransitionTime": format_time(now)}
         current = find_condition(pod, kind)
         return current if current and current["status"] == wanted["status"] else wanted
 
@@ -104,7 +109,7 @@ def _status(pod: Json, phase: str, init_states: list[Json], state: Json, now: fl
     return {
         "phase": phase,
         "startTime": pod["status"].get("startTime") or format_time(now),
-        "conditions": [*others, *(condition(kind, holds) for kind, holds in ours.items())],
+        "conditions": [*others, *(condition(kind, is_met) for kind, is_met in ours.items())],
         "initContainerStatuses": [
             describe(each, its, "running" in its if is_sidecar(each) else "terminated" in its)
             for each, its in init

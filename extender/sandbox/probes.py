@@ -12,6 +12,8 @@ from extender.values.objects import Json
 
 
 class Reply(NamedTuple):
+    """The status and body of an HTTP answer."""
+
     status: int
     text: str
 

@@ -101,12 +101,15 @@ class Process:
 
 
 class Workspace:
-    """Children share a process group of their own, so a Ctrl-C reaches us alone and we stop them."""
+    """Owns a temporary folder and child processes, and removes them even if this process is killed.
+
+    The children share a process group of their own, so a Ctrl-C reaches us alone and we stop them.
+    """
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="vgpu-sandbox-"))
         self._processes: list[Process] = []
-        self._claims: list[socket.socket] = []
+        self._port_markers: list[socket.socket] = []
         self._leader = subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0)
         self._janitor = subprocess.Popen(
             ["sh", "-c", _JANITOR, "janitor", str(self._leader.pid), self.folder],
@@ -125,23 +128,23 @@ class Workspace:
         return [process for process in self._processes if process.running]
 
     def free_port(self) -> int:
-        """A port below the ephemeral range, so that no connection takes it while its server is down."""
+        """Pick a port below the ephemeral range, so that no connection takes it while its server is down."""
         while True:
             port = 10000 + int.from_bytes(os.urandom(2)) % 22000
             # The UDP port of the same number keeps other sandboxes off it meanwhile.
-            claim = socket.socket(type=socket.SOCK_DGRAM)
+            marker = socket.socket(type=socket.SOCK_DGRAM)
             with socket.socket() as probe, suppress(OSError):
                 probe.bind((HOST, port))
-                claim.bind((HOST, port))
-                self._claims.append(claim)
+                marker.bind((HOST, port))
+                self._port_markers.append(marker)
                 return port
-            claim.close()
+            marker.close()
 
     def close(self) -> None:
         for process in reversed(self._processes):
             process.kill()
-        for claim in self._claims:
-            claim.close()
+        for marker in self._port_markers:
+            marker.close()
         shutil.rmtree(self.folder, ignore_errors=True)
         for helper in (self._janitor, self._leader):
             helper.kill()

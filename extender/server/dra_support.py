@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 async def check_dra_support(client: Client, namespace: str) -> None:
+    """Raise a `StartError` if the cluster lacks what DRA mode needs. It waits out an API server outage."""
     while True:
         try:
             return await _check(client, namespace)
@@ -25,6 +26,7 @@ async def check_dra_support(client: Client, namespace: str) -> None:
 
 
 async def _check(client: Client, namespace: str) -> None:
+    """Try a ResourceClaim with consumable capacity as a dry run, and warn of lesser problems."""
     version = RESOURCE_CLAIMS.api_version
     try:
         await client.call("GET", f"/apis/{version}")

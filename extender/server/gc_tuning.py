@@ -1,7 +1,7 @@
-"""Keeping the garbage collector's pauses short.
+"""Keeping the pauses of Python's garbage collector short.
 
-A full collection walks every record of the cluster. Records hold no cycles and are freed by reference
-counting, so those that have survived a slow collection are taken out of the collector's sight.
+A full collection walks every record of the cluster. Records have no cycles and are freed by reference
+counting, so those that have survived a slow collection are frozen, and later collections skip them.
 """
 
 import gc
@@ -11,6 +11,7 @@ _SLOW_SECONDS = 0.008
 
 
 def keep_pauses_short() -> None:
+    """Tune the garbage collector for the rest of the process."""
     began = 0.0
 
     def on_collection(phase: str, info: dict[str, int]) -> None:

@@ -15,6 +15,8 @@ class StartError(Exception):
 
 
 class Address(NamedTuple):
+    """A host and a port to listen on."""
+
     host: str
     port: int
 
@@ -36,7 +38,10 @@ def parse_address(text: str, flag: str) -> Address:
 def verbs_tls(
     address: Address, certificate: Path | None, key: Path | None, client_ca: Path | None
 ) -> ssl.SSLContext | None:
-    """How kube-scheduler's calls are protected: by loopback, or by client certificates."""
+    """Build the TLS context for kube-scheduler's calls, which requires client certificates.
+
+    Without certificates it returns None, and only a loopback address is allowed.
+    """
     flags = "--tls-cert, --tls-key and --client-ca"
     if certificate is None or key is None or client_ca is None:
         if certificate or key or client_ca:
@@ -66,6 +71,7 @@ def verbs_tls(
 async def listening(
     app: web.Application, address: Address, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
+    """Serve an application for the length of the block."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:

@@ -8,6 +8,8 @@ import orjson
 
 
 class LogLevel(StrEnum):
+    """The values of `--log-level`."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -15,6 +17,8 @@ class LogLevel(StrEnum):
 
 
 class _JsonLines(logging.Formatter):
+    """Formats a record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

@@ -15,6 +15,8 @@ _POLL_SECONDS = 1.0
 
 
 class Reloader:
+    """Polls the config file, and gives each valid edit of its `placement` section to the placer."""
+
     def __init__(self, path: Path | None, placer: Placer) -> None:
         self.error = ""  # about the file as it is now
         self._path = path

@@ -1,4 +1,4 @@
-"""Status conditions."""
+"""Reading and setting the status conditions of Kubernetes objects."""
 
 from extender.values.objects import Json
 from extender.values.timestamps import format_time
@@ -15,7 +15,10 @@ def is_true(obj: Json, kind: str) -> bool:
 
 
 def set_condition(obj: Json, kind: str, status: bool, reason: str, message: str, now: float) -> bool:
-    """Set a condition in place, and say whether that changed anything."""
+    """Set a condition in place, and say whether that changed anything.
+
+    Its `lastTransitionTime` moves only when its status does, as Kubernetes expects.
+    """
     wanted = {
         "type": kind,
         "status": "True" if status else "False",

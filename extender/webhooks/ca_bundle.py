@@ -1,4 +1,4 @@
-"""Keeping the API server's trust: the shared Secret, our certificate, and the registrations' CA bundle."""
+"""Keeping the webhooks' TLS working: the shared Secret, our certificate, and the registrations' CA bundle."""
 
 import asyncio
 import base64
@@ -26,7 +26,10 @@ _RENEW_SECONDS = 3600
 
 
 class Trust:
-    """Every replica runs this. They all derive the same bundle from the Secret, so their writes agree."""
+    """Keeps this replica's serving certificate valid, and trusted by the API server.
+
+    Every replica runs one. They all derive the same CA bundle from the Secret, so their writes agree.
+    """
 
     def __init__(self, client: Client, namespace: str, host: str, *, crds: bool) -> None:
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -60,6 +63,9 @@ class Trust:
         return informer
 
     async def _reconcile(self, name: str) -> None:
+        """Renew the authorities and our certificate if they are due, then write the bundle wherever it is
+        stale.
+        """
         now = datetime.now(UTC)
         authorities = await self._authorities(now)
         wanted = base64.b64encode(bundle(authorities)).decode()
@@ -89,6 +95,7 @@ class Trust:
         self._queue.add_after(name, _RENEW_SECONDS)
 
     async def _authorities(self, now: datetime) -> list[KeyPair]:
+        """Read the authorities from the Secret, and write them back if one had to be added or dropped."""
         secret = self._secret.get(Key(self._namespace, SECRET))
         stored = []
         for pem in ((secret or {}).get("data") or {}).values():
@@ -115,6 +122,7 @@ class Trust:
 
 
 def _client_configs(obj: Json) -> Iterator[tuple[str, Json]]:
+    """Yield each place where a webhook registration or a CRD points at us, with its JSON pointer."""
     for index, webhook in enumerate(obj.get("webhooks") or ()):
         yield f"/webhooks/{index}/clientConfig", webhook["clientConfig"]
     config = (((obj.get("spec") or {}).get("conversion") or {}).get("webhook") or {}).get("clientConfig")

@@ -19,6 +19,8 @@ _PEM = serialization.Encoding.PEM
 
 @dataclass(frozen=True)
 class KeyPair:
+    """A certificate and its private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
@@ -35,17 +37,21 @@ def read_pair(pem: bytes) -> KeyPair:
 
 
 def renewed(authorities: Iterable[KeyPair], now: datetime) -> list[KeyPair]:
-    """Oldest first, without the expired, and with a successor once one is due."""
+    """Drop the expired authorities, add a successor once one is due, and return them oldest first."""
     valid = sorted((a for a in authorities if _left(a, now) > timedelta(0)), key=lambda a: _left(a, now))
     return valid if valid and _left(valid[-1], now) > _OVERLAP else [*valid, _authority(now)]
 
 
 def bundle(authorities: Iterable[KeyPair]) -> bytes:
+    """Join the authorities' certificates into a CA bundle."""
     return b"".join(authority.certificate.public_bytes(_PEM) for authority in authorities)
 
 
 def serving_pair(authorities: Iterable[KeyPair], hosts: Iterable[str], now: datetime) -> KeyPair:
-    """Signed by the oldest authority that will outlive it, which every API server has long trusted."""
+    """Make a serving certificate for these hosts.
+
+    The oldest authority that will outlive it signs it, because every API server has long trusted that one.
+    """
     signer = next(authority for authority in authorities if _left(authority, now) > SERVING_LIFE)
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = (
@@ -61,6 +67,7 @@ def serving_pair(authorities: Iterable[KeyPair], hosts: Iterable[str], now: date
 
 
 def _authority(now: datetime) -> KeyPair:
+    """Make a new self-signed certificate authority."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"vgpu-extender authority {now:%Y-%m-%d}")
     unused = ("content_commitment", "key_encipherment", "data_encipherment", "key_agreement", "crl_sign")
@@ -86,6 +93,7 @@ def _builder(
 
 
 def _left(pair: KeyPair, now: datetime) -> timedelta:
+    """Return the time until the certificate expires."""
     return pair.certificate.not_valid_after_utc - now
 
 

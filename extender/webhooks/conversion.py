@@ -30,7 +30,11 @@ _OLDER_WORDS = {"whenCanBorrow": "Borrow", "whenCanPreempt": "Preempt"}
 
 
 def convert(review: Json) -> Steps[Json]:
-    """Answer a ConversionReview. One refusal fails a whole list, so odd parts pass through unchanged."""
+    """Answer a ConversionReview.
+
+    Parts of an object that have an unexpected shape pass through unchanged, because one refusal fails a whole
+    list.
+    """
     request = _part(review, "request")
     version, objects = request.get("desiredAPIVersion"), request.get("objects")
     response: Json = {"uid": request.get("uid", "")}
@@ -51,11 +55,13 @@ def convert(review: Json) -> Steps[Json]:
 
 
 def _part(obj: object, key: str) -> Json:
+    """Return the mapping under a key, or an empty one if there is anything else."""
     value = obj.get(key) if isinstance(obj, dict) else None
     return value if isinstance(value, dict) else {}
 
 
 def _converted(original: Json, version: str) -> Json:
+    """Return one object in the given version. The original is not changed."""
     kind = str(original.get("kind"))
     obj: Json = _copy_changeable_parts(original) | {"apiVersion": version}
     if original.get("apiVersion") == version or kind not in _RENAMED:
@@ -88,6 +94,7 @@ def _copy_changeable_parts(original: Json) -> Json:
 
 
 def _take_note(obj: Json) -> list[Any]:
+    """Remove the `OLDER_SPELLING` annotation, and return the field names that it lists."""
     annotations = _part(obj.get("metadata"), "annotations")
     if OLDER_SPELLING not in annotations:
         return []
@@ -102,7 +109,7 @@ def _take_note(obj: Json) -> list[Any]:
 
 
 def _replace_older_words(spec: Json) -> list[str]:
-    """Returns the names of the fields that were replaced."""
+    """Rewrite what only v1beta1 can say in a ClusterQueue's spec, and return the names of those fields."""
     replaced = []
     fungibility = _part(spec, "flavorFungibility")
     for field, word in _OLDER_WORDS.items():
@@ -123,7 +130,10 @@ def _replace_older_words(spec: Json) -> list[str]:
 
 
 def _restore_older_words(spec: Json, fields: list[Any]) -> None:
-    """A field that has since been edited in v1beta2 gets its older form only if that means the same."""
+    """Write these fields as they were in v1beta1.
+
+    One that has since been edited in v1beta2 gets its older form only if that means the same.
+    """
     fungibility = _part(spec, "flavorFungibility")
     for field, word in _OLDER_WORDS.items():
         if field in fields and fungibility.get(field) == "MayStopSearch":
@@ -147,6 +157,8 @@ class _Spelling(NamedTuple):
 
 
 def _plain(field: str) -> _Spelling:
+    """Build the spelling of a value that is simply one field."""
+
     def write(section: Json, value: Any) -> None:
         if value is None:
             section.pop(field, None)
@@ -183,16 +195,24 @@ _SPELLINGS = (
 
 
 def align_workload(obj: Json) -> None:
-    """Fill each spelling from the other; v1beta2's wins if both are set. To remove a value, remove both."""
+    """Fill in each spelling of a Workload's renamed fields from the other.
+
+    v1beta2's wins if both are set. To remove a value, remove both.
+    """
     _align(obj, obj, speaks_older=False)
 
 
 async def mutate_workload(review: Review) -> None:
+    """Keep the two spellings of a Workload's renamed fields equal, on a write in either version."""
     older = review.object.get("apiVersion") == V1BETA1
     _align(review.object, review.old_object or {}, speaks_older=older)
 
 
 def _align(obj: Json, before: Json, *, speaks_older: bool) -> None:
+    """Where two spellings differ, copy the one that the writer changed over the other.
+
+    `before` is the object before the write, and `speaks_older` says that the writer uses v1beta1.
+    """
     for name, newer, older in _SPELLINGS:
         section, was = _part(obj, name), _part(before, name)
         own, other = (older, newer) if speaks_older else (newer, older)

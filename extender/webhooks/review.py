@@ -17,6 +17,8 @@ class DeniedError(Exception):
 
 @dataclass
 class Review:
+    """The request of an AdmissionReview, as a hook sees it. Lines added to `warnings` reach the user."""
+
     operation: str
     kind: str
     namespace: str
