@@ -211,6 +211,14 @@ def written_resources(container: Json) -> Json:
     return overlay(resources.get("requests"), resources.get("limits"))
 
 
+def written_resource(container: Json, name: str) -> object | None:
+    """Return one entry of `written_resources`, at a cost that does not grow with the number of the others."""
+    resources = container.get("resources") or {}
+    limits = resources.get("limits") or {}
+    value: object = limits[name] if name in limits else (resources.get("requests") or {}).get(name)
+    return value
+
+
 def asks_for(vendor: Vendor, container: Json) -> bool:
     """Whether the container names any of the vendor's resources, even with an amount of 0."""
     return not written_resources(container).keys().isdisjoint(vendor.resources)

@@ -23,5 +23,5 @@ def keep_pauses_short() -> None:
                 gc.freeze()
 
     # A page of a list is tens of thousands of objects that are gone a moment later.
-    gc.set_threshold(10_000, 2, 2)
+    gc.set_threshold(10_000, 1, 1)
     gc.callbacks.append(on_collection)

@@ -11,6 +11,7 @@ from extender.devices.requests import (
     is_in_bytes,
     read_request,
     unsupported_request,
+    written_resource,
     written_resources,
 )
 from extender.devices.vendors import DeviceSettings
@@ -92,9 +93,9 @@ class PodHook:
         if self._dra and REQUESTS in annotations_of(pod):
             return True
         for _, container in containers_of(pod["spec"]):
-            written = written_resources(container)
-            if any(str(written.get(name, 0)) != "0" for name in self._devices.resources):
-                return True
+            for name in self._devices.resources:
+                if written_resource(container, name) not in (None, 0, "0"):
+                    return True
             yield 0
         return False
 
@@ -116,7 +117,7 @@ class PodHook:
         for vendor in self._devices.vendors:
             with_cards = {wanted.position for wanted in request.slices if wanted.vendor is vendor}
             for position, (_, container) in enumerate(containers_of(spec)):
-                if (priority := written_resources(container).get(vendor.priority_resource)) is not None:
+                if (priority := written_resource(container, vendor.priority_resource)) is not None:
                     yield from _set_env(container, "CUDA_TASK_PRIORITY", str(parse_amount("", priority)))
                 if vendor.core_policy in ("force", "disable"):
                     yield from _set_env(container, "GPU_CORE_UTILIZATION_POLICY", vendor.core_policy)

@@ -71,7 +71,10 @@ def _encoded_patch(old: Json, new: Json) -> Steps[str]:
 
 def _compare(old: object, new: object, path: str, operations: list[bytes]) -> Steps[None]:
     """Add to `operations` what turns `old` into `new`, which are at `path` in their objects."""
-    equal = old == new
+    # Comparing the encodings is several times as fast as `==` on large mappings, and can pause half way.
+    old_text = orjson.dumps(old)
+    yield 1
+    equal = old_text == orjson.dumps(new)
     yield 1
     if equal:
         return

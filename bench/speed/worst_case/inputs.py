@@ -226,6 +226,12 @@ def review_of_many_containers(size: int) -> Case:
     return _webhook_call("/mutate-pod", _pod_review(containers, update=True), 200, b'"allowed":true')
 
 
+def review_of_many_resources(count: int) -> Case:
+    amounts = {f"a/{n}": "1" for n in range(count)}
+    container = {"name": "wide", "resources": {"limits": amounts, "requests": amounts}}
+    return _webhook_call("/mutate-pod", _pod_review([container]), 200, b'"allowed":true')
+
+
 def conversion_of_a_list(count: int) -> Case:
     fields = {f"f:field{n}": {} for n in range(25)}
     queue = {
@@ -283,6 +289,7 @@ CASES: dict[str, tuple[int, Callable[[int], Case]]] = {
     "a webhook body of 30 MB": (30_000_000, oversized_body),
     "a review of two 3 MiB pods, in variables": (3 * _MIB, review_of_many_variables),
     "a review of two 3 MiB pods, in containers": (3 * _MIB, review_of_many_containers),
+    "a review of a container with 200,000 resources": (200_000, review_of_many_resources),
     "a conversion of 30,000 LocalQueues": (30_000, conversion_of_a_list),
     "a page of ten 3 MiB pods": (10, page_of_large_pods),
     "a sandbox of 1e9 nodes": (10**9, huge_sandbox),
