@@ -68,6 +68,7 @@ For Helm, call `extender.sandbox.binaries.helm_binary()`.
 
 from collections.abc import AsyncIterator, Iterator
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("tests.harness")
@@ -76,6 +77,20 @@ from extender.kube.client import Client, connect  # noqa: E402
 from extender.sandbox.cluster import open_sandbox  # noqa: E402
 from tests.harness.api import Api  # noqa: E402
 from tests.harness.stage import Cluster, Stage  # noqa: E402
+
+# Every run tries the same examples. `--hypothesis-profile search` tries new ones, and many more.
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+    max_examples=200,
+)
+hypothesis.settings.register_profile(
+    "search", hypothesis.settings.get_profile("seeded"), derandomize=False, max_examples=5000
+)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -70,7 +70,9 @@ def replay(
         settings = next(iter(configs.values()))
         if queues:
             objects = [obj for path in queues for obj in read_queue_objects(path)]
-            plan = replace(plan, admission=partial(Queued, objects, settings.devices, settings.queueing))
+            plan = replace(
+                plan, queueing=settings.queueing, admission=partial(Queued, objects, settings.devices)
+            )
         scenario = load_scenario(files, settings.devices, timed=plan.mode == "timed")
         if plan.mode == "load":
             scenario.check_load(plan.load, len(plan.seeds))

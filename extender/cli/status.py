@@ -23,12 +23,12 @@ def status(
     from rich.console import Console
 
     from extender.inspection.bars import status_lines
-    from extender.inspection.snapshot import take_snapshot
+    from extender.inspection.listed_cluster import list_cluster
     from extender.inspection.status import status_of
 
     async def look(client: Client) -> Json:
         settings = await settings_of(client, ConfigPaths(config, hami_config, kueue_config))
-        return status_of(await take_snapshot(client, settings))
+        return status_of(await list_cluster(client, settings))
 
     found = with_client(kubeconfig, look)
     if as_json:

@@ -91,8 +91,9 @@ def load_settings(paths: ConfigPaths) -> Settings:
     if paths.kueue:
         queueing, unused = read_kueue_config(paths.kueue, queueing)
         warnings += unused
+    devices = DeviceSettings(tuple(vendors.values()), plain_substrings=file.type_matching == "substring")
     return Settings(
-        devices=DeviceSettings(tuple(vendors.values()), plain_substrings=file.type_matching == "substring"),
+        devices=devices,
         placement=file.placement.settings(),
         queueing=replace(
             queueing,
@@ -101,6 +102,7 @@ def load_settings(paths: ConfigPaths) -> Settings:
             kueue_arithmetic=file.queueing.charge == "kueue",
             require_queue_name=file.queueing.require_queue_name,
             starvation_seconds=file.queueing.starvation_seconds,
+            vendor_annotations=devices.filter_annotations,
         ),
         dra=file.mode == "dra",
         pod_preemption=file.pod_preemption,

@@ -3,18 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 
+from extender.controllers.queue_statuses import write_cluster_queue_status, write_local_queue_status
+from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.events import Recorder
 from extender.kube.informer import Informer
+from extender.kube.pacing import run_paced
+from extender.kube.resources import CLUSTER_QUEUES, COHORTS, RESOURCE_FLAVORS
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.keys import RESOURCE_IN_USE
-from extender.queueing.state import Queues
-from extender.queueing.statuses import write_cluster_queue_status, write_local_queue_status
-from extender.sync.queues import QueueSync
+from extender.queueing.manager import QueueManager
+from extender.queueing.notices import QueueFiguresChanged
+from extender.sync.queues import QueueObjectSeen, QueueSync
 from extender.values.objects import Json, Key, key_of
+from extender.values.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -22,80 +27,87 @@ _COALESCE_SECONDS = 0.3
 
 
 class QueueController:
+    """Writes the statuses and finalizers of queues, and has their Workloads looked at when they change."""
+
     def __init__(
-        self, client: Client, sync: QueueSync, recorder: Recorder, review: Callable[[Key], None]
+        self,
+        client: Client,
+        engine: Engine,
+        sync: QueueSync,
+        recorder: Recorder,
+        enqueue_workload: Callable[[Key], None],
     ) -> None:
-        """`review` is told of each Workload whose queue has changed."""
         self._client = client
         self._sync = sync
-        self._queues = sync.queues
-        self._review = review
+        self._queues = engine.queues
+        self._enqueue_workload = enqueue_workload
         self._recorder = recorder
         self._weights: dict[tuple[str, Key], object] = {}  # those that have been reported
-        self._standing: dict[Key, object] = {}
+        self._handled: dict[Key, object] = {}  # by queue, the last setup that its Workloads were told of
         self._flavors: WorkQueue[Key] = WorkQueue("flavor", self._reconcile_flavor, workers=1)
         self._cluster_queues: WorkQueue[Key] = WorkQueue(
             "cluster-queue", self._reconcile_cluster_queue, workers=2
         )
         self._local_queues: WorkQueue[Key] = WorkQueue("local-queue", self._reconcile_local_queue, workers=2)
         self._cohorts: WorkQueue[Key] = WorkQueue("cohort", self._reconcile_cohort, workers=1)
-        self._queues.on_change = self._on_figures
-        sync.flavors.subscribe(self._on_flavor)
-        sync.cohorts.subscribe(lambda key, _obj: self._cohorts.add(key))
-        sync.cluster_queues.subscribe(self._on_cluster_queue)
-        sync.local_queues.subscribe(self._on_local_queue)
+        engine.bus.subscribe(QueueFiguresChanged, self._on_figures)
+        engine.bus.subscribe(QueueObjectSeen, self._on_object)
 
     async def run(self) -> None:
-        self._standing.clear()
+        self._handled.clear()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._flavors.run(lambda: list(self._sync.flavors)))
             group.create_task(self._cohorts.run(lambda: list(self._sync.cohorts)))
             group.create_task(self._cluster_queues.run(lambda: list(self._sync.cluster_queues)))
             group.create_task(self._local_queues.run(lambda: list(self._sync.local_queues)))
 
-    def _on_figures(self, local_queue: Key, cluster_queue: str) -> None:
-        self._local_queues.add_after(local_queue, _COALESCE_SECONDS)
-        self._cluster_queues.add_after(Key("", cluster_queue), _COALESCE_SECONDS)
+    def _on_figures(self, notice: QueueFiguresChanged) -> None:
+        self._local_queues.add_after(notice.local_queue, _COALESCE_SECONDS)
+        self._cluster_queues.add_after(Key("", notice.cluster_queue), _COALESCE_SECONDS)
 
-    def _on_flavor(self, key: Key, _obj: Json | None) -> None:
-        self._flavors.add(key)
-        self._add_cluster_queues()
+    def _on_object(self, notice: QueueObjectSeen) -> None:
+        resource, key = notice
+        if resource == RESOURCE_FLAVORS:
+            self._flavors.add(key)
+            self._add_cluster_queues()
+        elif resource == COHORTS:
+            self._cohorts.add(key)
+        else:
+            queues = self._cluster_queues if resource == CLUSTER_QUEUES else self._local_queues
+            queues.add_after(key, 0 if self._handled.get(key) != self._setup_of(key) else _COALESCE_SECONDS)
 
     def _add_cluster_queues(self) -> None:
         for key in self._sync.cluster_queues:
             self._cluster_queues.add(key)
 
-    def _on_cluster_queue(self, key: Key, _obj: Json | None) -> None:
-        self._cluster_queues.add_after(key, 0 if self._has_moved(key) else _COALESCE_SECONDS)
-
-    def _on_local_queue(self, key: Key, _obj: Json | None) -> None:
-        self._local_queues.add_after(key, 0 if self._has_moved(key) else _COALESCE_SECONDS)
-
-    def _standing_of(self, key: Key) -> object:
-        """All about a queue that its Workloads' statuses, or its neighbours', depend on."""
+    def _setup_of(self, key: Key) -> object:
+        """Return all about a queue that its Workloads' statuses, or other queues', depend on."""
         catalog = self._queues.catalog
         if key.namespace:
             return catalog.local_queues.get(key)
         queue = catalog.cluster_queues.get(key.name)
         return queue and (queue, catalog.why_inactive(queue))
 
-    def _has_moved(self, key: Key) -> bool:
-        return self._standing.get(key) != self._standing_of(key)
+    def _take_new_setup(self, key: Key) -> bool:
+        """Mark a queue's present setup as handled, and say whether it was not yet."""
+        before, setup = self._handled.pop(key, None), self._setup_of(key)
+        if setup is not None:
+            self._handled[key] = setup
+        return setup != before
 
-    def _take_standing(self, key: Key) -> bool:
-        moved = self._has_moved(key)
-        self._standing[key] = self._standing_of(key)
-        if self._standing[key] is None:
-            del self._standing[key]
-        return moved
-
-    def _review_members(self, local_queue: Key) -> None:
-        self._local_queues.add(local_queue)
-        for key in self._queues.members.get(local_queue, ()):
-            self._review(key)
+    def _enqueue_workloads(self, local_queues: Iterable[Key], others: Iterable[Key] = ()) -> Steps[None]:
+        """Have the Workloads of these LocalQueues looked at, and some others."""
+        keys = list(others)
+        for local_queue in local_queues:
+            self._local_queues.add(local_queue)
+            keys += self._queues.members.get(local_queue, ())
+            yield 1
+        for key in keys:
+            self._enqueue_workload(key)
+            yield 1
 
     def _report_weight(self, informer: Informer, key: Key) -> None:
-        """A weight does no harm, so the queue stays active, but its author must hear that it does nothing."""
+        """Warn once that a fair sharing weight has no effect. It does no harm, so the queue stays active."""
         obj, subject = informer.get(key) or {}, (informer.resource.kind, key)
         weight = ((obj.get("spec") or {}).get("fairSharing") or {}).get("weight", 1)
         reported = self._weights.pop(subject, None)
@@ -118,29 +130,30 @@ class QueueController:
 
     async def _reconcile_cluster_queue(self, key: Key) -> None:
         self._report_weight(self._sync.cluster_queues, key)
-        reservations = [r for r in self._queues.reservations.of_queue(key.name) if not r.claim]
-        if self._take_standing(key):
+        reservations = self._queues.reservations
+        if self._take_new_setup(key):
             for flavor in self._sync.flavors:
                 self._flavors.add(flavor)
-            for reservation in reservations:
-                self._review(reservation.workload.key)
-            for local_key, local in self._queues.catalog.local_queues.items():
-                if local.cluster_queue == key.name:
-                    self._review_members(local_key)
+            local_queues = [
+                k for k, q in self._queues.catalog.local_queues.items() if q.cluster_queue == key.name
+            ]
+            reserving = [reservation.workload.key for reservation in reservations.of_queue(key.name)]
+            await run_paced(self._enqueue_workloads(local_queues, reserving))
         obj = self._sync.cluster_queues.get(key)
-        if obj and not await self._keep_finalizer(self._sync.cluster_queues, obj, in_use=bool(reservations)):
+        in_use = any(not reservation.nominated for reservation in reservations.of_queue(key.name))
+        if obj and not await self._keep_finalizer(self._sync.cluster_queues, obj, in_use=in_use):
             await self._write_status(self._sync.cluster_queues, obj, write_cluster_queue_status)
 
     async def _reconcile_local_queue(self, key: Key) -> None:
         self._report_weight(self._sync.local_queues, key)
-        if self._take_standing(key):
-            self._review_members(key)
+        if self._take_new_setup(key):
+            await run_paced(self._enqueue_workloads([key]))
             self._add_cluster_queues()  # Its waiting Workloads count in one of them.
         if obj := self._sync.local_queues.get(key):
             await self._write_status(self._sync.local_queues, obj, write_local_queue_status)
 
     async def _write_status(
-        self, informer: Informer, obj: Json, write: Callable[[Json, Queues, float], None]
+        self, informer: Informer, obj: Json, write: Callable[[Json, QueueManager, float], None]
     ) -> None:
         before = deepcopy(obj.get("status"))
         write(obj, self._queues, time.time())
@@ -148,7 +161,7 @@ class QueueController:
             informer.observe(await self._client.replace(informer.resource, obj, "status"))
 
     async def _keep_finalizer(self, informer: Informer, obj: Json, *, in_use: bool) -> bool:
-        """Says whether it wrote, in which case `obj` is out of date."""
+        """Add our finalizer, or remove it once the object may go. True: it wrote, so `obj` is outdated."""
         metadata = obj["metadata"]
         finalizers = metadata.get("finalizers") or []
         if "deletionTimestamp" not in metadata and RESOURCE_IN_USE not in finalizers:

@@ -3,18 +3,20 @@
 import asyncio
 import math
 import time
-from dataclasses import replace
 
-import orjson
-
+from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, NotFoundError, UncertainError
 from extender.kube.events import Recorder
 from extender.kube.resources import WORKLOADS
 from extender.kube.workqueue import WorkQueue
-from extender.queueing.lifecycle import review
-from extender.sync.queues import QueueSync
-from extender.values.objects import Json, Key
+from extender.queueing.entries import Setback
+from extender.queueing.lifecycle import next_status
+from extender.queueing.model.phases import Phase, Trigger
+from extender.queueing.model.status_json import read_status, write_status
+from extender.queueing.notices import WaitChanged, WorkloadChanged
+from extender.sync.queues import QueueSync, WorkloadSeen
+from extender.values.objects import Key
 
 _MESSAGE_DELAY = 0.2  # Often the Workload is admitted within it, and the write is saved.
 _MESSAGE_INTERVAL = 0.02
@@ -23,38 +25,42 @@ _REFUSED_SECONDS = 30
 
 
 class WorkloadController:
-    def __init__(self, client: Client, sync: QueueSync, recorder: Recorder) -> None:
+    """Brings each Workload's stored status in line with its entry in the engine."""
+
+    def __init__(self, client: Client, engine: Engine, sync: QueueSync, recorder: Recorder) -> None:
         self._client = client
         self._sync = sync
-        self._queues = sync.queues
+        self._queues = engine.queues
         self._recorder = recorder
-        self.decisions: WorkQueue[Key] = WorkQueue("workload", self._write_decision, workers=8)
+        self._decisions: WorkQueue[Key] = WorkQueue("workload", self._write_decision, workers=8)
         self._messages: WorkQueue[Key] = WorkQueue("workload-message", self._write_message, workers=1)
-        sync.workloads.subscribe(lambda key, _: self.review(key))
+        engine.bus.subscribe(WorkloadSeen, lambda notice: self.enqueue(notice.key))
+        engine.bus.subscribe(WorkloadChanged, lambda notice: self.enqueue(notice.key))
+        engine.bus.subscribe(WaitChanged, lambda notice: self.enqueue(notice.key))
 
     async def run(self) -> None:
+        entries = self._queues.entries
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._decisions.run(lambda: [key for key in entries if self._is_urgent(key)]))
             group.create_task(
-                self.decisions.run(lambda: [key for key in self._queues.workloads if self._is_urgent(key)])
-            )
-            group.create_task(
-                self._messages.run(lambda: [key for key, w in self._queues.workloads.items() if w.waiting])
+                self._messages.run(lambda: [k for k, e in entries.items() if e.workload.waiting])
             )
 
-    def review(self, key: Key) -> None:
-        if key not in self._queues.workloads:
-            self.decisions.cancel_timer(key)
+    def enqueue(self, key: Key) -> None:
+        if key not in self._queues.entries:
+            self._decisions.cancel_timer(key)
         elif self._is_urgent(key):
-            self.decisions.add(key)
+            self._decisions.add(key)
         else:
             self._messages.add_after(key, _MESSAGE_DELAY)
 
     def _is_urgent(self, key: Key) -> bool:
-        workload = self._queues.workloads[key]
-        return not workload.waiting or workload.held_back or key in self._queues.assumed
+        """Whether more than a message about its waiting may be due."""
+        entry = self._queues.entries[key]
+        return entry.workload.seen_as is not Trigger.SEEN_PENDING or entry.assumption is not None
 
     async def _write_message(self, key: Key) -> None:
-        if key in self._queues.workloads and not self._is_urgent(key) and await self._write(key):
+        if key in self._queues.entries and not self._is_urgent(key) and await self._write(key):
             await asyncio.sleep(_MESSAGE_INTERVAL)
 
     async def _write_decision(self, key: Key) -> None:
@@ -64,51 +70,51 @@ class WorkloadController:
             # The decision stands. A retry carries the same precondition, so it cannot land twice.
             raise
         except ApiError as error:
-            if (
-                error.status != 429
-                and key in self._queues.assumed
-                and self.decisions.failures(key) >= _ATTEMPTS
-            ):
+            if error.status != 429 and self._decisions.failures(key) >= _ATTEMPTS:
                 self._give_up(key, error)
             raise
 
     def _give_up(self, key: Key, error: ApiError) -> None:
-        """Something refuses the admission, so its quota goes to others for a while."""
-        workload = self._queues.workloads[key]
+        """Take back an admission that keeps being refused, so that others get its quota for a while."""
+        entry = self._queues.entries.get(key)
+        if entry is None or entry.assumption is None:
+            return
         message = f"cannot write the admission: {error}"
-        self._recorder.record(WORKLOADS, key, workload.uid, "Pending", message, warning=True)
-        self._queues.forget(key)
-        self._queues.set_workload(key, replace(workload, problem=message))
-        asyncio.get_running_loop().call_later(_REFUSED_SECONDS, self._sync.outdate, key)
-        self._sync.on_news()
+        self._recorder.record(WORKLOADS, key, entry.workload.uid, "Pending", message, warning=True)
+        if entry.phase is Phase.EVICTING:
+            self._queues.undo(key)
+        self._queues.set_aside(key, Setback("Pending", message, time.time() + _REFUSED_SECONDS))
 
     async def _write(self, key: Key) -> bool:
+        """Make the write that is due, if one is, and say whether one was."""
         obj = self._sync.workloads.get(key)
-        if obj is None or key not in self._queues.workloads:
+        if obj is None or key not in self._queues.entries:
             return False
-        before = _status_of(obj)
         now = time.time()
-        result = review(obj, self._queues, self._sync.settings.wait_for_pods_ready, now)
-        self.decisions.cancel_timer(key)
-        if math.isfinite(result.again_at):
-            self.decisions.add_after(key, result.again_at - now)
-        if result.deactivate:
+        try:
+            stored = read_status(obj)
+            update = next_status(self._queues, key, stored, self._sync.settings.wait_for_pods_ready, now)
+        except Exception as error:
+            if self._queues.entries[key].phase is not Phase.SET_ASIDE:
+                self._queues.set_aside_for(key, error)
+            return False
+        self._decisions.cancel_timer(key)
+        if math.isfinite(update.again_at):
+            self._decisions.add_after(key, update.again_at - now)
+        if update.deactivate:
             patch = {
                 "metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]},
                 "spec": {"active": False},
             }
             self._sync.workloads.observe(await self._client.patch(WORKLOADS, key, patch))
             return True
-        if _status_of(obj) == before:
+        if update.status == stored:
             return False
+        write_status(obj, update.status)
         self._sync.workloads.observe(await self._client.replace(WORKLOADS, obj, "status"))
-        for reason, message, warning in result.events:
+        for reason, message, warning in update.events:
             source = "kueue-workload-controller" if reason.startswith("Evicted") else "kueue-admission"
             self._recorder.record(
                 WORKLOADS, key, obj["metadata"]["uid"], reason, message, warning=warning, source=source
             )
         return True
-
-
-def _status_of(obj: Json) -> bytes:
-    return orjson.dumps(obj.get("status"))

@@ -126,6 +126,16 @@ class DeviceSettings:
         return frozenset(name for vendor in self.vendors for name in vendor.resources)
 
     @cached_property
+    def filter_annotations(self) -> frozenset[str]:
+        """The annotations with which a pod chooses among the vendors' cards."""
+        names = set()
+        for vendor in self.vendors:
+            names |= {vendor.use_type_annotation, vendor.nouse_type_annotation}
+            names |= {vendor.use_uuid_annotation, vendor.nouse_uuid_annotation}
+            names |= {vendor.mode_annotation, vendor.numa_bind_annotation}
+        return frozenset(names - {""})
+
+    @cached_property
     def unsupported_resources(self) -> dict[str, str]:
         """Maps the resources of vendors that are not configured to those vendors' names.
 

@@ -1,1 +1,1 @@
-"""The formats of `mode: dra`: rewritten pods, ResourceSlices and ResourceClaims. No I/O."""
+"""All of `mode: dra`, in which cards come from ResourceSlices and are given through ResourceClaims."""

@@ -13,7 +13,7 @@ from extender.inspection.configuration import (
     settings_in,
 )
 from extender.inspection.findings import Finding
-from extender.inspection.snapshot import take_snapshot
+from extender.inspection.listed_cluster import list_cluster
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError
 from extender.kube.informers import Informers
@@ -46,13 +46,13 @@ async def diagnose(client: Client, paths: ConfigPaths, namespace: str, scheduler
             findings.append(Finding(check, f"not checked: {error}", "Run this as an administrator.", True))
     informers = Informers(client)
     vendors = work_checks.ForeignVendors(informers, settings)
-    snapshot = await take_snapshot(client, settings, informers)
+    listed = await list_cluster(client, settings, informers)
     findings += [
         *vendors.findings(),
-        *work_checks.nodes(snapshot),
-        *work_checks.job_kinds(snapshot, namespace),
-        *work_checks.queues(snapshot),
-        *work_checks.charges(snapshot),
+        *work_checks.nodes(listed),
+        *work_checks.job_kinds(listed, namespace),
+        *work_checks.queues(listed),
+        *work_checks.charges(listed),
     ]
     return Diagnosis(source, sorted(findings, key=lambda finding: not finding.blocks))
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from extender.config.settings import Settings
-from extender.dra.pods import GATE
+from extender.inspection.listed_cluster import ListedCluster, list_cluster
 from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
-from extender.inspection.snapshot import Snapshot, take_snapshot
 from extender.inspection.wording import counted, some
 from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.metadata import controller_of, owners_of, queue_of
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError, NotFoundError
 from extender.kube.resources import EVENTS, JOBS, PODS, WORKLOADS
+from extender.modes import mode_for
 from extender.queueing import keys
 from extender.queueing.model.templates import TemplateReader
 from extender.queueing.model.workloads import read_workload
@@ -33,18 +33,18 @@ class _Subject:
 
 async def explain(client: Client, settings: Settings, key: Key) -> list[Fact]:
     subject = await _find(client, key)
-    snapshot, note = None, []
+    listed, note = None, []
     if _is_waiting(subject.workload) or any(not pod["spec"].get("nodeName") for pod in subject.pods):
         try:
-            snapshot = await take_snapshot(client, settings)
+            listed = await list_cluster(client, settings)
         except ForbiddenError:
             text = f"you may not read the whole cluster, so this is what namespace {key.namespace} records"
             note = [Fact("Note", text)]
-    return [Fact(subject.obj["kind"], str(key)), *_facts(subject, settings, snapshot), *note]
+    return [Fact(subject.obj["kind"], str(key)), *_facts(subject, settings, listed), *note]
 
 
 async def _find(client: Client, key: Key) -> _Subject:
-    """A Job wins over a pod of the same name, and either over a Workload."""
+    """Find the object by its name: a Job, else a pod, else a Workload."""
     obj, refusals, kinds = None, [], (JOBS, PODS, WORKLOADS)
     for resource in kinds:
         try:
@@ -91,7 +91,7 @@ def _is_waiting(workload: Json | None) -> bool:
     return workload is not None and not _admission(workload) and not is_true(workload, "Finished")
 
 
-def _facts(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> Iterator[Fact]:
+def _facts(subject: _Subject, settings: Settings, listed: ListedCluster | None) -> Iterator[Fact]:
     obj, workload = subject.obj, subject.workload
     phase = (obj.get("status") or {}).get("phase")
     if ended := next((word for word in ("Complete", "Failed", "Finished") if is_true(obj, word)), None):
@@ -99,7 +99,7 @@ def _facts(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> 
     elif phase in ("Succeeded", "Failed"):
         yield Fact("State", f"ended ({phase}) {obj['status'].get('message', '')}".strip())
     elif workload is not None and _is_waiting(workload):
-        yield from _waiting(subject, workload, settings, snapshot)
+        yield from _waiting(subject, workload, settings, listed)
     else:
         if workload is not None:
             yield Fact("Workload", key_of(workload).name)
@@ -110,7 +110,7 @@ def _facts(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> 
             yield Fact("State", f"it names LocalQueue {queue}, but has no Workload that you can read")
         elif obj["spec"].get("suspend"):
             yield Fact("State", f"suspended, and in no queue: it lacks the label {keys.QUEUE_NAME}")
-        yield from _pods(subject, settings, snapshot)
+        yield from _pods(subject, settings, listed)
 
 
 def _conditions(workload: Json, **wanted: str) -> Iterator[Fact]:
@@ -119,7 +119,9 @@ def _conditions(workload: Json, **wanted: str) -> Iterator[Fact]:
             yield Fact(kind if status == "True" else f"Not {kind.lower()}", found.get("message", ""))
 
 
-def _waiting(subject: _Subject, obj: Json, settings: Settings, snapshot: Snapshot | None) -> Iterator[Fact]:
+def _waiting(
+    subject: _Subject, obj: Json, settings: Settings, listed: ListedCluster | None
+) -> Iterator[Fact]:
     templates = TemplateReader(settings.devices)
     own = read_workload(obj, templates, settings.queueing)
     yield Fact("Workload", own.key.name)
@@ -131,8 +133,8 @@ def _waiting(subject: _Subject, obj: Json, settings: Settings, snapshot: Snapsho
     yield from _conditions(obj, Evicted="True", Requeued="False")
     if at := ((obj.get("status") or {}).get("requeueState") or {}).get("requeueAt"):
         yield Fact("Backoff", f"it is not tried before {at}")
-    if snapshot is not None and (workload := snapshot.queues.workloads.get(own.key)) and workload.waiting:
-        yield from workload_obstacles(snapshot, workload)
+    if listed is not None and (entry := listed.queues.entries.get(own.key)) and entry.workload.waiting:
+        yield from workload_obstacles(listed, entry.workload)
         return
     fellows = [read_workload(each, templates, settings.queueing) for each in subject.neighbours]
     fellows = [each for each in fellows if each.queue == own.queue]
@@ -143,7 +145,7 @@ def _waiting(subject: _Subject, obj: Json, settings: Settings, snapshot: Snapsho
         yield Fact("Using quota", some(admitted))
 
 
-def _pods(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> Iterator[Fact]:
+def _pods(subject: _Subject, settings: Settings, listed: ListedCluster | None) -> Iterator[Fact]:
     bound = [pod for pod in subject.pods if pod["spec"].get("nodeName")]
     unbound = [pod for pod in subject.pods if not pod["spec"].get("nodeName")]
     if bound:
@@ -154,12 +156,15 @@ def _pods(subject: _Subject, settings: Settings, snapshot: Snapshot | None) -> I
         return
     pod = unbound[0]
     yield Fact("Unplaced", f"{counted(len(unbound), 'pod')}: {some(key_of(each).name for each in unbound)}")
-    # In dra mode a pod waits for cards behind a gate of ours.
-    if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates") or () if gate["name"] != GATE]:
+    names, own_gates = (
+        [gate["name"] for gate in pod["spec"].get("schedulingGates") or ()],
+        mode_for(settings).gates,
+    )
+    if gates := [name for name in names if name not in own_gates]:
         yield Fact("Blocked", f"by the scheduling gate {some(gates)}")
         return
-    if snapshot is not None:
-        yield from pod_obstacles(snapshot, pod)
+    if listed is not None:
+        yield from pod_obstacles(listed, pod)
     written = (find_condition(pod, "PodScheduled") or {}).get("message")
     written = (subject.warning or written) if pod["spec"].get("schedulingGates") else written
     yield Fact("Last attempt", written or f"none: is the scheduler {pod['spec']['schedulerName']} running?")

@@ -6,20 +6,27 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.devices.requests import RequestError, uncounted_request, unsupported_request
-from extender.inspection.snapshot import Snapshot
+from extender.inspection.listed_cluster import ListedCluster
 from extender.inspection.wording import amount, counted, some
-from extender.placement.gangs import PodSet, Shortfall, place_gang
-from extender.placement.refusals import Refusals
-from extender.placement.victims import NoQuota, Victim, choose_victims
-from extender.queueing.assessment import Assessor
-from extender.queueing.flavors import FlavorSearch
+from extender.placement.ledger.entries import PodOwner, Preemptor
+from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.view import LedgerView
+from extender.placement.placer import Placer
+from extender.placement.pod_scheduler import PendingPod
+from extender.placement.search.gangs import PodSet, Shortfall, place_gang
+from extender.placement.search.shortages import find_shortage
+from extender.placement.search.victims.evictions import NoQuota, Victim
+from extender.placement.search.victims.search import VictimSearch
+from extender.queueing.admission.candidates import names_of
+from extender.queueing.admission.outcomes import Fit, NoFit, Preempt
+from extender.queueing.admission.reasons import NoPlace, QuotaShortage
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.workloads import Workload
-from extender.queueing.preemption import Outcome
-from extender.queueing.shortages import describe_shortfall
+from extender.queueing.wording import describe_no_place, describe_wait, describe_work_limit
 from extender.sync.pods import read_pending_pod
-from extender.values.objects import Json
-from extender.values.selectors import parse_node_rules
+from extender.values.objects import Json, Key
+from extender.values.selectors import NodeRulesError, parse_node_rules
+from extender.values.steps import WorkLimitError, run_to_end, within_budget
 
 _HOPELESS = "nothing would help: it does not fit even when all other work has ended"
 
@@ -30,6 +37,7 @@ class Fact(NamedTuple):
 
 
 def place_among(workload: Workload, waiting: Iterable[Workload], where: str) -> Fact:
+    """Give the Workload's position among those that wait."""
     others = sorted((each for each in waiting if each.key != workload.key), key=lambda each: each.order)
     ahead = [each.key for each in others if each.order < workload.order]
     behind = f", behind {some(ahead)}" if ahead else ""
@@ -38,8 +46,9 @@ def place_among(workload: Workload, waiting: Iterable[Workload], where: str) -> 
     )
 
 
-def workload_obstacles(snapshot: Snapshot, workload: Workload) -> Iterator[Fact]:
-    queues, placer = snapshot.queues, snapshot.cluster.placer
+def workload_obstacles(listed: ListedCluster, workload: Workload) -> Iterator[Fact]:
+    """Say where a waiting Workload stands in its queue, and what judging it now comes to."""
+    queues = listed.queues
     queue = queues.catalog.cluster_queues.get(queues.catalog.cluster_queue_of(workload.queue))
     if reason := queues.catalog.why_inadmissible(workload.queue) or workload.problem:
         inactive = queue and queues.catalog.why_inactive(queue)
@@ -49,32 +58,37 @@ def workload_obstacles(snapshot: Snapshot, workload: Workload) -> Iterator[Fact]
     line = queues.pending[queue.name].in_order() if queue.name in queues.pending else []
     strategy = "StrictFIFO" if queue.strict_fifo else "BestEffortFIFO"
     yield place_among(workload, line, f"in ClusterQueue {queue.name} ({strategy})")
-    leaving = [pod.uid for pod in snapshot.cluster.pods.values() if pod.booking and pod.deleted_by]
-    assessor = Assessor(queues, snapshot.pricing, Refusals(placer), lambda: leaving)
-    verdict = assessor.assess(workload, queue)
-    if verdict.wait is None:
-        yield Fact(
-            "Fits", f"there is quota and room now, but {_why_not_yet(snapshot, workload, queue, line)}"
-        )
+    try:
+        yield from _judgement(listed, workload, queue, line)
+    except WorkLimitError:
+        yield Fact("Short", describe_work_limit(listed.engine.judge.work_budget(workload)))
+
+
+def _judgement(
+    listed: ListedCluster, workload: Workload, queue: ClusterQueue, line: list[Workload]
+) -> Iterator[Fact]:
+    judge, nominator = listed.engine.judge, listed.nominator(workload, queue)
+    outcome = run_to_end(judge.judge(nominator.snapshot, workload, queue, None))
+    if outcome is None or isinstance(outcome, Fit):
+        yield Fact("Fits", f"there is quota and room now, but {_why_not_yet(listed, workload, queue, line)}")
         return
-    yield Fact("Short", verdict.wait.message)
-    if verdict.wait.set_aside:
+    no_fit = outcome if isinstance(outcome, NoFit) else outcome.no_fit
+    yield Fact("Short", describe_wait(no_fit))
+    if not no_fit.blocks_strict_fifo:  # Its namespace is not selected, so nothing else was looked at.
         return
-    search = FlavorSearch(snapshot.pricing, queue, queues.reservations.tree[queue.name], workload.pod_sets)
-    yield from _quotas(snapshot, queue, search)
-    if option := next(search.options(preempting=True), None):
+    yield from _quotas(listed, queue, no_fit)
+    for option in run_to_end(nominator.assigner(workload.pod_sets).options(preempting=True))[:1]:
         for pod_set in option.pod_sets:
-            yield from _closest_card(snapshot, pod_set)
-    if verdict.outcome is not None:
-        yield Fact("Preempts", _names(snapshot, verdict.outcome))
-    elif outcome := assessor.assess(workload, queue, starving=True).outcome:
-        yield Fact("Must finish", _names(snapshot, outcome))
-    else:
-        yield Fact("Must finish", _HOPELESS)
+            yield from _closest_card(nominator.snapshot.placer, pod_set)
+    if isinstance(outcome, Preempt):
+        yield Fact("Preempts", _names(listed, outcome.awaited))
+        return
+    collecting = run_to_end(within_budget(nominator.collect(no_fit), judge.work_budget(workload)))
+    yield Fact("Must finish", _names(listed, collecting.awaited) if collecting else _HOPELESS)
 
 
-def _why_not_yet(snapshot: Snapshot, workload: Workload, queue: ClusterQueue, line: list[Workload]) -> str:
-    queues, waiting = snapshot.queues, snapshot.settings.queueing.wait_for_pods_ready
+def _why_not_yet(listed: ListedCluster, workload: Workload, queue: ClusterQueue, line: list[Workload]) -> str:
+    queues, waiting = listed.queues, listed.settings.queueing.wait_for_pods_ready
     if waiting and waiting.block_admission and queues.unready:
         return f"waitForPodsReady blocks admission until these are ready: {some(sorted(queues.unready))}"
     if queue.strict_fifo and line and line[0].order < workload.order:
@@ -82,36 +96,39 @@ def _why_not_yet(snapshot: Snapshot, workload: Workload, queue: ClusterQueue, li
     return "it is not admitted yet. The room may be kept for work ahead of it; if not, run `doctor`"
 
 
-def _quotas(snapshot: Snapshot, queue: ClusterQueue, search: FlavorSearch) -> Iterator[Fact]:
-    node, used = (
-        snapshot.queues.reservations.tree[queue.name],
-        snapshot.queues.reservations.totals(queue.name),
-    )
-    next(search.options(preempting=False), None)
-    for pair in sorted(search.lacking):
+def _quotas(listed: ListedCluster, queue: ClusterQueue, no_fit: NoFit) -> Iterator[Fact]:
+    """Give the figures of each quota that is short."""
+    reservations = listed.queues.reservations
+    lacking: dict[tuple[str, str], int] = {}
+    for reason in no_fit.reasons:
+        if isinstance(reason, QuotaShortage):
+            pair = reason.flavor, reason.resource
+            lacking[pair] = max(lacking.get(pair, 0), reason.needed)
+    for pair, needed in sorted(lacking.items()):
         flavor, resource = pair
-        needed, free = search.lacking[pair], max(0, node.available(pair))
-        figures = (needed, free, needed - free, used.reserved.get(pair, 0), queue.quotas[pair].nominal)
+        free = max(0, reservations.tree.available(queue.name, pair))
+        used = reservations.totals(queue.name).reserved.get(pair, 0)
+        figures = (needed, free, needed - free, used, queue.quotas[pair].nominal)
         text = "needs {}, {} free, {} short (the queue uses {} of {})"
         yield Fact("Quota", f"{resource} in {flavor}: {text.format(*(amount(resource, f) for f in figures))}")
 
 
-def _names(snapshot: Snapshot, outcome: Outcome) -> str:
-    return some(_name(snapshot, name) for name in outcome.victims)
+def _names(listed: ListedCluster, victims: Iterable[Preemptor]) -> str:
+    names = []
+    for victim in victims:
+        if isinstance(victim, Key):
+            names.append(f"Workload {victim}")
+        else:
+            names.append(f"pod {listed.pod_keys[victim]}" if victim in listed.pod_keys else victim)
+    return some(dict.fromkeys(names))
 
 
-def _name(snapshot: Snapshot, owner: str) -> str:
-    if owner in snapshot.pod_keys:
-        return f"pod {snapshot.pod_keys[owner]}"
-    return f"Workload {snapshot.workload_keys[owner]}" if owner in snapshot.workload_keys else owner
-
-
-def _closest_card(snapshot: Snapshot, pod_set: PodSet) -> Iterator[Fact]:
-    """For each container that no card has room for, the card that comes nearest."""
-    ledger = snapshot.cluster.ledger
+def _closest_card(placer: Placer[LedgerView], pod_set: PodSet) -> Iterator[Fact]:
+    """Name, for each container that no card has room for, the card that comes nearest."""
+    ledger = placer.ledger
     cards = ledger.cards
     for wanted in pod_set.request.slices:
-        eligible = snapshot.cluster.placer.eligibility.cards(wanted) & pod_set.allowed
+        eligible = placer.eligibility.cards(wanted) & pod_set.allowed
         if not eligible.any() or (eligible & cards.with_room(wanted)).any():
             continue
         memory = np.maximum(wanted.memory_on(cards.memory_mib) - cards.free_memory_mib, 0)
@@ -129,11 +146,13 @@ def _closest_card(snapshot: Snapshot, pod_set: PodSet) -> Iterator[Fact]:
         )
 
 
-def pod_obstacles(snapshot: Snapshot, obj: Json) -> Iterator[Fact]:
-    cluster, spec = snapshot.cluster, snapshot.cluster.as_written(obj)["spec"]
+def pod_obstacles(listed: ListedCluster, obj: Json) -> Iterator[Fact]:
+    """Say why an unbound pod has no node, or where it would fit."""
+    cluster, written = listed.cluster, listed.cluster.mode.as_written(obj)
+    spec = written["spec"]
     try:
-        pod = read_pending_pod(cluster.as_written(obj), cluster.devices)
-    except RequestError as error:
+        pod, rules = read_pending_pod(written, cluster.devices), parse_node_rules(spec)
+    except (RequestError, NodeRulesError) as error:
         yield Fact("Blocked", str(error))
         return
     if (scheduler := spec.get("schedulerName")) != cluster.scheduler_name and spec is obj["spec"]:
@@ -142,22 +161,41 @@ def pod_obstacles(snapshot: Snapshot, obj: Json) -> Iterator[Fact]:
     if reason := unsupported_request(spec, cluster.devices) or uncounted_request(spec, pod.request):
         yield Fact("Blocked", reason)
         return
-    placer, ledger = cluster.placer, cluster.ledger
-    pod_set = PodSet("", pod.request, 1, placer.eligibility.nodes(parse_node_rules(spec)))
+    placer = _simulate_for(listed, pod)
+    pod_set = PodSet("", pod.request, 1, placer.eligibility.nodes(rules))
     if not pod_set.allowed.any():
         yield Fact("Blocked", "no node matches the pod's selector, affinity and tolerations")
         return
-    with ledger.trial():
-        for hold in list(cluster.holds.available_to(pod.uid, pod.pod_set)):
-            ledger.release(hold.owner)
-        ledger.release(pod.uid)  # In dra mode its claims come before it is bound.
-        found = place_gang(placer, [pod_set], pod.namespace)
-        if not isinstance(found, Shortfall):
-            node = found[0][1].booking.node
-            yield Fact("Fits", f"node {node} has room now. Volumes, ports and pod affinity were not checked")
-            return
-        yield Fact("Short", describe_shortfall(placer, Refusals(placer), found, [], pod.namespace))
-        yield from _closest_card(snapshot, pod_set)
-        others = [Victim(owner, (owner,)) for owner in ledger.bookings]
-        way = choose_victims(placer, [pod_set], pod.namespace, others, NoQuota())
-    yield Fact("Must finish", some(_name(snapshot, v.name) for v in way.victims) if way else _HOPELESS)
+    found = run_to_end(place_gang(placer, [pod_set], pod.namespace))
+    if not isinstance(found, Shortfall):
+        node = found[0].placement.booking.node
+        yield Fact("Fits", f"node {node} has room now. Volumes, ports and pod affinity were not checked")
+        return
+    shortage = run_to_end(find_shortage(placer, found, pod.namespace))
+    yield Fact("Short", describe_no_place(NoPlace("", (), 1, 0, shortage)))
+    yield from _closest_card(placer, pod_set)
+    way = run_to_end(
+        VictimSearch(placer, [pod_set], pod.namespace, _everyone(placer.ledger), NoQuota()).run()
+    )
+    yield Fact("Must finish", _names(listed, (victim.name for victim in way.victims)) if way else _HOPELESS)
+
+
+def _simulate_for(listed: ListedCluster, pod: PendingPod) -> Placer[Simulation]:
+    """Make a simulation in which whatever is kept for the pod is free."""
+    pods, placer = listed.engine.pods, listed.engine.placer.simulate()
+    for node, owners in pods.kept_for(pod.uid, pod.pod_set).items():
+        for owner in owners:
+            placer.ledger.release(owner, node)
+    if (entry := pods.entry(pod.uid)) is not None:  # In dra mode it gets its cards before it is bound.
+        placer.ledger.release(PodOwner(pod.uid), entry.booking.node)
+    return placer
+
+
+def _everyone(simulation: Simulation) -> list[Victim]:
+    """Make a candidate of each booking, named for its pod or else for its Workload."""
+    victims = []
+    for node in simulation.rows:
+        for owner, entry in simulation.entries_on(node).items():
+            names = names_of(owner, entry) or [str(owner)]
+            victims.append(Victim(names[-1], {owner: entry}))
+    return victims

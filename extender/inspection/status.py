@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from extender.devices.cards import Node
-from extender.inspection.snapshot import Snapshot
-from extender.placement.bookings import rooms_left
+from extender.inspection.listed_cluster import ListedCluster
+from extender.placement.ledger.bookings import rooms_left
+from extender.placement.ledger.entries import PodOwner
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.workloads import Workload
 from extender.values.conditions import find_condition
@@ -12,11 +13,11 @@ from extender.values.objects import Json
 from extender.values.timestamps import format_time
 
 
-def status_of(snapshot: Snapshot) -> Json:
-    ledger, queues = snapshot.cluster.ledger, snapshot.queues
+def status_of(listed: ListedCluster) -> Json:
+    ledger, queues = listed.engine.ledger, listed.queues
     nodes = [ledger.node_at(row) for _, row in sorted(ledger.rows.items())]
     waiting: dict[str, list[Workload]] = {}
-    for workload in sorted((w for w in queues.workloads.values() if w.waiting), key=lambda w: w.order):
+    for workload in sorted((w for w in listed.workloads if w.waiting), key=lambda w: w.order):
         name = queues.catalog.cluster_queue_of(workload.queue)
         waiting.setdefault(name if name in queues.catalog.cluster_queues else "", []).append(workload)
     return {
@@ -24,33 +25,35 @@ def status_of(snapshot: Snapshot) -> Json:
             {
                 "name": node.name,
                 "problems": [problem for _, problem in node.problems],
-                "cards": list(_cards(snapshot, node)),
+                "cards": list(_cards(listed, node)),
             }
             for node in nodes
             if node.cards or node.problems
         ],
         "clusterQueues": [
-            _queue(snapshot, queue) | {"waiting": [_waiting(snapshot, w) for w in waiting.get(name, ())]}
+            _queue(listed, queue) | {"waiting": [_waiting(listed, w) for w in waiting.get(name, ())]}
             for name, queue in sorted(queues.catalog.cluster_queues.items())
         ],
-        "workloadsWithoutQueue": [_waiting(snapshot, workload) for workload in waiting.get("", ())],
+        "workloadsWithoutQueue": [_waiting(listed, workload) for workload in waiting.get("", ())],
         "unschedulablePods": sorted(
             str(key)
-            for key, pod in snapshot.cluster.pods.items()
+            for key, pod in listed.cluster.pods.items()
             if pod.unschedulable and not pod.finished and (pod.request is None or pod.request.slices)
         ),
     }
 
 
-def _cards(snapshot: Snapshot, node: Node) -> Iterator[Json]:
-    bookings = snapshot.cluster.ledger.bookings_on(node.name)
+def _cards(listed: ListedCluster, node: Node) -> Iterator[Json]:
+    ledger = listed.engine.ledger
     slices: dict[str, list[Json]] = {}
-    for owner, booking in bookings.items():
-        pod, workload = snapshot.pod_keys.get(owner), snapshot.workload_keys.get(owner)
+    for owner, entry in ledger.entries_on(node.name).items():
+        pod = listed.pod_keys.get(owner.uid) if isinstance(owner, PodOwner) else None
+        has_quota = entry.pod_set is not None and listed.queues.reservations.get(entry.pod_set.workload)
+        workload = entry.pod_set.workload if entry.pod_set and has_quota else None
         names = {"pod": pod and str(pod), "workload": workload and str(workload)}
-        for use in booking.usage:
+        for use in entry.booking.usage:
             slices.setdefault(use.uuid, []).append(names | {"memoryMiB": use.memory_mib, "cores": use.cores})
-    for card, room in zip(node.cards, rooms_left(node, bookings.values()), strict=True):
+    for card, room in zip(node.cards, rooms_left(node, ledger.bookings_on(node.name)), strict=True):
         kind = card.kind
         yield {
             "uuid": card.uuid,
@@ -64,10 +67,10 @@ def _cards(snapshot: Snapshot, node: Node) -> Iterator[Json]:
         }
 
 
-def _queue(snapshot: Snapshot, queue: ClusterQueue) -> Json:
+def _queue(listed: ListedCluster, queue: ClusterQueue) -> Json:
     totals, inactive = (
-        snapshot.queues.reservations.totals(queue.name),
-        snapshot.queues.catalog.why_inactive(queue),
+        listed.queues.reservations.totals(queue.name),
+        listed.queues.catalog.why_inactive(queue),
     )
     return {
         "name": queue.name,
@@ -86,8 +89,8 @@ def _queue(snapshot: Snapshot, queue: ClusterQueue) -> Json:
     }
 
 
-def _waiting(snapshot: Snapshot, workload: Workload) -> Json:
-    obj = snapshot.sync and snapshot.sync.workloads.get(workload.key)
+def _waiting(listed: ListedCluster, workload: Workload) -> Json:
+    obj = listed.sync and listed.sync.workloads.get(workload.key)
     written = (find_condition(obj or {}, "QuotaReserved") or {}).get("message", "")
     return {
         "workload": str(workload.key),
@@ -95,5 +98,5 @@ def _waiting(snapshot: Snapshot, workload: Workload) -> Json:
         "priority": workload.priority,
         "pods": sum(spec.pods for spec in workload.pod_sets),
         "queuedAt": format_time(workload.queued_at),
-        "reason": snapshot.queues.catalog.why_inadmissible(workload.queue) or workload.problem or written,
+        "reason": listed.queues.catalog.why_inadmissible(workload.queue) or workload.problem or written,
     }

@@ -1,30 +1,38 @@
 """The checks of `doctor` on what the cluster holds: nodes, pods, queues and Workloads."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from extender.config.settings import Settings
 from extender.devices.requests import unsupported_request
 from extender.inspection.findings import Finding
-from extender.inspection.snapshot import Snapshot
+from extender.inspection.listed_cluster import ListedCluster
 from extender.inspection.wording import amount, counted, some
 from extender.jobs.framework.metadata import owners_of
 from extender.jobs.framework.scope import Scope
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS
-from extender.queueing.flavors import FlavorSearch, Pricing
+from extender.queueing.admission.outcomes import NoFit
+from extender.queueing.admission.reasons import Wake
 from extender.queueing.keys import CHECK_FIT
-from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.queues import ClusterQueue, Flavor
 from extender.queueing.model.workloads import Workload
+from extender.queueing.quota.calculator import UsageCalculator
+from extender.queueing.quota.charges import Charges
+from extender.queueing.wording import describe_wait
 from extender.values.objects import Json, Key
 from extender.values.selectors import equal_to, matches
+from extender.values.steps import run_to_end
 
 _VENDOR_ADVICE = "Describe the vendor under `vendors`, or keep HAMi's scheduler."
 
 
 class ForeignVendors:
-    """Listens to the lists, since the server's records leave out what it does not allocate."""
+    """Finds the nodes and pods of vendors that we do not allocate.
+
+    It listens to the lists itself, since the server's records leave those out.
+    """
 
     def __init__(self, informers: Informers, settings: Settings) -> None:
         self._settings = settings
@@ -53,8 +61,8 @@ class ForeignVendors:
             self._pods[reason].append(key)
 
 
-def nodes(snapshot: Snapshot) -> Iterator[Finding]:
-    ledger = snapshot.cluster.ledger
+def nodes(listed: ListedCluster) -> Iterator[Finding]:
+    ledger = listed.engine.ledger
     problems: dict[str, list[str]] = defaultdict(list)
     for name, row in sorted(ledger.rows.items()):
         node = ledger.node_at(row)
@@ -71,17 +79,17 @@ def nodes(snapshot: Snapshot) -> Iterator[Finding]:
             "nodes", "no node has cards", "Install HAMi's device plugin, and label the nodes gpu=on."
         )
     sliced = {n.name for n in ledger.nodes if n and any(not card.kind.whole_only for card in n.cards)}
-    if pods := [key for key, pod in snapshot.cluster.pods.items() if pod.problem and pod.node in sliced]:
+    if pods := [key for key, pod in listed.cluster.pods.items() if pod.problem and pod.node in sliced]:
         advice = "All cards of their nodes count as taken until they end. Restart them."
         yield Finding("nodes", f"the allocations of pods {some(pods)} cannot be read", advice)
 
 
-def job_kinds(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
-    scope = Scope(snapshot.settings.queueing, namespace)
+def job_kinds(listed: ListedCluster, namespace: str) -> Iterator[Finding]:
+    scope = Scope(listed.settings.queueing, namespace)
     kinds: dict[str, list[Key]] = defaultdict(list)
     problems: dict[str, list[Key]] = defaultdict(list)
-    for workload in _unfinished(snapshot):
-        obj = snapshot.sync and snapshot.sync.workloads.get(workload.key)
+    for workload in _unfinished(listed):
+        obj = listed.sync and listed.sync.workloads.get(workload.key)
         if obj and workload.has_pods and scope.job_of_workload(obj) is None:
             owner = owners_of(obj)[0]
             kinds[f"{owner['kind']} ({owner['apiVersion']})"].append(workload.key)
@@ -97,18 +105,18 @@ def job_kinds(snapshot: Snapshot, namespace: str) -> Iterator[Finding]:
         )
 
 
-def queues(snapshot: Snapshot) -> Iterator[Finding]:
-    catalog = snapshot.queues.catalog
+def queues(listed: ListedCluster) -> Iterator[Finding]:
+    catalog = listed.queues.catalog
     for name, queue in sorted(catalog.cluster_queues.items()):
-        for cause, advice, blocks in _queue_problems(snapshot, queue):
+        for cause, advice, blocks in _queue_problems(listed, queue):
             yield Finding("queues", f"ClusterQueue {name} {cause}", advice, blocks)
     if lost := [k for k, q in catalog.local_queues.items() if q.cluster_queue not in catalog.cluster_queues]:
         problem = f"LocalQueues {some(lost)} can admit nothing: their ClusterQueues do not exist"
         yield Finding("queues", problem, "Create the ClusterQueues, or delete the LocalQueues.")
 
 
-def _queue_problems(snapshot: Snapshot, queue: ClusterQueue) -> Iterator[tuple[str, str, bool]]:
-    catalog, settings = snapshot.queues.catalog, snapshot.settings.queueing
+def _queue_problems(listed: ListedCluster, queue: ClusterQueue) -> Iterator[tuple[str, str, bool]]:
+    catalog, settings = listed.queues.catalog, listed.settings.queueing
     if inactive := catalog.why_inactive(queue):
         ours = inactive == queue.unsupported or inactive[0] == "TopologyNotFound"
         yield f"can admit nothing: {inactive[1]}", "Remove that field." if ours else "Correct it.", ours
@@ -116,10 +124,10 @@ def _queue_problems(snapshot: Snapshot, queue: ClusterQueue) -> Iterator[tuple[s
     selector = queue.namespaces
     if selector is None or not any(matches(selector, labels) for labels in catalog.namespaces.values()):
         yield "can admit nothing: it selects no namespace", "Set namespaceSelector; {} selects all.", False
-    node = snapshot.queues.reservations.tree[queue.name]
-    if not any(node.available(pair, when_idle=True) for pair in queue.quotas):
+    tree = listed.queues.reservations.tree
+    if not any(tree.available(queue.name, pair, when_idle=True) for pair in queue.quotas):
         yield "can admit nothing: it has no quota, and can borrow none", "Set a nominalQuota.", False
-    known = [each for each in snapshot.cluster.ledger.nodes if each]
+    known = [each for each in listed.engine.ledger.nodes if each]
     for flavor in queue.flavors if queue.check_fit and settings.check_fit else ():
         labels = equal_to(catalog.flavors[flavor].labels)
         if not any(matches(labels, each.labels) for each in known):
@@ -130,20 +138,22 @@ def _queue_problems(snapshot: Snapshot, queue: ClusterQueue) -> Iterator[tuple[s
         if each.replace and each.input in covered and covered.isdisjoint(each.outputs):
             cause = f"covers {each.input}, but that is charged as {some(each.outputs)}"
             yield cause, "Rename the resource in the queue, or pass Kueue's configuration.", True
-    pending = snapshot.queues.pending.get(queue.name)
-    for line in pending.lines.values() if pending else ():
-        search = FlavorSearch(snapshot.pricing, queue, node, line.workloads[0].pod_sets)
-        if next(search.options(preempting=True), None) is None:
-            cause = f"can never admit {some(each.key for each in line.workloads)}: {search.message()}"
+    pending = listed.queues.pending.get(queue.name)
+    for peers in pending.classes.values() if pending else ():
+        assigner = listed.nominator(peers.workloads[0], queue).assigner(peers.workloads[0].pod_sets)
+        if not run_to_end(assigner.options(preempting=True)):
+            why = describe_wait(NoFit(tuple(assigner.reasons), Wake.SETUP))
+            cause = f"can never admit {some(each.key for each in peers.workloads)}: {why}"
             yield cause, "Cover the resource, raise the quota or shrink the job.", False
 
 
-def charges(snapshot: Snapshot) -> Iterator[Finding]:
-    """What Kueue charged, or would charge, against what we would."""
-    settings, catalog = snapshot.settings.queueing, snapshot.queues.catalog
-    kueue = Pricing(snapshot.cluster.placer, catalog, replace(settings, kueue_arithmetic=True))
+def charges(listed: ListedCluster) -> Iterator[Finding]:
+    """Compare what Kueue charged, or would charge, with what we would."""
+    settings, catalog = listed.settings.queueing, listed.queues.catalog
+    ours = UsageCalculator(listed.engine.placer, listed.engine.charges)
+    kueue = UsageCalculator(listed.engine.placer, Charges(replace(settings, kueue_arithmetic=True)))
     changes: dict[tuple[str, str, int, int], list[Key]] = defaultdict(list)
-    for workload in _unfinished(snapshot):
+    for workload in _unfinished(listed):
         admission = workload.admission
         name = admission.cluster_queue if admission else catalog.cluster_queue_of(workload.queue)
         if (queue := catalog.cluster_queues.get(name)) is None:
@@ -151,12 +161,12 @@ def charges(snapshot: Snapshot) -> Iterator[Finding]:
         covered = sorted({resource for _, resource in queue.quotas} - {"pods"})
         assigned = {each.pod_set: each for each in admission.assignments} if admission else {}
         for spec in workload.pod_sets:
-            flavors = [group.flavors[0] for group in queue.groups]
+            flavors = _known_flavors(listed, [group.flavors[0] for group in queue.groups])
             before: Mapping[str, int] = kueue.charge(spec.template, flavors).amounts
             if (given := assigned.get(spec.name)) and given.pods:
-                flavors = list(given.flavors.values())
+                flavors = _known_flavors(listed, given.flavors.values())
                 before = {resource: total // given.pods for resource, total in given.usage.items()}
-            after = snapshot.pricing.charge(spec.template, flavors).amounts
+            after = ours.charge(spec.template, flavors).amounts
             for resource in covered:
                 if (old := before.get(resource, 0)) != (new := after.get(resource, 0)):
                     changes[name, resource, old, new].append(workload.key)
@@ -169,5 +179,10 @@ def charges(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("charges", problem, advice)
 
 
-def _unfinished(snapshot: Snapshot) -> list[Workload]:
-    return [each for each in snapshot.queues.workloads.values() if each.waiting or each.admission]
+def _known_flavors(listed: ListedCluster, names: Iterable[str]) -> list[Flavor]:
+    flavors = listed.queues.catalog.flavors
+    return [flavors[name] for name in names if name in flavors]
+
+
+def _unfinished(listed: ListedCluster) -> list[Workload]:
+    return [each for each in listed.workloads if each.waiting or each.admission]

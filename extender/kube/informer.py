@@ -13,6 +13,7 @@ import orjson
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ExpiredError, NotFoundError
 from extender.kube.resources import Resource
+from extender.values.bus import Bus, SetAside
 from extender.values.objects import Json, Key, key_of
 
 log = logging.getLogger(__name__)
@@ -31,18 +32,27 @@ class _Seen(NamedTuple):
 
 
 class Informer:
-    """With `keep`, objects are also cached, as bytes: a sixth of the size, and no work for the collector.
+    """Lists and watches one kind of object, and passes each change to its subscribers.
 
-    A name that is reused arrives as a deletion and then an addition.
+    A name that is reused arrives as a deletion and then an addition. With `keep` it also caches the objects.
+    It does so as bytes, which take a sixth of the memory and give the garbage collector no work.
     """
 
     def __init__(
-        self, client: Client, resource: Resource, *, keep: bool = False, namespace: str = "", **query: str
+        self,
+        client: Client,
+        resource: Resource,
+        *,
+        keep: bool = False,
+        namespace: str = "",
+        bus: Bus | None = None,
+        **query: str,
     ) -> None:
         self.resource = resource
         self.synced = asyncio.Event()
         self.version = 0  # Every change up to here has been delivered.
         self._client = client
+        self._bus = bus
         self.keep = keep
         self._namespace = namespace
         self._query = query
@@ -61,7 +71,7 @@ class Informer:
         return iter(list(self._seen))
 
     def get(self, key: Key) -> Json | None:
-        """A private copy of the cached object, without `managedFields`. Needs `keep`."""
+        """Return a private copy of the cached object, without `managedFields`. It needs `keep`."""
         seen = self._seen.get(key)
         return None if seen is None else orjson.loads(seen.content)
 
@@ -89,6 +99,7 @@ class Informer:
                 self._take_in(key, obj)
 
     async def run(self) -> None:
+        """Watch until cancelled, and list again whenever the watch cannot be resumed."""
         listed = False
         failures = 0
         while True:
@@ -196,8 +207,14 @@ class Informer:
         for subscriber in self._subscribers:
             try:
                 subscriber(key, obj)
-            except Exception:  # One odd object must not stop the news of all the others.
-                log.exception("cannot take in %s %s", self.resource.kind, key)
+            except Exception as error:  # One odd object must not stop the news of all the others.
+                if self._bus is None:
+                    log.exception("cannot take in %s %s", self.resource.kind, key)
+                else:
+                    uid = obj["metadata"]["uid"] if obj else ""
+                    self._bus.publish(
+                        SetAside(self.resource.api_version, self.resource.kind, key, uid, error)
+                    )
 
 
 def _version(obj: Json) -> int:

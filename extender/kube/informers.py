@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from extender.kube.client import Client
 from extender.kube.informer import Informer
 from extender.kube.resources import Resource
+from extender.values.bus import Bus
 
 
 class Informers:
     """Components ask for what they need in their constructors, before `run`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, bus: Bus | None = None) -> None:
+        """With a `bus`, an object on which a subscriber fails is published there as `SetAside`."""
+        self._bus = bus
         self._client = client
         self._informers: dict[object, Informer] = {}
 
@@ -19,7 +22,7 @@ class Informers:
         identity = (resource, namespace, *sorted(query.items()))
         if identity not in self._informers:
             self._informers[identity] = Informer(
-                self._client, resource, keep=keep, namespace=namespace, **query
+                self._client, resource, keep=keep, namespace=namespace, bus=self._bus, **query
             )
         informer = self._informers[identity]
         informer.keep |= keep

@@ -8,7 +8,8 @@ import numpy as np
 
 from extender.devices.requests import PodRequest
 from extender.metrics.exposition import Sample, gauge, labels
-from extender.placement.bookings import rooms_left
+from extender.placement.ledger.bookings import rooms_left
+from extender.placement.search.counting import counted_slices
 from extender.sync.cluster import Cluster
 from extender.values.quantities import MIB
 
@@ -17,17 +18,18 @@ _REQUESTS_TRIED = 64
 
 
 def card_gauges(cluster: Cluster) -> Iterator[str]:
-    ledger, holds = cluster.ledger, cluster.holds
+    """Yield HAMi's gauges for each card, and the memory that is kept for pods that are not bound yet."""
+    ledger = cluster.engine.ledger
     # Labels; the card's MiB and cores; the MiB, cores and slots in use. The collector skips plain tuples.
     cards: list[tuple[str, int, int, int, int, int]] = []
     held_mib = 0
     for node in filter(None, list(ledger.nodes)):
         firm = []
-        for owner, booking in ledger.bookings_on(node.name).items():
-            if holds.is_firm(owner):
-                firm.append(booking)
+        for entry in ledger.entries_on(node.name).values():
+            if entry.state.is_firm:
+                firm.append(entry.booking)
             else:
-                held_mib += sum(use.memory_mib for use in booking.usage)
+                held_mib += sum(use.memory_mib for use in entry.booking.usage)
         for card, room in zip(node.cards, rooms_left(node, firm), strict=True):
             kind = card.kind
             text = labels(
@@ -98,13 +100,13 @@ def pod_gauges(cluster: Cluster) -> Iterator[str]:
 
 
 def quota_gauges(cluster: Cluster) -> Iterator[str]:
-    quotas = cluster.placer.quotas
+    quotas = cluster.engine.placer.quotas
     uses: list[Sample] = []
     limits: list[Sample] = []
     for namespace in quotas.namespaces():
         for vendor in cluster.devices.vendors:
             names = vendor.memory_resource, vendor.cores_resource
-            for name, used in zip(names, cluster.ledger.namespace_use(namespace, vendor), strict=True):
+            for name, used in zip(names, cluster.engine.ledger.namespace_use(namespace, vendor), strict=True):
                 if isfinite(limit := quotas.limit(namespace, name)):
                     text = f"{labels(namespace=namespace, quota_name=name)},{_ZONE}"
                     uses.append((f'{text},limit="{limit}"', used))
@@ -115,13 +117,13 @@ def quota_gauges(cluster: Cluster) -> Iterator[str]:
 
 
 def stranded_gauge(cluster: Cluster) -> Iterator[str]:
-    """Free memory on the cards that none of the commonest requests among today's pods could take."""
+    """Yield the free memory of the cards that none of the commonest requests of today's pods could use."""
     requests: Counter[PodRequest] = Counter()
     for pod in list(cluster.pods.values()):
         if pod.request is not None and pod.request.slices:
             requests[pod.request] += 1
         yield ""
-    ledger = cluster.ledger
+    ledger = cluster.engine.ledger
     # Without any request there is nothing to judge by.
     with_room = np.full(ledger.cards.kind.shape, not requests)
     with_host = with_room.copy()
@@ -129,8 +131,8 @@ def stranded_gauge(cluster: Cluster) -> Iterator[str]:
         yield ""
         if ledger.cards.kind.shape != with_room.shape:
             return  # Nodes were added meanwhile. The next scrape has the figure again.
-        for wanted in request.slices:
-            fitting = cluster.placer.eligibility.cards(wanted) & ledger.cards.with_room(wanted)
+        for wanted in counted_slices(request):
+            fitting = cluster.engine.placer.eligibility.cards(wanted) & ledger.cards.with_room(wanted)
             with_room |= fitting
             with_host |= fitting & ledger.hosts_with_room(request.host)
     free = np.maximum(ledger.cards.free_memory_mib, 0)

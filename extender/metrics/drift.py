@@ -11,10 +11,13 @@ from extender.config.settings import Settings
 from extender.kube.client import Client
 from extender.kube.errors import ApiError
 from extender.kube.informers import Informers
+from extender.kube.pacing import run_paced
 from extender.metrics.exposition import gauge, labels
-from extender.metrics.pacing import in_slices
+from extender.modes import engine_for, watch_cluster
+from extender.placement.ledger.bookings import Booking
+from extender.placement.ledger.entries import Owner, PodOwner
 from extender.sync.cluster import Cluster
-from extender.sync.modes import watch_cluster
+from extender.values.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +32,7 @@ Differences = dict[tuple[str, str], tuple[object, object]]
 
 @contextmanager
 def _no_full_collection() -> Iterator[None]:
-    """One would walk the second ledger, which takes 90 ms at 5,000 nodes."""
+    """Put off full garbage collections. One would walk the second ledger: 90 ms at 5,000 nodes."""
     thresholds = gc.get_threshold()
     gc.set_threshold(*thresholds[:2], 2**30)
     try:
@@ -39,6 +42,8 @@ def _no_full_collection() -> Iterator[None]:
 
 
 class Comparer:
+    """Lists the cluster now and then, and reports where the live ledger disagrees with the list."""
+
     def __init__(self, client: Client, settings: Settings, cluster: Cluster) -> None:
         self._client = client
         self._settings = settings
@@ -57,7 +62,7 @@ class Comparer:
             await asyncio.sleep(_INTERVAL_SECONDS)
 
     async def compare(self, settle_seconds: float) -> None:
-        """A list and a watch are never in step, so only a difference that is found twice counts."""
+        """Find the drift. A list and a watch are never in step, so a difference must be found twice."""
         first = second = await self._differences()
         if first:
             await asyncio.sleep(settle_seconds)
@@ -83,31 +88,39 @@ class Comparer:
 
     async def _differences(self) -> Differences:
         informers = Informers(self._client)
-        fresh = watch_cluster(informers, self._settings)
+        fresh = watch_cluster(informers, engine_for(self._settings), self._settings)
         found: Differences = {}
         with _no_full_collection():
             await informers.relist()
-            async for _ in in_slices(self._use_up(fresh, found)):
-                pass
+            await run_paced(self._compare_and_empty(fresh, found))
         return found
 
-    def _use_up(self, fresh: Cluster, found: Differences) -> Iterator[str]:
-        """`fresh` is emptied on the way, since freeing it all at once would stop the process for too long."""
-        ledger, holds = self._cluster.ledger, self._cluster.holds
-        for name in ledger.rows.keys() | fresh.ledger.rows.keys():
-            if (nodes := (ledger.node(name), fresh.ledger.node(name)))[0] != nodes[1]:
-                found["node", name] = nodes
-            fresh.ledger.remove_node(name)
-            yield ""
-        for owner in ledger.bookings.keys() | fresh.ledger.bookings.keys():
-            own = ledger.bookings[owner] if holds.is_firm(owner) else None
-            if own != (listed := fresh.ledger.bookings.get(owner)):
-                found["booking", owner] = own, listed
-            fresh.holds.release(owner)
-            yield ""
+    def _compare_and_empty(self, fresh: Cluster, found: Differences) -> Steps[None]:
+        """Add the differences to `found`. It empties `fresh`, which would take too long to free at once."""
+        ledger, listed = self._cluster.engine.ledger, fresh.engine.ledger
+        for name in ledger.rows.keys() | listed.rows.keys():
+            if ledger.node(name) != listed.node(name):
+                found["node", name] = ledger.node(name), listed.node(name)
+            listed.remove_node(name)
+            yield 1
+        unlisted = dict(ledger.entries)
+        for owner in list(listed.entries):
+            unlisted.pop(owner, None)
+            self._compare_booking(owner, listed.entries[owner].booking, found)
+            listed.release(owner)
+            yield 1
+        for owner in unlisted:
+            self._compare_booking(owner, None, found)
+            yield 1
         for informer in (fresh.node_informer, fresh.pod_informer):
             for key in informer:
                 informer.forget(key)
                 fresh.pods.pop(key, None)
                 fresh.locks.pop(key.name, None)
-                yield ""
+                yield 1
+
+    def _compare_booking(self, owner: Owner, listed: Booking | None, found: Differences) -> None:
+        entry = self._cluster.engine.ledger.entries.get(owner)
+        own = entry.booking if entry is not None and entry.state.is_firm else None
+        if own != listed:
+            found["booking", owner.uid if isinstance(owner, PodOwner) else str(owner)] = own, listed

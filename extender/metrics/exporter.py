@@ -19,27 +19,31 @@ from prometheus_client import (
 from prometheus_client.metrics_core import CounterMetricFamily, Metric
 
 from extender.config.settings import Settings
-from extender.controllers.stage import QueueStage
 from extender.kube.client import Client
+from extender.kube.events import Recorder
+from extender.kube.pacing import Pacer
 from extender.metrics.admissions import Admissions
 from extender.metrics.cards import card_gauges, pod_gauges, quota_gauges, stranded_gauge
 from extender.metrics.drift import Comparer
 from extender.metrics.exposition import gauge
-from extender.metrics.pacing import in_slices
 from extender.metrics.queues import queue_gauges
-from extender.scheduler.stage import SchedulingStage
+from extender.metrics.set_aside import report_set_aside
+from extender.scheduler.nodelock import LockWaitEnded
 from extender.sync.cluster import Cluster
+from extender.sync.queues import QueueSync
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
 
 
-class Standing(NamedTuple):
+class ReplicaState(NamedTuple):
     leading: bool
     admitting: bool
     config_valid: bool
 
 
 class _Family(NamedTuple):
+    """A collector of one metric, which is the form that `generate_latest` takes."""
+
     metric: Metric
 
     def collect(self) -> list[Metric]:
@@ -47,43 +51,52 @@ class _Family(NamedTuple):
 
 
 class Exporter:
+    """Owns the counters and histograms, and writes the reply to a scrape in short steps."""
+
     def __init__(
         self,
         client: Client,
         settings: Settings,
         cluster: Cluster,
-        scheduler: SchedulingStage,
-        queue: QueueStage | None,
-        standing: Callable[[], Standing],
+        scheduler_app: web.Application,
+        queue_sync: QueueSync | None,
+        recorder: Recorder,
+        state: Callable[[], ReplicaState],
     ) -> None:
         self._client = client
         self._cluster = cluster
-        self._queue = queue
-        self._standing = standing
+        self._has_queues = queue_sync is not None
+        self._state = state
         self._comparer = Comparer(client, settings, cluster)
         self._registry = registry = CollectorRegistry()
         disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
-        scheduler.binder.locks.on_wait = Histogram(
+        lock_waits = Histogram(
             "vgpu_extender_node_lock_wait_seconds",
             "How long a bind waited for its node's lock, whether or not it got it.",
             buckets=_BUCKETS,
             registry=registry,
-        ).observe
-        self._time_verbs(scheduler.app)
-        if queue is not None:
-            Admissions(registry, queue, lambda: standing().admitting)
+        )
+        cluster.engine.bus.subscribe(LockWaitEnded, lambda notice: lock_waits.observe(notice.seconds))
+        report_set_aside(cluster.engine.bus, recorder, registry)
+        self._time_verbs(scheduler_app)
+        if queue_sync is not None:
+            Admissions(registry, cluster.engine, queue_sync, lambda: state().admitting)
 
     async def run(self) -> None:
-        await self._comparer.run(lambda: self._standing().leading)
+        await self._comparer.run(lambda: self._state().leading)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
         with suppress(ConnectionError):  # The scraper gave up.
             await response.prepare(request)
-            async for text in in_slices(self._pieces()):
-                if text:
-                    await response.write(text.encode(errors="replace"))
+            pacer, pieces = Pacer(), []
+            for piece in self._pieces():
+                pieces.append(piece)
+                if pacer.is_due():
+                    await _send(response, pieces)
+                    await pacer.pause()
+            await _send(response, pieces)
         return response
 
     def _time_verbs(self, app: web.Application) -> None:
@@ -108,10 +121,11 @@ class Exporter:
         app.middlewares.append(timed)
 
     def _pieces(self) -> Iterator[str]:
-        standing = self._standing()
+        """Yield the reply in small pieces. An empty one only offers a pause."""
+        state = self._state()
         for name, description, value in (
-            ("leader", "1 on the replica that schedules.", standing.leading),
-            ("config_valid", "0 while an edit of the config file is refused.", standing.config_valid),
+            ("leader", "1 on the replica that schedules.", state.leading),
+            ("config_valid", "0 while an edit of the config file is refused.", state.config_valid),
         ):
             yield from gauge(f"vgpu_extender_{name}", description, [("", int(value))])
         calls = CounterMetricFamily(
@@ -123,16 +137,23 @@ class Exporter:
             calls.add_metric([method, str(code)], count)
         for family in chain([calls], self._registry.collect()):
             yield from _family_pieces(family)
-        if standing.leading:
+        if state.leading:
             yield from self._comparer.gauges()
             for gauges in (card_gauges, pod_gauges, quota_gauges, stranded_gauge):
                 yield from gauges(self._cluster)
-        if standing.admitting and self._queue is not None:
-            yield from queue_gauges(self._queue.sync.queues)
+        if state.admitting and self._has_queues:
+            yield from queue_gauges(self._cluster.engine.queues)
+
+
+async def _send(response: web.StreamResponse, pieces: list[str]) -> None:
+    """Write the pieces, and empty their list."""
+    if text := "".join(pieces):
+        await response.write(text.encode(errors="replace"))
+    pieces.clear()
 
 
 def _family_pieces(family: Metric, size: int = 100) -> Iterator[str]:
-    """A histogram by queue can have thousands of lines."""
+    """Format a metric a few samples at a time, since a histogram by queue can have thousands."""
     part = copy(family)
     for start in range(0, max(len(family.samples), 1), size):
         part.samples = family.samples[start : start + size]

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from extender.metrics.exposition import Sample, gauge, labels
+from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
-from extender.queueing.state import Queues
 from extender.values.objects import Key
 
 ROLE = {"replica_role": "leader"}
@@ -28,15 +28,15 @@ _GAUGES = {
 _Samples = dict[str, list[Sample]]
 
 
-def queue_gauges(queues: Queues) -> Iterator[str]:
+def queue_gauges(queues: QueueManager) -> Iterator[str]:
     samples: _Samples = defaultdict(list)
     catalog = queues.catalog
     untried: Counter[Key] = Counter()
     for name, queue in list(catalog.cluster_queues.items()):
         pending = None if catalog.why_inactive(queue) else queues.pending.get(name)
-        for line in list(pending.lines.values()) if pending else ():
-            if not line.parked:
-                untried.update(workload.queue for workload in line.workloads)
+        for peers in list(pending.classes.values()) if pending else ():
+            if not peers.inadmissible:
+                untried.update(workload.queue for workload in peers.workloads)
             yield ""
     waiting: Counter[str] = Counter()
     active: Counter[str] = Counter()
@@ -58,7 +58,13 @@ def queue_gauges(queues: Queues) -> Iterator[str]:
 
 
 def _add_counts(
-    samples: _Samples, prefix: str, text: str, queues: Queues, queue: str | Key, active: int, waiting: int
+    samples: _Samples,
+    prefix: str,
+    text: str,
+    queues: QueueManager,
+    queue: str | Key,
+    active: int,
+    waiting: int,
 ) -> None:
     totals = queues.reservations.totals(queue)
     samples[f"{prefix}pending_workloads"] += [
@@ -69,7 +75,7 @@ def _add_counts(
     samples[f"{prefix}admitted_active_workloads"].append((text, totals.admitted))
 
 
-def _add_quotas(samples: _Samples, queues: Queues, queue: ClusterQueue) -> None:
+def _add_quotas(samples: _Samples, queues: QueueManager, queue: ClusterQueue) -> None:
     state = (
         "terminating" if queue.terminating else "pending" if queues.catalog.why_inactive(queue) else "active"
     )

@@ -1,7 +1,9 @@
 """Choosing a node and cards for a pod. The server, the queue and the replay all come through here."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import partial
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -9,36 +11,54 @@ from extender.devices.cards import Node
 from extender.devices.fit import Room
 from extender.devices.preferences import Preferences
 from extender.devices.requests import PodRequest, SliceRequest
-from extender.placement.bookings import Placement, placement_on, rooms_left
-from extender.placement.columns import Cards, Floats, Mask, Rows, free_fields
 from extender.placement.eligibility import Eligibility
-from extender.placement.feasibility import fitting
-from extender.placement.ledger import Ledger
+from extender.placement.ledger.bookings import Placement, placement_on
+from extender.placement.ledger.columns import Cards, Floats, Mask, Rows, free_fields
+from extender.placement.ledger.ledger import Ledger
+from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.view import LedgerView
 from extender.placement.policies.base import Policy
 from extender.placement.policies.fullness import Fullness
 from extender.placement.policies.topology import choices_by_links
 from extender.placement.policies.value import Value
-from extender.placement.quotas import NamespaceQuotas
-from extender.placement.search import Choice, allocations, choices_in_order
+from extender.placement.resource_quotas import Allowance, ResourceQuotas
+from extender.placement.search.containers import Choice, allocations, choices_in_order
+from extender.placement.search.feasibility import MAX_CONTAINERS_TIMES_NODES, Feasibility, feasibility
+from extender.placement.search.greedy import GreedyFit
 from extender.placement.settings import PlacementSettings
-from extender.placement.trial import Trial, roomy
 from extender.values.selectors import NodeRules
+
+View = TypeVar("View", bound=LedgerView, covariant=True)
 
 _TIE = 1e-5
 _NO_PREFERENCES = Preferences()
 
 
-class Placer:
-    """It only reads the ledger. The caller books what it returns."""
+class Placer(Generic[View]):
+    """Finds the places where one pod fits, and ranks them by the policies.
 
-    def __init__(self, ledger: Ledger, settings: PlacementSettings) -> None:
+    It only reads its ledger, which is the live one or a simulation. The caller books what it returns.
+    Every method takes one short step, whatever the pod.
+    """
+
+    def __init__(self, ledger: View, settings: PlacementSettings) -> None:
         self.ledger = ledger
         self.settings = settings
         self.eligibility = Eligibility(ledger)
-        self.quotas = NamespaceQuotas(ledger)
+        self.quotas = ResourceQuotas()
         binpack, spread = Fullness(ledger, spread=False), Fullness(ledger, spread=True)
         self._value = Value(ledger, self.eligibility, settings, fallback=binpack)
         self.policies: dict[str, Policy] = {"value": self._value, "binpack": binpack, "spread": spread}
+
+    def simulate(self: "Placer[Ledger]") -> "Placer[Simulation]":
+        """Return a placer that chooses as this one does, on a simulation of the ledger as it is now."""
+        other = cast("Placer[Simulation]", copy(self))
+        other.ledger = self.ledger.simulate()
+        other.eligibility = self.eligibility.on(other.ledger)
+        other.policies = {
+            name: policy.on(other.ledger, other.eligibility) for name, policy in self.policies.items()
+        }
+        return other
 
     def configure(self, settings: PlacementSettings) -> None:
         """Change the policy and its weights, and keep what has been learned."""
@@ -49,44 +69,46 @@ class Placer:
         """Count a pod in the request mix. Call it once for each pod seen, placed or not."""
         self._value.learn(request)
 
-    def study(self) -> Iterator[None]:
-        """Rebuild the tables that are due, in short steps between which the ledger may change."""
-        return self._value.study()
+    def rebuild_tables(self) -> Iterator[None]:
+        """Rebuild the policy's tables that are due, in short steps between which the ledger may change."""
+        return self._value.rebuild_tables()
 
     def refresh(self) -> None:
-        """Do now what the next decision would begin with."""
+        """Bring the policy's figures up to date now, so that the next decision need not."""
         self._value.refresh()
 
     def place(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Placement | None:
-        """The best place, checking the node and its cpu and memory as kube-scheduler would."""
-        rows = self.candidates(request, rules, namespace)
+        """Find the best place, checking the node and its cpu and memory as kube-scheduler would."""
+        rows = np.flatnonzero(self.eligibility.nodes(rules) & self.ledger.hosts_with_room(request.host))
+        rows = rows[self.fitting(request, rows, namespace)]
         return self.place_on(self.best(request, rows), request, namespace) if len(rows) else None
 
-    def candidates(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Rows:
-        rows = np.flatnonzero(self.eligibility.nodes(rules) & self.ledger.hosts_with_room(request.host))
-        return rows[self.fitting(request, rows, namespace)]
+    def allowance(self, request: PodRequest, namespace: str) -> Allowance | None:
+        return self.quotas.allowance(self.ledger, namespace, request)
+
+    def feasibility(self, request: PodRequest, rows: Rows, namespace: str = "") -> Feasibility:
+        """Decide for each of the rows whether its cards have room. Cpu and memory are not checked."""
+        return feasibility(self.ledger, self.eligibility, request, rows, self.allowance(request, namespace))
 
     def fitting(self, request: PodRequest, rows: Rows, namespace: str = "") -> Mask:
-        """For each of `rows`, whether its cards have room. Cpu and memory are not checked."""
-        budget = self.quotas.budget(namespace, request)
-        if budget or len(request.slices) < 2:
-            return fitting(self.ledger, self.eligibility, request, rows, budget)
-        mask = roomy(self.ledger, self.eligibility, request)[rows]
-        mask[~mask] = fitting(self.ledger, self.eligibility, request, rows[~mask], None)
-        return mask
+        """Mark the rows whose cards were found to have room."""
+        return self.feasibility(request, rows, namespace).fits
 
     def costs(self, request: PodRequest, rows: Rows) -> Floats:
-        """The policy's cost of each of `rows`, all of which must fit."""
-        policy = self.policies[request.preferences.node_policy or self.settings.node_policy]
-        return policy.node_costs(self._trial(request, rows))
+        """Return the policy's cost of each of the rows, all of which must fit."""
+        name = request.preferences.node_policy or self.settings.node_policy
+        containers = len(request.slices)
+        if name == "value" and containers > 3 and containers * len(rows) > MAX_CONTAINERS_TIMES_NODES:
+            name = "binpack"  # It costs the same for any number of containers.
+        return self.policies[name].node_costs(self._greedy_fit(request, rows))
 
     def best(self, request: PodRequest, rows: Rows, costs: Floats | None = None) -> int:
-        """The cheapest of `rows`. Ties go to the fullest node, then to the first row."""
+        """Choose the cheapest of the rows. Ties go to the fullest node, then to the first row."""
         if len(rows) > 1:
             costs = self.costs(request, rows) if costs is None else costs
             rows = rows[costs <= costs.min() + _TIE]
         if len(rows) > 1:
-            costs = self.policies["binpack"].node_costs(self._trial(request, rows))
+            costs = self.policies["binpack"].node_costs(self._greedy_fit(request, rows))
             rows = rows[costs <= costs.min() + _TIE]
         return int(rows.min())
 
@@ -94,22 +116,25 @@ class Placer:
         return next(self.placements_on(row, request, namespace), None)
 
     def placements_on(self, row: int, request: PodRequest, namespace: str = "") -> Iterator[Placement]:
-        """Every different way to serve the pod from one node's cards, best first."""
+        """Yield every different way to serve the pod from one node's cards, best first."""
         node = self.ledger.node_at(row)
-        rooms = rooms_left(node, self.ledger.bookings_on(node.name).values())
+        rooms = self.ledger.rooms_at(row)
         chooser = partial(self._choices, node, row, request.preferences)
-        for allocation in allocations(node, rooms, request, self.quotas.budget(namespace, request), chooser):
+        for allocation in allocations(node, rooms, request, self.allowance(request, namespace), chooser):
             yield placement_on(node, request, allocation, namespace)
 
-    def _trial(self, request: PodRequest, rows: Rows) -> Trial:
+    def _greedy_fit(self, request: PodRequest, rows: Rows) -> GreedyFit:
         policy = next(
             self.policies[name] for name in self._gpu_policies(request.preferences) if name in self.policies
         )
         costs = partial(policy.card_costs, preferences=request.preferences)
-        return Trial(self.ledger, self.eligibility, request, rows, costs, policy)
+        return GreedyFit(self.ledger, self.eligibility, request, rows, costs, policy)
 
     def _gpu_policies(self, preferences: Preferences) -> tuple[str, ...]:
-        """The pod's chain; then the cluster's, unless the pod says how to sort; then binpack for ties."""
+        """List the policies that rank a node's cards, each breaking the ties of the one before.
+
+        The pod's own come first. The cluster's follow, unless the pod says how to sort. Last is binpack.
+        """
         own = preferences.gpu_policies
         sorts = any(name in self.policies for name in own)
         cluster = () if sorts else self.settings.gpu_policies
@@ -126,6 +151,7 @@ class Placer:
         rooms: Sequence[Room],
         candidates: list[int],
     ) -> Iterable[Choice]:
+        """Order the sets of cards that one container could take, by the policies."""
         if len(candidates) == wanted.count:
             return choices_in_order(node, wanted, candidates)
         chain = self._gpu_policies(preferences)
@@ -146,9 +172,9 @@ class Placer:
         wanted: SliceRequest,
         rooms: Sequence[Room],
     ) -> Iterator[list[float]]:
-        """For each policy of the chain that sorts, the cost of each of the node's cards."""
+        """Yield, for each policy of the chain that sorts, the cost of each of the node's cards."""
         cards = Cards(self.ledger.cards.block[:, : len(rooms), row : row + 1].copy())
-        cards.block[5:, :, 0] = free_fields(rooms)
+        cards.free[:, :, 0] = free_fields(rooms)
         for name in chain:
             if name == "numa":
                 yield (-cards.numa[:, 0]).tolist()

@@ -1,181 +1,242 @@
-"""What is due for one Workload object now: our decisions, time limits, stop policies and requeueing."""
+"""What is due for one Workload's status now: our decisions, time limits, stop policies and requeueing."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from extender.queueing import transitions
-from extender.queueing.pending import Wait
-from extender.queueing.release import PAST_SECONDS, release_reservation
+from extender.queueing.admission.outcomes import Eviction
+from extender.queueing.entries import Assumption, WorkloadEntry
+from extender.queueing.manager import QueueManager
+from extender.queueing.model import status_changes
+from extender.queueing.model.status import ConditionType, EvictionKind, WorkloadStatus
+from extender.queueing.model.status_changes import DEACTIVATED, PREEMPTED, WAIT_FOR_RECOVERY, WAIT_FOR_START
 from extender.queueing.settings import WaitForPodsReady
-from extender.queueing.state import Queues
-from extender.values.conditions import find_condition, is_true, set_condition
+from extender.queueing.wording import describe_eviction, describe_wait
 from extender.values.events import Event
-from extender.values.objects import Json, key_of
-from extender.values.timestamps import format_time, parse_time
+from extender.values.objects import Key
 
 # The creator of a Workload without an owner has this long to stop its work and clear the admission itself.
 OWNERLESS_GRACE_SECONDS = 5
-_TARGET = "DeactivationTarget"
+
 _TIME_LIMIT = "MaximumExecutionTimeExceeded"
+_MAX_MESSAGE = 32768
 
 
 @dataclass
-class Review:
-    events: list[Event] = field(default_factory=list)
+class StatusUpdate:
+    status: WorkloadStatus
+    events: list[Event] = field(default_factory=list)  # to record once the status is stored
     deactivate: bool = False  # `spec.active` has to be set to false
-    again_at: float = math.inf
+    again_at: float = math.inf  # when time alone will call for another update
 
 
-def review(obj: Json, queues: Queues, pods_ready: WaitForPodsReady | None, now: float) -> Review:
-    """Change the object's status in place. `queues` must have been given this version of it."""
-    return _Reviewer(obj, queues, pods_ready, now).run()
+def next_status(
+    manager: QueueManager, key: Key, status: WorkloadStatus, pods_ready: WaitForPodsReady | None, now: float
+) -> StatusUpdate:
+    """Work out the status that a Workload should have. `status` is of the version that the manager has."""
+    return _Lifecycle(manager, manager.entries[key], status, pods_ready, now).run()
 
 
-class _Reviewer:
-    def __init__(self, obj: Json, queues: Queues, pods_ready: WaitForPodsReady | None, now: float) -> None:
-        self._obj = obj
-        self._queues = queues
+class _Lifecycle:
+    """Builds one `StatusUpdate`."""
+
+    def __init__(
+        self,
+        manager: QueueManager,
+        entry: WorkloadEntry,
+        status: WorkloadStatus,
+        pods_ready: WaitForPodsReady | None,
+        now: float,
+    ) -> None:
+        self._manager = manager
+        self._entry = entry
+        self._workload = entry.workload
+        self._status = status
         self._pods_ready = pods_ready
         self._now = now
-        self._key = key_of(obj)
-        self._workload = queues.workloads[self._key]
-        self._result = Review()
+        self._update = StatusUpdate(status)
 
-    def run(self) -> Review:
-        obj, workload = self._obj, self._workload
-        if is_true(obj, "Finished"):
-            return self._result
-        if not obj["spec"].get("active", True):
-            self._deactivated()
-        elif is_true(obj, _TARGET):
-            self._result.deactivate = True
+    def run(self) -> StatusUpdate:
+        workload = self._workload
+        if self._status.is_true(ConditionType.FINISHED):
+            return self._update
+        if not workload.active:
+            self._on_deactivated()
+        elif self._status.is_true(ConditionType.DEACTIVATION_TARGET):
+            self._update.deactivate = True
         elif workload.admission is None:
-            self._waiting()
+            self._on_waiting()
         elif not workload.evicted:
-            self._reserving(workload.admission.cluster_queue)
-        if workload.evicted and not workload.has_pods and self._passed("Evicted", OWNERLESS_GRACE_SECONDS):
-            release_reservation(obj, self._now)
-        return self._result
+            self._on_reserving(workload.admission.cluster_queue)
+        if (
+            workload.evicted
+            and not workload.has_pods
+            and self._passed(ConditionType.EVICTED, OWNERLESS_GRACE_SECONDS)
+        ):
+            self._status = status_changes.release_quota(self._status, self._now)
+        return replace(self._update, status=self._status)
 
-    def _deactivated(self) -> None:
-        obj = self._obj
-        target, evicted = find_condition(obj, _TARGET), find_condition(obj, "Evicted") or {}
-        if target is not None:
-            obj["status"]["conditions"].remove(target)
-        if evicted.get("status") != "True" or not evicted["reason"].startswith("Deactivated"):
-            message = "The workload is deactivated" + (f" due to {target['message']}" if target else "")
-            self._evict("Deactivated", message, target["reason"] if target else "")
-            obj["status"].pop("requeueState", None)
+    def _on_deactivated(self) -> None:
+        target = self._status.conditions.get(ConditionType.DEACTIVATION_TARGET)
+        status = self._status = self._status.without_condition(ConditionType.DEACTIVATION_TARGET)
+        if not (
+            status.is_true(ConditionType.EVICTED)
+            and status.reason(ConditionType.EVICTED).startswith(DEACTIVATED)
+        ):
+            message = "The workload is deactivated" + (f" due to {target.message}" if target else "")
+            self._evict(DEACTIVATED, message, target.reason if target else "")
+            self._status = replace(self._status, requeue_count=0, requeue_at=None)
         if self._workload.admission is None:
-            evicted = find_condition(obj, "Evicted") or {}
-            set_condition(obj, "Requeued", False, evicted["reason"], evicted["message"], self._now)
+            evicted = self._status.conditions[ConditionType.EVICTED]
+            self._set(ConditionType.REQUEUED, False, evicted.reason, evicted.message)
 
-    def _waiting(self) -> None:
-        queues, workload = self._queues, self._workload
-        if (requeued := find_condition(self._obj, "Requeued")) is not None and requeued["status"] == "False":
-            self._requeue(requeued["reason"])
-        elif decision := queues.assumed.get(self._key):
-            self._result.events += transitions.admit(self._obj, decision, self._now)
-            if self._pods_ready and workload.has_pods and not find_condition(self._obj, "PodsReady"):
-                message = "Not all pods are ready or succeeded"
-                set_condition(self._obj, "PodsReady", False, "WaitForStart", message, self._now)
+    def _on_waiting(self) -> None:
+        entry, workload = self._entry, self._workload
+        if self._status.is_false(ConditionType.REQUEUED):
+            self._requeue(self._status.reason(ConditionType.REQUEUED))
+        elif entry.assumption is not None:
+            self._reserve_quota(entry.assumption)
+            self._admit(entry.assumption.admission.cluster_queue)  # Nothing comes between, so one write does.
         elif not workload.waiting:
             return
-        elif message := queues.catalog.why_inadmissible(workload.queue):
-            transitions.explain(self._obj, "Inadmissible", Wait(message), self._now)
-        elif wait := Wait(workload.problem) if workload.problem else queues.wait_of(self._key):
-            self._result.events += transitions.explain(self._obj, "Pending", wait, self._now)
-        elif (find_condition(self._obj, "QuotaReserved") or {}).get("reason") == "Inadmissible":
-            transitions.explain(
-                self._obj, "Pending", Wait("Waiting for its turn in the ClusterQueue"), self._now
-            )
+        elif message := self._manager.catalog.why_inadmissible(workload.queue):
+            self._explain("Inadmissible", message)
+        elif entry.setback is not None:
+            self._warn(entry.setback.reason, entry.setback.message)
+        elif workload.problem:
+            self._warn("Pending", workload.problem)
+        elif (no_fit := self._manager.no_fit_of(workload.key)) is not None:
+            if self._warn("Pending", describe_wait(no_fit, entry.nomination)) and no_fit.requests is not None:
+                self._status = replace(self._status, resource_requests=no_fit.requests)
+        elif self._status.reason(ConditionType.QUOTA_RESERVED) not in ("", "Pending"):
+            self._explain("Pending", "Waiting for its turn in the ClusterQueue")
+
+    def _reserve_quota(self, assumption: Assumption) -> None:
+        requeued = self._status.conditions.get(ConditionType.REQUEUED)
+        waited = max(0, self._now - (requeued.since if requeued else self._workload.created_at))
+        self._status = status_changes.reserve_quota(
+            self._status, assumption.admission, assumption.held_cards, self._now
+        )
+        message = self._status.message(ConditionType.QUOTA_RESERVED)
+        self._update.events.append(
+            Event("QuotaReserved", f"{message}, wait time since queued was {waited:.0f}s")
+        )
+
+    def _admit(self, cluster_queue: str) -> None:
+        waited = int(max(0, self._now - self._status.conditions[ConditionType.QUOTA_RESERVED].since))
+        self._status = status_changes.admit(self._status, self._now)
+        message = f"Admitted by ClusterQueue {cluster_queue}, wait time since reservation was {waited}s"
+        self._update.events.append(Event("Admitted", message))
+        if (
+            self._pods_ready
+            and self._workload.has_pods
+            and ConditionType.PODS_READY not in self._status.conditions
+        ):
+            self._status = status_changes.await_pods(self._status, self._now)
 
     def _requeue(self, reason: str) -> None:
-        status = self._obj["status"]
+        """Put an evicted Workload back into its queue, once the cause of its eviction is over."""
         cluster_queue, local_queue = self._stop_policies(
-            self._queues.catalog.cluster_queue_of(self._workload.queue)
+            self._manager.catalog.cluster_queue_of(self._workload.queue)
         )
-        if reason.startswith("Deactivated"):
+        if reason.startswith(DEACTIVATED):
             if reason.endswith(_TIME_LIMIT):  # Else it would be deactivated again at once.
-                for name in PAST_SECONDS:
-                    status.pop(name, None)
-            self._requeued("Reactivated", "The workload was reactivated")
+                self._status = replace(self._status, past_execution_seconds=None)
+            self._set(ConditionType.REQUEUED, True, "Reactivated", "The workload was reactivated")
         elif reason == "ClusterQueueStopped":
             if cluster_queue == "None":
-                self._requeued("ClusterQueueRestarted", "The ClusterQueue was restarted after being stopped")
+                message = "The ClusterQueue was restarted after being stopped"
+                self._set(ConditionType.REQUEUED, True, "ClusterQueueRestarted", message)
         elif reason == "LocalQueueStopped":
             if local_queue == "None":
-                self._requeued("LocalQueueRestarted", "The LocalQueue was restarted after being stopped")
-        elif not (at := (status.get("requeueState") or {}).get("requeueAt")) or self._reached(parse_time(at)):
-            (status.get("requeueState") or {}).pop("requeueAt", None)
-            self._requeued("BackoffFinished", "The workload backoff was finished")
+                message = "The LocalQueue was restarted after being stopped"
+                self._set(ConditionType.REQUEUED, True, "LocalQueueRestarted", message)
+        elif self._status.requeue_at is None or self._reached(self._status.requeue_at):
+            self._status = replace(self._status, requeue_at=None)
+            self._set(ConditionType.REQUEUED, True, "BackoffFinished", "The workload backoff was finished")
 
-    def _reserving(self, cluster_queue: str) -> None:
-        obj = self._obj
-        policies = self._stop_policies(cluster_queue)
-        if decision := self._queues.assumed_evictions.get(self._key):
-            self._result.events += transitions.preempt(obj, decision, self._now)
-        elif policies[0] == "HoldAndDrain":
+    def _on_reserving(self, cluster_queue: str) -> None:
+        workload, (cluster_policy, local_policy) = self._workload, self._stop_policies(cluster_queue)
+        limit, past = workload.max_execution_seconds, self._status.past_execution_seconds or 0
+        if self._entry.eviction is not None:
+            self._preempt(self._entry.eviction)
+        elif cluster_policy == "HoldAndDrain":
             self._evict("ClusterQueueStopped", "The ClusterQueue is stopped")
-        elif policies[1] == "HoldAndDrain":
+        elif local_policy == "HoldAndDrain":
             self._evict("LocalQueueStopped", "The LocalQueue is stopped")
-        elif self._workload.admitted:
-            limit = obj["spec"].get("maximumExecutionTimeSeconds")
-            past = max(obj["status"].get(name) or 0 for name in PAST_SECONDS)
-            if limit and self._passed("Admitted", limit - past):
-                self._target(_TIME_LIMIT, "exceeding the maximum execution time")
-            elif self._pods_ready is not None and not self._workload.pods_ready:
-                self._await_pods(self._pods_ready)
+        elif not workload.admitted:
+            # Kueue may have left it waiting for admission checks, which we do not run.
+            queue = self._manager.catalog.cluster_queues.get(cluster_queue)
+            if (
+                queue is not None
+                and not queue.unsupported
+                and self._status.is_true(ConditionType.QUOTA_RESERVED)
+            ):
+                self._admit(cluster_queue)
+        elif limit and self._passed(ConditionType.ADMITTED, limit - past):
+            self._deactivate(_TIME_LIMIT, "exceeding the maximum execution time")
+        elif self._pods_ready is not None and not workload.pods_ready:
+            self._await_pods(self._pods_ready)
 
     def _await_pods(self, settings: WaitForPodsReady) -> None:
-        condition = find_condition(self._obj, "PodsReady")
-        if condition is None and not self._workload.has_pods:
+        """Evict a Workload whose pods are not ready in time, with a longer backoff each time."""
+        if ConditionType.PODS_READY not in self._status.conditions and not self._workload.has_pods:
             return
-        cause = (
-            "WaitForRecovery" if condition and condition["reason"] == "WaitForRecovery" else "WaitForStart"
-        )
-        since, timeout = (
-            ("Admitted", settings.timeout)
-            if cause == "WaitForStart"
-            else ("PodsReady", settings.recovery_timeout)
-        )
+        if self._status.reason(ConditionType.PODS_READY) == WAIT_FOR_RECOVERY:
+            cause, since, timeout = WAIT_FOR_RECOVERY, ConditionType.PODS_READY, settings.recovery_timeout
+        else:
+            cause, since, timeout = WAIT_FOR_START, ConditionType.ADMITTED, settings.timeout
         if not timeout or not self._passed(since, timeout):
             return
-        count = (self._obj["status"].get("requeueState") or {}).get("count", 0) + 1
+        count = self._status.requeue_count + 1
         if settings.backoff_limit_count is not None and count > settings.backoff_limit_count:
-            self._target("RequeuingLimitExceeded", "exceeding the maximum number of re-queuing retries")
+            self._deactivate("RequeuingLimitExceeded", "exceeding the maximum number of re-queuing retries")
             return
         backoff = min(settings.backoff_base_seconds * 2 ** min(count - 1, 32), settings.backoff_max_seconds)
-        self._obj["status"]["requeueState"] = {
-            "count": count,
-            "requeueAt": format_time(math.ceil(self._now + backoff)),
-        }
-        self._evict("PodsReadyTimeout", f"Exceeded the PodsReady timeout {self._key}", cause)
+        self._status = replace(self._status, requeue_count=count, requeue_at=math.ceil(self._now + backoff))
+        self._evict("PodsReadyTimeout", f"Exceeded the PodsReady timeout {self._workload.key}", cause)
 
     def _stop_policies(self, cluster_queue: str) -> tuple[str, str]:
-        catalog = self._queues.catalog
-        cluster, local = (
-            catalog.cluster_queues.get(cluster_queue),
-            catalog.local_queues.get(self._workload.queue),
-        )
+        """Return the ClusterQueue's stop policy and the LocalQueue's."""
+        cluster = self._manager.catalog.cluster_queues.get(cluster_queue)
+        local = self._manager.catalog.local_queues.get(self._workload.queue)
         return cluster.stop_policy if cluster else "None", local.stop_policy if local else "None"
 
-    def _passed(self, condition: str, seconds: float) -> bool:
+    def _passed(self, condition: ConditionType, seconds: float) -> bool:
         # The timestamp is cut to whole seconds, and nobody should get less time than they were promised.
-        since = parse_time((find_condition(self._obj, condition) or {})["lastTransitionTime"]) + 1
-        return self._reached(since + seconds)
+        return self._reached(self._status.conditions[condition].since + 1 + seconds)
 
     def _reached(self, moment: float) -> bool:
+        """Whether the moment has come. If not, ask to be called again when it has."""
         if moment > self._now:
-            self._result.again_at = min(self._result.again_at, moment)
+            self._update.again_at = min(self._update.again_at, moment)
         return moment <= self._now
 
+    def _preempt(self, eviction: Eviction) -> None:
+        message = describe_eviction(eviction)
+        self._set(ConditionType.PREEMPTED, True, eviction.cause.value, message)
+        self._evict(PREEMPTED, message)
+        self._update.events.append(Event(PREEMPTED, message))
+
     def _evict(self, reason: str, message: str, cause: str = "") -> None:
-        self._result.events += transitions.evict(self._obj, reason, message, self._now, cause)
+        self._status = status_changes.evict(self._status, EvictionKind(reason, cause), message, self._now)
+        self._update.events.append(
+            Event(f"EvictedDueTo{self._status.reason(ConditionType.EVICTED)}", message)
+        )
 
-    def _target(self, reason: str, message: str) -> None:
-        """The cause goes into the status first, so that it outlives a crash before the spec is written."""
-        set_condition(self._obj, _TARGET, True, reason, message, self._now)
+    def _deactivate(self, reason: str, message: str) -> None:
+        """Begin a deactivation. The cause is stored before the spec is changed, to outlive a crash."""
+        self._set(ConditionType.DEACTIVATION_TARGET, True, reason, message)
 
-    def _requeued(self, reason: str, message: str) -> None:
-        set_condition(self._obj, "Requeued", True, reason, message, self._now)
+    def _warn(self, reason: str, message: str) -> bool:
+        """Say why the Workload waits, with an event too if that is new. Returns whether it is."""
+        before = self._status
+        self._explain(reason, message)
+        if self._status != before:
+            self._update.events.append(Event(reason, message[:_MAX_MESSAGE], warning=True))
+        return self._status != before
+
+    def _explain(self, reason: str, message: str) -> None:
+        self._set(ConditionType.QUOTA_RESERVED, False, reason, message[:_MAX_MESSAGE])
+
+    def _set(self, kind: ConditionType, status: bool, reason: str, message: str) -> None:
+        self._status = self._status.with_condition(kind, status, reason, message, self._now)

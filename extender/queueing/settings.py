@@ -45,3 +45,4 @@ class QueueingSettings:
     kueue_arithmetic: bool = False
     require_queue_name: bool = False
     starvation_seconds: float | None = None
+    vendor_annotations: frozenset[str] = frozenset()  # with which pods choose among the vendors' cards

@@ -5,10 +5,11 @@ from collections import defaultdict
 import numpy as np
 
 from extender.devices.requests import PodRequest
-from extender.placement.columns import per_node
+from extender.placement.ledger.columns import per_node
+from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
-from extender.placement.policies.mix import thinned
-from extender.placement.trial import steady_slices
+from extender.placement.policies.mix import downsample
+from extender.placement.search.greedy import steady_slices
 from extender.replay.scenario import Scenario
 from extender.values.selectors import NodeRules
 
@@ -16,8 +17,11 @@ CAUSES = ("wrong model or node", "remainder too small", "too few cards", "no cpu
 _CLASSES = 500
 
 
-def stranded(scenario: Scenario, placer: Placer) -> dict[str, float]:
-    """Free cards, in % of capacity, by the first obstacle that the pods meet, weighed by their demand."""
+def stranded(scenario: Scenario, placer: Placer[Ledger]) -> dict[str, float]:
+    """Split the free cards, in % of capacity, by the first obstacle that a pod would meet on them.
+
+    Each kind of pod counts by its share of the demand.
+    """
     ledger = placer.ledger
     cards = ledger.cards
     usable = np.array([kind is not None and not kind.unusable for kind in ledger.kinds])[cards.kind]
@@ -32,7 +36,7 @@ def stranded(scenario: Scenario, placer: Placer) -> dict[str, float]:
         if pod.request.slices:
             demand[pod.request, pod.rules] += max(pod.cards, 0.01)
     totals = np.zeros(len(CAUSES))
-    for (request, rules), weight in thinned(demand, _CLASSES, lambda key: key[0].amount("cpu")).items():
+    for (request, rules), weight in downsample(demand, _CLASSES, lambda key: key[0].amount("cpu")).items():
         wanted = steady_slices(request)[0]
         eligible = placer.eligibility.cards(wanted) & placer.eligibility.nodes(rules)
         room = eligible & cards.with_room(wanted)

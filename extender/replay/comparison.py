@@ -2,29 +2,35 @@
 
 import csv
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from extender.devices.cards import Node
-from extender.placement.placer import Placer
+from extender.engine import Engine
+from extender.queueing.settings import QueueingSettings
 from extender.replay.contenders import Contender
 from extender.replay.first_fit import FirstFit
 from extender.replay.runs import Run, Tick, fill
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.summary import summarize, summarize_cluster
-from extender.replay.timed import Admission, by_arrival, play
+from extender.replay.timed import Admission, Clock, by_arrival, play
 from extender.values.objects import Json
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How the pods are offered."""
+
     mode: str = "load"  # or fill, or timed
     load: float = 130
     seeds: Sequence[int] = (42,)
-    admission: Callable[[Placer, Sequence[Pod]], Admission] = FirstFit
+    queueing: QueueingSettings = field(default_factory=QueueingSettings)
+    admission: Callable[[Engine, Sequence[Pod]], Admission] = FirstFit
 
 
 class Comparison:
+    """Runs each contender on each order of the pods, and keeps the runs."""
+
     def __init__(self, scenario: Scenario, contenders: Sequence[Contender], plan: Plan) -> None:
         self.scenario = scenario
         self.runs: dict[str, list[Run]] = {}
@@ -43,7 +49,7 @@ class Comparison:
         scenario, plan = self.scenario, self._plan
         for contender in self._contenders:
             self.runs[contender.name] = [
-                self._once(contender.placer(scenario, nodes), pods, tick) for nodes, pods in self._orders
+                self._run_once(contender, nodes, pods, tick) for nodes, pods in self._orders
             ]
         # Beyond a load of 100% nearly every pod is refused, whatever the policy.
         capacity = scenario.capacity if plan.mode == "load" else None
@@ -70,7 +76,9 @@ class Comparison:
                 ]
                 writer.writerow((pod.name, booking.node, "|".join(map(str, indexes))))
 
-    def _once(self, placer: Placer, pods: Sequence[Pod], tick: Tick) -> Run:
+    def _run_once(self, contender: Contender, nodes: Sequence[Node], pods: Sequence[Pod], tick: Tick) -> Run:
+        clock = Clock()
+        engine = contender.engine(self.scenario, nodes, self._plan.queueing, clock)
         if self._plan.mode == "timed":
-            return play(self.scenario, placer, pods, self._plan.admission(placer, pods), tick)
-        return fill(self.scenario, placer, pods, tick)
+            return play(self.scenario, engine, clock, pods, self._plan.admission(engine, pods), tick)
+        return fill(self.scenario, engine, pods, tick)

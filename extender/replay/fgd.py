@@ -6,38 +6,44 @@ trace in advance. Sums are kept in integers, because the published score is roun
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import lru_cache
+from typing import Self, cast
 
 import numpy as np
 
 from extender.devices.fit import kind_is_eligible
 from extender.devices.preferences import Preferences
 from extender.devices.requests import PodRequest, SliceRequest
-from extender.placement.bookings import Placement
-from extender.placement.columns import Cards, Floats, Mask
-from extender.placement.ledger import Amounts, Ledger
+from extender.placement.eligibility import Eligibility
+from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.columns import Amounts, Cards, Floats, Mask
+from extender.placement.ledger.ledger import Ledger
+from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
+from extender.placement.search.greedy import GreedyFit
 from extender.placement.settings import PlacementSettings
-from extender.placement.trial import Trial
 
 _COVERED = 0.95
 
 
-class FgdPlacer(Placer):
-    """The ledger must hold its nodes already."""
+class FgdPlacer(Placer[Ledger]):
+    """A placer with the `fgd` policy. The ledger must have its nodes already."""
 
     def __init__(self, ledger: Ledger, requests: Sequence[PodRequest]) -> None:
         super().__init__(ledger, PlacementSettings("fgd", ("fgd",)))
-        self.policies["fgd"] = self._fgd = _Fgd(ledger, requests)
+        self.policies["fgd"] = _Fgd(ledger, requests)
 
     def placements_on(self, row: int, request: PodRequest, namespace: str = "") -> Iterator[Placement]:
         free = self.ledger.free("cpu")[row : row + 1]
-        self._fgd.cpu = free.copy(), free - request.amount("cpu")
+        cast(_Fgd, self.policies["fgd"]).cpu = free.copy(), free - request.amount("cpu")
         return super().placements_on(row, request, namespace)
 
 
 class _Fgd:
-    def __init__(self, ledger: Ledger, requests: Sequence[PodRequest]) -> None:
+    """Scores a node by how much the pod would lower its fragmentation."""
+
+    def __init__(self, ledger: LedgerView, requests: Sequence[PodRequest]) -> None:
         self._ledger = ledger
         self._total = 0
         typical = []
@@ -59,6 +65,11 @@ class _Fgd:
         # Of the node whose cards are being chosen, before and after the pod.
         self.cpu: tuple[Amounts, Amounts] = np.zeros(1, np.int64), np.zeros(1, np.int64)
 
+    def on(self, ledger: LedgerView, eligibility: Eligibility) -> Self:
+        other = copy(self)
+        other._ledger = ledger
+        return other
+
     def card_costs(self, cards: Cards, wanted: SliceRequest, preferences: Preferences) -> Floats:
         order = np.arange(len(cards.kind))[:, None] / 1000
         if wanted.whole or cards.kind.shape[1] > 1:
@@ -66,12 +77,12 @@ class _Fgd:
         costs: Floats = order - self._card_scores(cards, wanted, *self.cpu)
         return costs
 
-    def node_costs(self, trial: Trial) -> Floats:
-        ledger, request = self._ledger, trial.request
+    def node_costs(self, fit: GreedyFit) -> Floats:
+        ledger, request = self._ledger, fit.request
         scores, seen = self._known(request)
-        rows = trial.rows[seen[trial.rows] != ledger.changed_at[trial.rows]]
+        rows = fit.rows[seen[fit.rows] != ledger.changed_at[fit.rows]]
         if len(rows):
-            part = trial.on(rows)
+            part = fit.on(rows)
             cpu = ledger.free("cpu")[rows]
             left = cpu - request.amount("cpu")
             if len(request.slices) == 1 and request.slices[0].count == 1:
@@ -83,15 +94,15 @@ class _Fgd:
                     self._fragments(part.before, cpu) - self._fragments(part.after, left)
                 )
             seen[rows] = ledger.changed_at[rows]
-        costs: Floats = trial.rows / len(ledger.nodes) - scores[trial.rows]
+        costs: Floats = fit.rows / len(ledger.nodes) - scores[fit.rows]
         return costs
 
     def _blank(self, request: PodRequest) -> tuple[Floats, Amounts]:
-        """A request's score by row, and the ledger's revision of each."""
+        """Make the arrays for a request's score by row, and the revision that each score is for."""
         return np.zeros(len(self._ledger.nodes)), np.zeros(len(self._ledger.nodes), np.int64)
 
     def _fits(self, cards: Cards) -> Mask:
-        """[typical pod, card, node]"""
+        """Mark, by [typical pod, card, node], the cards that have room for one of its slices."""
         fits: Mask = cards.free_memory_mib >= self._memory[:, cards.kind]
         return fits & (cards.free_cores >= self._cores[:, None, None])
 
@@ -104,7 +115,7 @@ class _Fgd:
         return fragments
 
     def _card_scores(self, cards: Cards, wanted: SliceRequest, cpu: Amounts, cpu_left: Amounts) -> Floats:
-        """[card, node]: the node's score if that card took the slice."""
+        """Work out, by [card, node], the node's score if that card took the slice."""
         given = cards.copy()
         given.give(np.ones(cards.kind.shape, np.bool_), wanted)
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from extender.devices.requests import PodRequest
-from extender.placement.bookings import Placement, host_left, rooms_left
-from extender.placement.placer import Placer
-from extender.placement.search import fits
+from extender.engine import Engine
+from extender.placement.ledger.bookings import Placement, host_left, rooms_left
+from extender.placement.ledger.ledger import RoomChanged
+from extender.placement.search.containers import fits
 from extender.replay.scenario import Pod
 from extender.values.selectors import NodeRules
 
@@ -20,15 +21,15 @@ class _Alike(NamedTuple):
 
 
 class FirstFit:
-    """A pod's booking is in the name of its number."""
+    """Starts each waiting pod as soon as it fits. In the engine, a pod's UID is its number."""
 
-    def __init__(self, placer: Placer, pods: Sequence[Pod]) -> None:
-        self._placer = placer
+    def __init__(self, engine: Engine, pods: Sequence[Pod]) -> None:
+        self._engine = engine
         self._pods = pods
         self._waiting: dict[_Alike, deque[int]] = defaultdict(deque)
         self._untried: set[_Alike] = set()
         self._freed: set[str] = set()
-        placer.ledger.on_room(self._freed.add)
+        engine.bus.subscribe(RoomChanged, lambda notice: self._freed.add(notice.node))
 
     def arrive(self, number: int, now: float, rules: NodeRules | None = None) -> None:
         pod = self._pods[number]
@@ -38,7 +39,7 @@ class FirstFit:
         self._waiting[alike].append(number)
 
     def leave(self, number: int, now: float) -> None:
-        self._placer.ledger.release(str(number))
+        self._engine.pods.release(str(number))
 
     def withdraw(self, number: int) -> None:
         """Forget the pod, if it is waiting."""
@@ -52,8 +53,8 @@ class FirstFit:
         self._untried.clear()
         while heads:
             rank, number, alike = heapq.heappop(heads)
-            if placement := self._placer.place(alike.request, alike.rules):
-                self._placer.ledger.book(str(number), placement.booking)
+            if placement := self._engine.placer.place(alike.request, alike.rules):
+                self._engine.pods.bound(str(number), placement.booking, None)
                 self._remove(alike, number)
                 if alike in self._waiting:
                     heapq.heappush(heads, (rank, self._waiting[alike][0], alike))
@@ -63,8 +64,9 @@ class FirstFit:
         return "no node has room for it"
 
     def _retry_on(self, name: str) -> None:
-        ledger = self._placer.ledger
-        node, bookings = ledger.node_at(ledger.rows[name]), ledger.bookings_on(name).values()
+        """Mark the waiting pods that a node has room for as worth another try."""
+        ledger = self._engine.ledger
+        node, bookings = ledger.node_at(ledger.rows[name]), ledger.bookings_on(name)
         rooms, left = rooms_left(node, bookings), host_left(node, bookings)
         self._untried.update(
             alike

@@ -3,26 +3,28 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from extender.devices.vendors import DeviceSettings
-from extender.placement.bookings import Placement
-from extender.placement.holds import Holds
-from extender.placement.placer import Placer
+from extender.engine import Engine
+from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.entries import PodSetKey
 from extender.queueing import keys
-from extender.queueing.cycle import Cycle
-from extender.queueing.lifecycle import review
+from extender.queueing.lifecycle import next_status
+from extender.queueing.model.phases import Phase
 from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.status import ConditionType, WorkloadStatus
+from extender.queueing.model.status_changes import release_quota
+from extender.queueing.model.status_json import read_status, write_status
 from extender.queueing.model.templates import TemplateReader
 from extender.queueing.model.workloads import Workload, read_workload
-from extender.queueing.release import release_reservation
-from extender.queueing.settings import QueueingSettings
-from extender.queueing.state import Queues
+from extender.queueing.notices import WorkloadChanged
+from extender.queueing.wording import describe_wait
 from extender.replay.first_fit import FirstFit
 from extender.replay.scenario import Pod
 from extender.replay.trace import TraceError
-from extender.values.conditions import set_condition
 from extender.values.objects import Json, Key, key_of, labels_of
+from extender.values.steps import run_to_end
 from extender.values.timestamps import format_time
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -40,24 +42,21 @@ class _Gang:
 
 
 class Queued:
-    """Pods that name no queue go straight to the scheduler. Pods stop, and are ready, at once."""
+    """Admits pods through their queues, and sends those that name none straight to the scheduler.
+
+    Pods stop, and are ready, at once.
+    """
 
     def __init__(
-        self,
-        objects: Sequence[Json],
-        devices: DeviceSettings,
-        settings: QueueingSettings,
-        placer: Placer,
-        pods: Sequence[Pod],
+        self, objects: Sequence[Json], devices: DeviceSettings, engine: Engine, pods: Sequence[Pod]
     ) -> None:
         self._pods = pods
-        self._settings = settings
-        self._ledger = placer.ledger
+        self._engine = engine
+        self._queues = engine.queues
         self._templates = TemplateReader(devices)
-        self._holds = Holds(placer)
-        self._queues = Queues(self._holds)
-        self._cycle = Cycle(self._queues, placer, settings)
-        self._scheduler = FirstFit(placer, pods)
+        self._scheduler = FirstFit(engine, pods)
+        self._decided: dict[Key, None] = {}  # the Workloads whose admission or eviction is to be stored
+        engine.bus.subscribe(WorkloadChanged, self._on_change)
         self._gang_of = _gangs(pods)
         self._by_key = {gang.key: gang for gang in self._gang_of.values()}
         self._priorities: dict[str, int] = {}
@@ -76,35 +75,47 @@ class Queued:
         # The Workload hears first, or the room would be held for a replacement.
         if gang := self._gang_of.get(number):
             pod_set = gang.unfinished.pop(number)
-            next(each for each in gang.obj["status"]["reclaimablePods"] if each["name"] == pod_set)[
-                "count"
-            ] += 1
+            status = read_status(gang.obj)
+            ended = {pod_set: status.reclaimable_pods.get(pod_set, 0) + 1}
             if gang.unfinished:
-                self._publish(gang)
+                self._store(gang, replace(status, reclaimable_pods={**status.reclaimable_pods, **ended}))
             else:
                 self._queues.set_workload(gang.key, None)
-        self._holds.release(str(number))
+        self._engine.pods.release(str(number))
 
     def settle(self, now: float) -> Iterator[tuple[int, Placement | None]]:
-        self._cycle.tick(now)
-        while (step := self._cycle.step(now)) is not None:
-            for key in step.evicted:
+        run_to_end(self._engine.cycle.tick())
+        while run_to_end(self._engine.cycle.run_round()):
+            decided, self._decided = self._decided, {}
+            for key in [key for key in decided if self._queues.entries[key].phase is Phase.EVICTING]:
                 yield from self._stop(self._by_key[key], now)
-            if step.admitted:
-                yield from self._start(self._by_key[step.admitted], now)
+            for key in [key for key in decided if self._queues.entries[key].phase is Phase.ASSUMED]:
+                yield from self._start(self._by_key[key], now)
+            self._decided.clear()
         for number, placement in self._scheduler.settle(now):
             if gang := self._gang_of.get(number):
-                pod_set = self._queues.workloads[gang.key].pod_set_key(gang.unfinished[number])
-                self._holds.bound(str(number), placement.booking, pod_set)
+                pod_set = PodSetKey(gang.key, gang.unfinished[number])
+                self._engine.pods.bound(str(number), placement.booking, pod_set)
             yield number, placement
 
     def why_waiting(self, number: int) -> str:
         gang = self._gang_of.get(number)
-        if gang is None or (workload := self._queues.workloads[gang.key]).admission:
+        if gang is None or (entry := self._queues.entries[gang.key]).workload.admission:
             return self._scheduler.why_waiting(number)
-        wait = self._queues.wait_of(gang.key)
-        reason = self._queues.catalog.why_inadmissible(workload.queue) or workload.problem
-        return reason or (wait.message if wait else "it is behind a Workload that cannot be admitted")
+        if reason := self._queues.catalog.why_inadmissible(entry.workload.queue) or entry.workload.problem:
+            return reason
+        if entry.setback is not None:
+            return entry.setback.message
+        no_fit = self._queues.no_fit_of(gang.key)
+        return (
+            describe_wait(no_fit, entry.nomination)
+            if no_fit
+            else "it is behind a Workload that cannot be admitted"
+        )
+
+    def _on_change(self, notice: WorkloadChanged) -> None:
+        if notice.after in (Phase.ASSUMED, Phase.EVICTING):
+            self._decided[notice.key] = None
 
     def _add(self, obj: Json) -> None:
         queues, key = self._queues, key_of(obj)
@@ -150,45 +161,57 @@ class Queued:
                     for name, numbers in pod_sets.items()
                 ],
             },
-            "status": {"reclaimablePods": [{"name": name, "count": 0} for name in pod_sets]},
         }
-        self._publish(gang)
+        self._store(gang, read_status(gang.obj))
 
-    def _publish(self, gang: _Gang) -> Workload:
-        workload = read_workload(gang.obj, self._templates, self._settings)
+    def _store(self, gang: _Gang, status: WorkloadStatus) -> Workload:
+        """Write a Workload's status, and show the result to the engine."""
+        write_status(gang.obj, status)
+        workload = read_workload(gang.obj, self._templates, self._engine.charges.settings)
         self._queues.set_workload(gang.key, workload)
         return workload
 
+    def _due_status(self, gang: _Gang, now: float) -> WorkloadStatus:
+        return next_status(self._queues, gang.key, read_status(gang.obj), None, now).status
+
     def _start(self, gang: _Gang, now: float) -> Iterator[tuple[int, Placement]]:
-        review(gang.obj, self._queues, None, now)
-        set_condition(gang.obj, "PodsReady", True, "Started", "", now)
-        workload = self._publish(gang)
+        """Store an admission, and start the pods in the places that are held for them."""
+        status = self._due_status(gang, now).with_condition(
+            ConditionType.PODS_READY, True, "Started", "", now
+        )
+        workload = self._store(gang, status)
         assignments = workload.admission.assignments if workload.admission else ()
         flavors = {each.pod_set: each.flavors.values() for each in assignments}
         for number, name in gang.unfinished.items():
             pod_set = workload.pod_set_key(name)
-            if hold := next(self._holds.available_to(str(number), pod_set), None):
-                self._holds.commit(str(number), hold.placement.booking, pod_set, hold.owner)
-                yield number, hold.placement
+            held = self._engine.holds.pod_sets.get(pod_set)
+            if held is not None and held.holds:
+                placement = self._engine.ledger.entries[next(iter(held.holds))].placement
+                self._engine.pods.bound(str(number), placement.booking, pod_set)
+                yield number, placement
             else:  # It was admitted on quota alone.
                 rules = self._queues.catalog.rules_on(self._pods[number].rules, flavors[name])
                 self._scheduler.arrive(number, now, rules)
 
     def _stop(self, gang: _Gang, now: float) -> Iterator[tuple[int, None]]:
-        review(gang.obj, self._queues, None, now)
-        self._publish(gang)
+        """Store an eviction, stop the pods, and give the quota back."""
+        if self._queues.entries[gang.key].assumption is not None:  # It was admitted in this very round.
+            self._store(gang, self._due_status(gang, now))
+        self._store(gang, self._due_status(gang, now))
         for number in gang.unfinished:
-            if str(number) in self._ledger.bookings:
-                self._holds.release(str(number))
+            if self._engine.pods.entry(str(number)) is not None:
+                self._engine.pods.release(str(number))
                 yield number, None
             else:
                 self._scheduler.withdraw(number)
-        release_reservation(gang.obj, now)
-        self._publish(gang)
+        self._store(gang, release_quota(read_status(gang.obj), now))
 
 
 def _gangs(pods: Sequence[Pod]) -> dict[int, _Gang]:
-    """By pod. Those of a Job or a pod group are one Workload, if they came before the first of them left."""
+    """Find each queued pod's gang, by the pod's number.
+
+    The pods of a Job or a pod group are one gang, if they came before the first of them left.
+    """
     latest: dict[object, _Gang] = {}
     gangs = {}
     for number, pod in enumerate(pods):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from statistics import fmean
 
-from extender.placement.bookings import Placement
-from extender.placement.placer import Placer
+from extender.engine import Engine
+from extender.placement.ledger.bookings import Placement
 from extender.replay.causes import stranded
 from extender.replay.scenario import Pod, Scenario
 
@@ -27,7 +27,7 @@ class QueueRecord:
 
 @dataclass
 class Run:
-    """Allocation and load are in % of the cluster's cards."""
+    """The results of one run. Allocation and load are in % of the cluster's cards."""
 
     placements: list[tuple[Pod, Placement | None]] = field(default_factory=list)
     allocated: float = 0  # at the end, or the mean over time
@@ -36,7 +36,7 @@ class Run:
     queues: dict[str, QueueRecord] = field(default_factory=lambda: defaultdict(QueueRecord))
 
     def refusals(self, until_cards: float = math.inf) -> tuple[Counter[str], Counter[str]]:
-        """By size: the pods offered and those refused, until this much demand had arrived."""
+        """Count by size the pods offered and those refused, until this much demand had arrived."""
         offered: Counter[str] = Counter()
         refused: Counter[str] = Counter()
         for pod, placement in self.placements:
@@ -48,33 +48,33 @@ class Run:
         return offered, refused
 
 
-def observe(placer: Placer, pod: Pod) -> None:
-    """What the server does in the background when a pod appears."""
-    placer.learn(pod.request)
-    for _ in placer.study():
+def learn(engine: Engine, pod: Pod) -> None:
+    """Let the policy learn of a pod, as the server does in the background when one appears."""
+    engine.placer.learn(pod.request)
+    for _ in engine.placer.rebuild_tables():
         pass
 
 
-def fill(scenario: Scenario, placer: Placer, pods: Sequence[Pod], tick: Tick) -> Run:
+def fill(scenario: Scenario, engine: Engine, pods: Sequence[Pod], tick: Tick) -> Run:
     """Offer the pods in order. None leaves, and one that fits nowhere is dropped."""
     run = Run()
     steps = []
     for number, pod in enumerate(pods):
-        placement = placer.place(pod.request, pod.rules)
+        placement = engine.placer.place(pod.request, pod.rules)
         if placement is not None:
-            placer.ledger.book(str(number), placement.booking)
+            engine.pods.bound(str(number), placement.booking, None)
             run.allocated += 100 * pod.cards / scenario.capacity
-        observe(placer, pod)
+        learn(engine, pod)
         run.placements.append((pod, placement))
         steps.append(run.allocated)
         tick()
     run.curve = by_load(scenario, pods, steps)
-    run.stranded = stranded(scenario, placer)
+    run.stranded = stranded(scenario, engine.placer)
     return run
 
 
 def by_load(scenario: Scenario, pods: Sequence[Pod], allocated: Sequence[float]) -> dict[float, float]:
-    """The mean of `allocated`, which is taken after each pod, over the pods at each whole % of load."""
+    """Average `allocated`, which has a figure for each pod, over the pods at each whole % of load."""
     steps: dict[int, list[float]] = defaultdict(list)
     for arrived, percent in zip(accumulate(pod.cards for pod in pods), allocated, strict=True):
         steps[round(100 * arrived / scenario.capacity)].append(percent)

@@ -13,7 +13,7 @@ from extender.devices.fit import empty_room, has_room, kind_is_eligible
 from extender.devices.inventory import read_node
 from extender.devices.requests import PodRequest, SliceRequest, read_request, unsupported_request
 from extender.devices.vendors import DeviceSettings
-from extender.placement.trial import steady_slices
+from extender.placement.search.greedy import steady_slices
 from extender.queueing.keys import QUEUE_NAME
 from extender.replay.trace import Trace, TraceError, TracePod
 from extender.values.objects import Key, annotations_of, labels_of

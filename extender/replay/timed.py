@@ -4,27 +4,38 @@ import heapq
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from extender.placement.bookings import Placement
-from extender.placement.placer import Placer
+from extender.engine import Engine
+from extender.placement.ledger.bookings import Placement
 from extender.replay.causes import stranded
-from extender.replay.runs import Run, Tick, observe
+from extender.replay.runs import Run, Tick, learn
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.trace import TraceError
 
 _POINTS = 400
 
 
+@dataclass
+class Clock:
+    """The trace's time, for the engine to read."""
+
+    now: float = 0
+
+    def __call__(self) -> float:
+        return self.now
+
+
 class Admission(Protocol):
-    """Who decides when pods start. It books and releases their room. Pods are known by their numbers."""
+    """Decides when pods start, and books and releases their room. Pods are known by their numbers."""
 
     def arrive(self, number: int, now: float) -> None: ...
 
     def leave(self, number: int, now: float) -> None: ...
 
     def settle(self, now: float) -> Iterator[tuple[int, Placement | None]]:
-        """The pods that start now, and with None those that are evicted."""
+        """Yield the pods that start now, and with None those that are evicted."""
 
     def why_waiting(self, number: int) -> str: ...
 
@@ -35,15 +46,17 @@ def by_arrival(pods: Sequence[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: pod.arrival)
 
 
-def play(scenario: Scenario, placer: Placer, pods: Sequence[Pod], admission: Admission, tick: Tick) -> Run:
-    """`pods` are in order of arrival. An evicted pod starts again from the beginning."""
+def play(
+    scenario: Scenario, engine: Engine, clock: Clock, pods: Sequence[Pod], admission: Admission, tick: Tick
+) -> Run:
+    """Run pods, which are in order of arrival. An evicted pod starts again from the beginning."""
     run = Run([(pod, None) for pod in pods])
     running: dict[int, float] = {}  # when each ends
     ends: list[tuple[float, int]] = []
     history: list[tuple[float, float]] = []
     arrived, cards = 0, 0.0
     while arrived < len(pods) or ends:
-        now = min(
+        now = clock.now = min(
             pods[arrived].arrival if arrived < len(pods) else math.inf, ends[0][0] if ends else math.inf
         )
         while ends and ends[0][0] <= now:
@@ -53,7 +66,7 @@ def play(scenario: Scenario, placer: Placer, pods: Sequence[Pod], admission: Adm
                 cards -= pods[number].cards
                 admission.leave(number, now)
         while arrived < len(pods) and pods[arrived].arrival <= now:
-            observe(placer, pods[arrived])
+            learn(engine, pods[arrived])
             admission.arrive(arrived, now)
             arrived += 1
             tick()
@@ -73,7 +86,7 @@ def play(scenario: Scenario, placer: Placer, pods: Sequence[Pod], admission: Adm
                 heapq.heappush(ends, (running[number], number))
         history.append((now, 100 * max(cards, 0) / scenario.capacity))
         if arrived == len(pods) and not run.stranded:
-            run.stranded = stranded(scenario, placer)
+            run.stranded = stranded(scenario, engine.placer)
     for number, (pod, latest) in enumerate(run.placements):
         if latest is None:
             record = run.queues[pod.queue]
@@ -84,7 +97,7 @@ def play(scenario: Scenario, placer: Placer, pods: Sequence[Pod], admission: Adm
 
 
 def _chart(run: Run, history: list[tuple[float, float]], last_arrival: float) -> None:
-    """The mean stops at the last arrival, after which the cluster only drains."""
+    """Fill in the run's curve and mean. The mean stops at the last arrival, as the rest only drains."""
     times = [time for time, _ in history]
     first, count = times[0], bisect_right(times, last_arrival)
     area = sum((times[i + 1] - times[i]) * history[i][1] for i in range(count - 1))

@@ -8,15 +8,18 @@ from contextlib import AsyncExitStack, suppress
 
 from extender.devices import keys
 from extender.devices.allocations import encode_allocation
+from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, UncertainError
 from extender.kube.resources import PODS
 from extender.kube.workqueue import WorkQueue
-from extender.placement.bookings import Booking, Placement
-from extender.placement.decisions import PendingPod
+from extender.placement.ledger.bookings import Booking, Placement
+from extender.placement.ledger.entries import PodOwner
+from extender.placement.pod_scheduler import PendingPod
 from extender.placement.refusals import Refusal
+from extender.placement.wording import describe_refusal
 from extender.scheduler.nodelock import NodeLocks
-from extender.scheduler.touching import touch
+from extender.scheduler.touch import touch
 from extender.sync.cluster import Cluster
 from extender.sync.pods import Pod
 from extender.values.objects import Json, Key
@@ -35,11 +38,14 @@ class BindError(Exception):
 
 
 class Binder:
-    def __init__(self, client: Client, cluster: Cluster, leading: Callable[[], bool]) -> None:
+    """Binds pods, and keeps a pod's room taken until it is known what became of its Binding."""
+
+    def __init__(self, client: Client, engine: Engine, cluster: Cluster, leading: Callable[[], bool]) -> None:
         self._client = client
+        self._engine = engine
         self._cluster = cluster
         self._leading = leading
-        self.locks = NodeLocks(client, cluster)
+        self.locks = NodeLocks(client, engine.bus, cluster)
         self._under_way: set[str] = set()
         # A Binding may land or have landed, or a bind is still to be undone. No other bind may start.
         self._in_doubt: set[str] = set()
@@ -58,6 +64,7 @@ class Binder:
             await asyncio.sleep(0.02)
 
     async def bind(self, key: Key, uid: str, node: str) -> None:
+        """Bind the pod to the node, or raise a `BindError` that says why not."""
         if uid in self._under_way or uid in self._in_doubt:
             raise BindError("an earlier bind of this pod has not ended")
         self._under_way.add(uid)
@@ -95,11 +102,11 @@ class Binder:
             await self._write_binding(key, pod, node, placement)
 
     def _commit(self, pod: PendingPod, node: str) -> Placement:
-        if not pod.request.slices and node not in self._cluster.ledger.rows:
+        if not pod.request.slices and node not in self._engine.ledger.rows:
             return Placement(Booking(node), ())
-        placement = self._cluster.decider.commit(pod, node)
+        placement = self._engine.scheduler.commit(pod, node)
         if isinstance(placement, Refusal):
-            raise BindError(f"node {node} no longer fits: {placement.reason}")
+            raise BindError(f"node {node} no longer fits: {describe_refusal(placement)}")
         return placement
 
     async def _write_binding(self, key: Key, pod: PendingPod, node: str, placement: Placement) -> None:
@@ -108,7 +115,7 @@ class Binder:
             # Nothing is awaited from these checks until the Binding is on its way.
             if not self._leading():
                 raise BindError("this replica no longer leads")
-            if pod.request.slices and not self._cluster.holds.is_sound(pod.uid):
+            if pod.request.slices and not self._engine.ledger.is_sound(PodOwner(pod.uid)):
                 raise BindError(f"the cards of node {node} changed while the pod waited for its lock")
             metadata = {"name": key.name, "uid": pod.uid, "resourceVersion": record.version}
             binding = {
@@ -131,7 +138,10 @@ class Binder:
                 return
 
     async def _unbound(self, key: Key, uid: str, *, fresh: bool = False) -> Pod:
-        """The pod's record. Once the watch knows a pod it reports its end, so its booking cannot leak."""
+        """Return the record of a pod that is still to be bound, reading the pod if the watch is behind.
+
+        Once the informer knows a pod it reports its end, so the pod's booking cannot leak.
+        """
         record = self._cluster.pods.get(key)
         if fresh or record is None or record.uid != uid:
             self._cluster.pod_informer.observe(await self._client.get(PODS, key))
@@ -153,13 +163,14 @@ class Binder:
         return record is not None and (record.uid, record.node) == (uid, node)
 
     async def _settle(self, bind: tuple[Key, str, str]) -> None:
+        """Find out whether a failed bind landed, and give back its room and its lock if not."""
         key, uid, node = bind
         if uid in self._in_doubt:
             await touch(self._client, self._cluster, key, uid)
         record = self._cluster.pods.get(key)
         if record is None or record.uid != uid or not record.node:
-            self._cluster.holds.withdraw(uid)
-        await self.locks.release(node, key, uid)
+            self._engine.pods.withdraw(uid)
+        await self.locks.unlock(node, key, uid)
         self._in_doubt.discard(uid)
 
 

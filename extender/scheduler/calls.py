@@ -7,7 +7,7 @@ from typing import Any
 
 from extender.kube.large_json import decode_in_steps
 from extender.values.objects import Json, Key
-from extender.values.steps import Steps, run_to_end
+from extender.values.steps import Steps
 
 MAX_BODY_BYTES = 256 * 2**20
 MAX_NODES = 100_000
@@ -37,11 +37,6 @@ def reading(what: str) -> Iterator[None]:
     except (AttributeError, KeyError, TypeError, ValueError, IndexError, OverflowError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else f"{error}"[:200]
         raise CallError(f"{what} is malformed: {cause}") from error
-
-
-def read_envelope(body: bytes) -> Json:
-    """Do what `read_envelope_in_steps` does, without a pause."""
-    return run_to_end(read_envelope_in_steps([body]))
 
 
 def read_envelope_in_steps(chunks: Sequence[bytes]) -> Steps[Json]:

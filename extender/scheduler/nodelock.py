@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from extender.devices import keys
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, NotFoundError
 from extender.kube.resources import NODES, PODS
 from extender.kube.workqueue import WorkQueue
-from extender.scheduler.touching import touch
-from extender.sync.cluster import Cluster, LockState
+from extender.scheduler.touch import touch
+from extender.sync.cluster import Cluster, LockState, NodeSeen, PodChanged
 from extender.sync.pods import Pod
+from extender.values.bus import Bus
 from extender.values.objects import Key
 from extender.values.timestamps import format_time, parse_time
 
@@ -24,31 +26,42 @@ _RECHECK_SECONDS = 0.5
 _SWEEP_SECONDS = 5.0
 
 
+class LockWaitEnded(NamedTuple):
+    """A bind has stopped waiting for its node's lock, whether or not it got it."""
+
+    seconds: float
+
+
 @dataclass
 class _Queue:
+    """The binds that wait for one node."""
+
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     news: asyncio.Event = field(default_factory=asyncio.Event)
     waiting: int = 0
 
 
 def lock_owner(value: str) -> Key | None:
+    """Read the pod out of a lock's value, which is `time,namespace,name`."""
     parts = value.split(",")
     return Key(parts[1], parts[2]) if len(parts) == 3 and all(parts) else None
 
 
 class NodeLocks:
-    def __init__(self, client: Client, cluster: Cluster) -> None:
+    """Lets the binds for each node take its lock in turn, and takes over locks that nobody will clear."""
+
+    def __init__(self, client: Client, bus: Bus, cluster: Cluster) -> None:
         self._client = client
         self._cluster = cluster
-        self.on_wait: Callable[[float], None] = lambda _seconds: None
+        self._bus = bus
         self._queues: dict[str, _Queue] = {}
         # The first of a pod's two plugins clears the lock. The second finds the pod only while there is none.
         self._two_vendors: dict[str, str] = {}
         # Locks whose Binding has succeeded, which the watch may not have shown yet.
         self._bound: dict[str, tuple[str, str]] = {}  # the lock and the pod's UID
         self._sweeps: WorkQueue[str] = WorkQueue("unlock", self._sweep, workers=1)
-        cluster.lock_listeners.append(self._tell)
-        cluster.pod_listeners.append(self._on_pod)
+        bus.subscribe(NodeSeen, lambda notice: self._lock_may_have_changed(notice.name))
+        bus.subscribe(PodChanged, lambda notice: self._on_pod(*notice))
 
     async def run(self) -> None:
         await self._sweeps.run(lambda: [node for node, state in self._cluster.locks.items() if state.value])
@@ -71,12 +84,12 @@ class NodeLocks:
                 yield
                 self._bound[node] = value, uid
         finally:
-            self.on_wait((taken_at or time.monotonic()) - began)
+            self._bus.publish(LockWaitEnded((taken_at or time.monotonic()) - began))
             queue.waiting -= 1
             if not queue.waiting:
                 del self._queues[node]
 
-    async def release(self, node: str, pod: Key, uid: str) -> None:
+    async def unlock(self, node: str, pod: Key, uid: str) -> None:
         """Clear the lock of a pod that was not bound. If that fails, a bind or a sweep sees to it."""
         with suppress(ApiError):
             for _ in range(3):
@@ -104,7 +117,7 @@ class NodeLocks:
         if node not in self._queues and await self._wait_for(node, state.value, {}) == 0:
             await self._write(node, state, None)
 
-    def _tell(self, node: str) -> None:
+    def _lock_may_have_changed(self, node: str) -> None:
         if (state := self._cluster.locks.get(node)) is not None and state.value:
             self._sweeps.add_after(node, _SWEEP_SECONDS)
         else:
@@ -115,7 +128,7 @@ class NodeLocks:
 
     def _on_pod(self, before: Pod | None, pod: Pod | None) -> None:
         if (latest := pod or before) is not None and (pod is None or pod.served):
-            self._tell(latest.node)
+            self._lock_may_have_changed(latest.node)
             if lock_owner(self._two_vendors.get(latest.node, "")) == latest.key:
                 del self._two_vendors[latest.node]
 
@@ -139,7 +152,7 @@ class NodeLocks:
             await self._read(node)
 
     async def _wait_for(self, node: str, value: str, idle_since: dict[str, float]) -> float:
-        """Seconds until a lock of this value may be taken over."""
+        """Return the seconds until a lock of this value may be taken over."""
         if not value:
             return 0
         if (owner := lock_owner(value)) is not None:

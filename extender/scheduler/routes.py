@@ -5,40 +5,44 @@ from collections.abc import Awaitable, Callable
 import orjson
 from aiohttp import web
 
+from extender.kube.pacing import run_paced
 from extender.placement.refusals import Refusal
 from extender.scheduler.binding import Binder, BindError
 from extender.scheduler.calls import (
     MAX_BODY_BYTES,
     CallError,
     read_bind_call,
-    read_envelope,
+    read_envelope_in_steps,
     read_nodes_call,
     read_pod_field,
     reading,
 )
-from extender.scheduler.preemption import Preemptor
-from extender.scheduler.verbs import Verbs
+from extender.scheduler.handlers import ExtenderHandlers
+from extender.scheduler.preemption import PodPreemptor
 from extender.values.objects import Json
 
 Verb = Callable[[Json], Awaitable[object]]
 
 
 def scheduler_app(
-    verbs: Verbs, binder: Binder, preemptor: Preemptor, obstacle: Callable[[], str]
+    handlers: ExtenderHandlers, binder: Binder, preemptor: PodPreemptor, obstacle: Callable[[], str]
 ) -> web.Application:
-    """`obstacle` says why we cannot schedule now, if so. kube-scheduler retries an `Error` on a timer."""
+    """Build the routes that kube-scheduler calls.
+
+    `obstacle` says why we cannot schedule now, if so. kube-scheduler retries such an `Error` on a timer.
+    """
 
     async def filter_(envelope: Json) -> object:
         call = read_nodes_call(envelope)
-        return {"Error": reason} if (reason := obstacle()) else verbs.filter(call)
+        return {"Error": reason} if (reason := obstacle()) else handlers.filter(call)
 
     async def prioritize(envelope: Json) -> object:
         call = read_nodes_call(envelope)
-        return [] if obstacle() else verbs.prioritize(call)
+        return [] if obstacle() else handlers.prioritize(call)
 
     async def prioritize_plain(envelope: Json) -> object:
         call = read_nodes_call(envelope)
-        return [] if obstacle() else verbs.prioritize_plain(call)
+        return [] if obstacle() else handlers.prioritize_plain(call)
 
     async def bind(envelope: Json) -> object:
         call = read_bind_call(envelope)
@@ -52,10 +56,12 @@ def scheduler_app(
 
     async def preempt(envelope: Json) -> object:
         obj, proposals = read_pod_field(envelope), _read_victims(envelope)
-        pod = verbs.read(obj)
+        pod = handlers.read(obj)
         accepted = {}
         if not isinstance(pod, Refusal) and not obstacle():
-            accepted = await preemptor.review(pod, obj["spec"], {n: v[0] for n, v in proposals.items()})
+            accepted = await preemptor.check_proposals(
+                pod, obj["spec"], {n: v[0] for n, v in proposals.items()}
+            )
         return {
             "NodeNameToMetaVictims": {
                 node: {"Pods": [{"UID": uid} for uid in uids], "NumPDBViolations": proposals[node][1]}
@@ -77,7 +83,7 @@ def scheduler_app(
 
 
 def _read_victims(envelope: Json) -> dict[str, tuple[list[str], int]]:
-    """By node, the victims' UIDs and how many budgets they violate."""
+    """Read by node the victims' UIDs, and how many budgets they violate."""
     with reading("the victims"):
         nodes = envelope.get("nodenametometavictims") or envelope.get("nodenametovictims") or {}
         return {
@@ -101,7 +107,7 @@ def _handler(verb: Verb) -> Callable[[web.Request], Awaitable[web.Response]]:
         except (web.RequestPayloadError, ConnectionError) as error:
             return _reply({"Error": f"the body cannot be read: {error}"}, 400)
         try:
-            return _reply(await verb(read_envelope(body)))
+            return _reply(await verb(await run_paced(read_envelope_in_steps([body]))))
         except (CallError, orjson.JSONEncodeError) as error:
             return _reply({"Error": str(error)}, 400)
 

@@ -5,17 +5,18 @@ import logging
 import time
 from collections.abc import Callable
 
+from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.events import Recorder
+from extender.kube.pacing import run_paced
 from extender.kube.resources import PODS
 from extender.scheduler.binding import Binder
-from extender.scheduler.claims import ClaimController
-from extender.scheduler.preemption import Preemptor
+from extender.scheduler.handlers import ExtenderHandlers
+from extender.scheduler.preemption import PodPreemptor
 from extender.scheduler.routes import scheduler_app
-from extender.scheduler.verbs import Verbs
 from extender.scheduler.waking import Waker
-from extender.sync.cluster import Cluster
-from extender.sync.dra import DraCluster
+from extender.sync.cluster import Cluster, PodChanged
+from extender.sync.mode import Runner
 from extender.sync.pods import Pod
 
 log = logging.getLogger(__name__)
@@ -24,9 +25,12 @@ _TICK_SECONDS = 0.25
 
 
 class SchedulingStage:
+    """Answers kube-scheduler through `app`. While `run` runs, it also binds, preempts and wakes pods."""
+
     def __init__(
         self,
         client: Client,
+        engine: Engine,
         cluster: Cluster,
         recorder: Recorder,
         *,
@@ -34,41 +38,43 @@ class SchedulingStage:
         obstacle: Callable[[], str],
         leading: Callable[[], bool],
     ) -> None:
+        self._engine = engine
         self._cluster = cluster
         self._recorder = recorder
         self._running = False
-        self._waker = Waker(client, cluster)
-        self._preemptor = Preemptor(client, cluster, recorder, enabled=pod_preemption)
-        self.binder = Binder(client, cluster, leading)
-        self._parts: list[Waker | Preemptor | Binder | ClaimController] = [
-            self._waker,
-            self._preemptor,
+        preemptor = PodPreemptor(client, engine, cluster, recorder, enabled=pod_preemption)
+        self.binder = Binder(client, engine, cluster, leading)
+        # Either the mode gives waiting pods their cards itself, or kube-scheduler is told to retry them.
+        for_waiting_pods = cluster.mode.controller(client, recorder, preemptor.on_refused)
+        self._parts: list[Runner] = [
+            for_waiting_pods or Waker(client, engine, cluster),
+            preemptor,
             self.binder,
         ]
-        if isinstance(cluster, DraCluster):
-            self._parts[0] = ClaimController(client, cluster, recorder, self._preemptor)
-        verbs = Verbs(cluster, self._waker, self._preemptor)
-        self.app = scheduler_app(verbs, self.binder, self._preemptor, obstacle)
-        cluster.pod_listeners.append(self._report_unreadable)
+        self.app = scheduler_app(
+            ExtenderHandlers(engine, cluster, preemptor), self.binder, preemptor, obstacle
+        )
+        engine.bus.subscribe(PodChanged, lambda notice: self._report_unreadable(*notice))
 
     async def run(self) -> None:
         self._running = True
         try:
-            for pod in self._cluster.pods.values():
+            for pod in [pod for pod in self._cluster.pods.values() if pod.problem]:
                 self._report_unreadable(None, pod)
             async with asyncio.TaskGroup() as group:
                 for part in self._parts:
                     group.create_task(part.run(), name=type(part).__name__)
                 while True:
                     await asyncio.sleep(_TICK_SECONDS)
-                    self._cluster.holds.expire(time.monotonic())
+                    await run_paced(self._engine.pods.expire(time.monotonic()))
         finally:
             self._running = False
 
     def _report_unreadable(self, before: Pod | None, pod: Pod | None) -> None:
+        """Warn, once, of a pod whose allocation cannot be read and therefore blocks its node's cards."""
         if not (self._running and pod and pod.problem) or (before and before.problem):
             return
-        node = self._cluster.ledger.node(pod.node)
+        node = self._engine.ledger.node(pod.node)
         if node is not None and any(not card.kind.whole_only for card in node.cards):
             message = f"{pod.problem}; the cards of node {pod.node} count as taken while this pod runs"
             log.warning("pod %s: %s", pod.key, message)

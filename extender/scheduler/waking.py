@@ -1,136 +1,100 @@
 """Waking refused pods when there is room for them.
 
-kube-scheduler retries on what it sees. It cannot see a hold expire, and when it hears of a deletion before
-we do, its one retry meets our stale ledger.
+kube-scheduler retries on what it sees. It cannot see an assumed booking expire, and when it hears of a
+deletion before we do, its one retry meets our stale ledger.
 """
 
 import asyncio
 import time
-from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from extender.engine import Engine
 from extender.kube.client import Client
+from extender.kube.pacing import run_paced
 from extender.kube.workqueue import WorkQueue
-from extender.placement.columns import Mask, Rows
-from extender.placement.decisions import PendingPod
-from extender.scheduler.touching import touch
-from extender.sync.cluster import Cluster
-from extender.sync.pods import Pod
+from extender.placement.ledger.ledger import RoomChanged
+from extender.placement.pod_scheduler import PendingPod
+from extender.scheduler.touch import touch
+from extender.sync.cluster import Cluster, PodChanged, ResourceQuotaChanged
 from extender.values.objects import Key
+from extender.values.steps import Steps, in_batches
 
 _SETTLE_SECONDS = 0.15  # Time for kube-scheduler's own retry, which costs no write.
-_STEP_SECONDS = 0.002
+_FOLLOW_UP_SECONDS = 2.0  # A woken pod may not take its room, which then goes to the next.
 _UNSEEN_SECONDS = 30
 
 
-class _Parked(NamedTuple):
-    key: Key
-    pod: PendingPod
-    offered: NDArray[np.uint8]  # a bit per row
-    revision: int  # A node that changed after this may be offered next time.
-    since: float
-
-
 class Waker:
-    def __init__(self, client: Client, cluster: Cluster) -> None:
+    """Changes an annotation on the refused pods that would fit now, which makes kube-scheduler retry them."""
+
+    def __init__(self, client: Client, engine: Engine, cluster: Cluster) -> None:
         self._client = client
+        self._engine = engine
         self._cluster = cluster
-        self._ledger = cluster.ledger
-        self._parked: dict[str, _Parked] = {}
-        self._freed: set[str] = set()
+        self._refused = engine.refused_pods
+        self._changed_nodes: set[str] = set()
         self._due = asyncio.Event()
         self._touches: WorkQueue[tuple[Key, str]] = WorkQueue("wake", self._touch)
-        cluster.ledger.on_room(self._on_room)
-        cluster.pod_listeners.append(self._on_pod)
-        cluster.quota_listeners.append(lambda _: self._look_everywhere())
-
-    def park(self, key: Key, pod: PendingPod, rows: Rows) -> None:
-        offered = np.zeros(len(self._ledger.nodes), np.bool_)
-        offered[rows] = True
-        self._parked[pod.uid] = _Parked(
-            key, pod, np.packbits(offered), self._ledger.revision, time.monotonic()
-        )
-
-    def unpark(self, uid: str) -> None:
-        self._parked.pop(uid, None)
+        engine.bus.subscribe(RoomChanged, lambda notice: self._look_at({notice.node}))
+        engine.bus.subscribe(ResourceQuotaChanged, lambda _: self._look_at(set(engine.ledger.rows)))
+        engine.bus.subscribe(PodChanged, self._on_pod)
 
     async def run(self) -> None:
-        # Room may have come free while no extender was there to tell.
-        for pod in self._cluster.pods.values():
-            if pod.ours and pod.unschedulable and not pod.node and pod.request and pod.request.slices:
-                pending = PendingPod(pod.uid, pod.key.namespace, pod.request, pod.pod_set)
-                self._parked[pod.uid] = _Parked(pod.key, pending, np.zeros(1, np.uint8), -1, time.monotonic())
-        self._look_everywhere()
+        loop = asyncio.get_running_loop()
         try:
+            await run_paced(self._recall_refused_pods())
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._touches.run())
                 while True:
                     await self._due.wait()
                     await asyncio.sleep(_SETTLE_SECONDS)
                     self._due.clear()
-                    await self._wake_those_that_fit()
+                    nodes, self._changed_nodes = self._changed_nodes, set()
+                    if await run_paced(self._wake_those_that_fit(nodes)):
+                        loop.call_later(_FOLLOW_UP_SECONDS, self._look_at, nodes)
         finally:
-            self._parked.clear()
+            self._refused.by_uid.clear()
 
-    def _on_room(self, node: str) -> None:
-        if self._parked:
-            self._freed.add(node)
+    def _recall_refused_pods(self) -> Steps[None]:
+        """Take on the pods that an earlier leader refused. Room may have come free while nobody led."""
+        for batch in in_batches(list(self._cluster.pods.values())):
+            for pod in batch:
+                if pod.ours and pod.unschedulable and not pod.node and pod.request and pod.request.slices:
+                    pending = PendingPod(pod.uid, pod.key.namespace, pod.request, pod.pod_set)
+                    self._refused.add(pod.key, pending, pod.priority, None, time.monotonic())
+            yield 1
+        self._look_at(set(self._engine.ledger.rows))
+
+    def _look_at(self, nodes: set[str]) -> None:
+        if self._refused.by_uid:
+            self._changed_nodes |= nodes
             self._due.set()
 
-    def _look_everywhere(self) -> None:
-        for node in self._ledger.rows:
-            self._on_room(node)
-
-    def _on_pod(self, before: Pod | None, pod: Pod | None) -> None:
+    def _on_pod(self, notice: PodChanged) -> None:
+        before, pod = notice
         if before is not None and (pod is None or pod.node or pod.finished):
-            self.unpark(before.uid)
+            self._refused.discard(before.uid)
 
-    async def _wake_those_that_fit(self) -> None:
-        names, self._freed = self._freed, set()
-        limited = set(self._cluster.placer.quotas.namespaces())
-        hopeless: set[object] = set()
-        pause_at = time.monotonic() + _STEP_SECONDS
-        for parked in list(self._parked.values()):
-            if time.monotonic() > pause_at:
-                await asyncio.sleep(0)
-                pause_at = time.monotonic() + _STEP_SECONDS
-            pod = parked.pod
-            if self._parked.get(pod.uid) is not parked or self._forget_if_unseen(parked):
-                continue
-            holding = any(self._cluster.holds.available_to(pod.uid, pod.pod_set))
-            likeness = pod.request.slices, pod.namespace, parked.offered.tobytes(), parked.revision < 0
-            if likeness in hopeless and not holding:
-                continue
-            # Room freed on one node can be the ResourceQuota, or the cpu under a hold, that another lacked.
-            if self._fits(parked, None if holding or pod.namespace in limited else names):
-                self.unpark(pod.uid)
-                self._touches.add((parked.key, pod.uid))
-            elif not holding and parked.revision >= self._ledger.nodes_revision:
-                hopeless.add(likeness)
+    def _wake_those_that_fit(self, nodes: set[str]) -> Steps[bool]:
+        """Say whether any pod was woken."""
+        yield from self._forget_unseen()
+        woken = yield from self._refused.take_those_that_fit(nodes)
+        for refused in woken:
+            self._touches.add((refused.key, refused.pod.uid))
+            yield 1
+        return bool(woken)
 
-    def _fits(self, parked: _Parked, names: set[str] | None) -> bool:
-        ledger = self._ledger
-        rows = np.fromiter(
-            ledger.rows.values() if names is None else (ledger.rows[n] for n in names if n in ledger.rows),
-            np.intp,
-        )
-        offered: Mask = np.unpackbits(parked.offered, count=len(ledger.nodes)).view(np.bool_)
-        rows = rows[offered[rows] | (ledger.node_changed_at[rows] > parked.revision)]
-        return bool(len(rows)) and self._cluster.decider.has_room(parked.pod, rows)
-
-    def _forget_if_unseen(self, parked: _Parked) -> bool:
-        """A pod that was deleted before its last filter call brings no further event."""
-        record = self._cluster.pods.get(parked.key)
-        unseen = record is None or record.uid != parked.pod.uid or bool(record.node)
-        if unseen and time.monotonic() - parked.since > _UNSEEN_SECONDS:
-            self.unpark(parked.pod.uid)
-            return True
-        return False
+    def _forget_unseen(self) -> Steps[None]:
+        """Forget pods that were deleted or bound before their last filter call, as those bring no event."""
+        for batch in in_batches(list(self._refused.by_uid.values())):
+            for refused in batch:
+                record = self._cluster.pods.get(refused.key)
+                is_waiting = record is not None and record.uid == refused.pod.uid and not record.node
+                if not is_waiting and time.monotonic() - refused.refused_at > _UNSEEN_SECONDS:
+                    self._refused.discard(refused.pod.uid)
+            yield 1
 
     async def _touch(self, pod: tuple[Key, str]) -> None:
-        if (
-            pod[1] not in self._ledger.bookings and pod[1] not in self._parked
-        ):  # Else it was retried meanwhile.
-            await touch(self._client, self._cluster, *pod)
+        key, uid = pod
+        was_retried = self._engine.pods.entry(uid) is not None or uid in self._refused.by_uid
+        if not was_retried:
+            await touch(self._client, self._cluster, key, uid)

@@ -22,6 +22,7 @@ def keep_pauses_short() -> None:
             elif time.process_time() - began > _SLOW_SECONDS:
                 gc.freeze()
 
-    # A page of a list is tens of thousands of objects that are gone a moment later.
-    gc.set_threshold(10_000, 1, 1)
+    # Young objects are mostly gone a moment later, so they are left alone for longer than by default. Full
+    # collections come sooner, so that none has many new objects to walk.
+    gc.set_threshold(5000, 1, 1)
     gc.callbacks.append(on_collection)

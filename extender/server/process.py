@@ -21,15 +21,16 @@ from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
 from extender.kube.lease import LeasePoller
-from extender.metrics.exporter import Exporter, Standing
+from extender.kube.pacing import run_paced
+from extender.metrics.exporter import Exporter, ReplicaState
+from extender.modes import engine_for, mode_for, watch_cluster
 from extender.scheduler.stage import SchedulingStage
-from extender.server.dra_support import check_dra_support
 from extender.server.gc_tuning import keep_pauses_short
 from extender.server.leadership import STEP_SECONDS, Leadership, Restriction, Role
-from extender.server.listeners import Address, listening
+from extender.server.listeners import Address, StartError, listening
 from extender.server.reloading import Reloader
-from extender.sync.modes import watch_cluster
 from extender.sync.peers import HAMI, KUEUE, OwnIdentity, Peers
+from extender.sync.queues import QueueSync
 from extender.values.objects import Key
 from extender.webhooks.ca_bundle import Trust
 from extender.webhooks.conversion import mutate_workload
@@ -41,7 +42,7 @@ from extender.webhooks.routes import webhook_app
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 2.0
-_STUDY_SECONDS = 0.25
+_REBUILD_SECONDS = 0.25
 _RETRY_SECONDS = 0.5
 _TAKEOVER_SECONDS = 3.0
 
@@ -65,12 +66,12 @@ async def serve(settings: Settings, options: Options) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(options.kubeconfig) as client:
-        if settings.dra:
-            await check_dra_support(client, options.namespace)
+        if problem := await mode_for(settings).check_cluster(client, options.namespace):
+            raise StartError(problem)
         await Process(client, settings, options).run(stop)
 
 
-async def _persist(step: Callable[[], Awaitable[None]]) -> None:
+async def _until_it_succeeds(step: Callable[[], Awaitable[None]]) -> None:
     while True:
         try:
             return await step()
@@ -80,11 +81,14 @@ async def _persist(step: Callable[[], Awaitable[None]]) -> None:
 
 
 class Process:
+    """Builds one replica's parts. They all watch; the stages run only while it leads."""
+
     def __init__(self, client: Client, settings: Settings, options: Options) -> None:
         self._options = options
         self._scheduling = False
         self._ready = False
-        self._informers = informers = Informers(client)
+        self._engine = engine = engine_for(settings)
+        self._informers = informers = Informers(client, engine.bus)
         self._stopping = False
         lease = Key(options.namespace, options.lease)
         self._lease_poller = LeasePoller(client, lease, options.identity) if options.lease else None
@@ -93,13 +97,14 @@ class Process:
         self._leadership = Leadership(self._lease_poller, Peers(informers, peers, own))
         writer = client.guarded(self._leadership.guard_write)
         self._recorder = Recorder(writer)
-        self._cluster = watch_cluster(informers, settings)
-        self._reloader = Reloader(options.paths.config, self._cluster.placer)
+        self._cluster = watch_cluster(informers, engine, settings)
+        self._reloader = Reloader(options.paths.config, engine.placer)
         self._trust = Trust(
             client, options.namespace, options.webhook_listen.host, crds=settings.queueing.enabled
         )
         self._scheduler = SchedulingStage(
             writer,
+            engine,
             self._cluster,
             self._recorder,
             pod_preemption=settings.pod_preemption,
@@ -110,15 +115,15 @@ class Process:
         pods = PodHook(
             settings.devices,
             settings.scheduler_name,
+            self._cluster.mode,
             route_cpu_pods=settings.route_cpu_pods,
-            dra=settings.dra,
         )
         self._hooks: dict[str, Hook] = {"/mutate-pod": pods.mutate}
         self._queue: QueueStage | None = None
+        sync = None
         if settings.queueing.enabled:
-            self._queue = QueueStage(
-                writer, informers, self._cluster, self._recorder, settings.queueing, options.namespace
-            )
+            sync = QueueSync(informers, self._cluster, settings.queueing)
+            self._queue = QueueStage(writer, informers, engine, sync, self._recorder, options.namespace)
             queues = QueueHooks(client, informers, settings.queueing, options.namespace)
             self._hooks |= {
                 "/mutate-queued": queues.mutate,
@@ -126,7 +131,7 @@ class Process:
                 "/mutate-workload": mutate_workload,
             }
         self._metrics = Exporter(
-            client, settings, self._cluster, self._scheduler, self._queue, self._standing
+            client, settings, self._cluster, self._scheduler.app, sync, self._recorder, self._state
         )
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -155,13 +160,13 @@ class Process:
             group.create_task(self._informers.run(), name="informers")
             await self._informers.synced()
             gc.freeze()
-            group.create_task(self._study(), name="study")
+            group.create_task(self._rebuild_tables(), name="policy-tables")
             if self._lease_poller is not None:
                 group.create_task(self._lease_poller.run(), name="lease")
-            await self._follow(group)
+            await self._follow_role(group)
 
-    async def _follow(self, group: asyncio.TaskGroup) -> None:
-        """Run the stages once for each role."""
+    async def _follow_role(self, group: asyncio.TaskGroup) -> None:
+        """Start the stages when this replica gets a role, and stop them when it loses that role."""
         leadership = self._leadership
         logged: Restriction | None = None
         stages: asyncio.Task[None] | None = None
@@ -175,6 +180,7 @@ class Process:
                 leadership.started_role = None
                 stages.cancel()
                 await asyncio.wait([stages])
+                await run_paced(self._engine.step_down())
                 stages = None
             if stages is None and (role := leadership.role()) is not None:
                 leadership.started_role = role
@@ -188,12 +194,12 @@ class Process:
         # A late Binding has its node locked. Only once it is fenced is the list of pods the last word.
         nodes = self._cluster.node_informer
         if relist:
-            await _persist(nodes.relist)
-        await _persist(self._scheduler.binder.locks.fence)
+            await _until_it_succeeds(nodes.relist)
+        await _until_it_succeeds(self._scheduler.binder.locks.fence)
         async with asyncio.TaskGroup() as group:
             for informer in self._informers:
                 if relist and informer is not nodes:
-                    group.create_task(_persist(informer.relist))
+                    group.create_task(_until_it_succeeds(informer.relist))
 
     async def _lead(self, role: Role, *, relist: bool) -> None:
         try:
@@ -207,22 +213,28 @@ class Process:
                 self._scheduling = self._ready = True
                 log.info(
                     "leading, with %d nodes and %d pods",
-                    len(self._cluster.ledger.rows),
+                    len(self._engine.ledger.rows),
                     len(self._cluster.pods),
                 )
         finally:
             self._scheduling = False
-            self._cluster.holds.drop_all()
 
-    async def _study(self) -> None:
+    async def _rebuild_tables(self) -> None:
+        """Keep the placement policy's tables in line with the pods that it has seen."""
         while True:
-            for _ in self._cluster.placer.study():
-                await asyncio.sleep(0.001)
-            await asyncio.sleep(_STUDY_SECONDS)
+            try:
+                for _ in self._engine.placer.rebuild_tables():
+                    await asyncio.sleep(0.001)
+            except Exception:
+                log.exception("cannot build the placement policy's tables; it will learn the pods anew")
+            await asyncio.sleep(_REBUILD_SECONDS)
 
     @web.middleware
     async def _await_takeover(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """kube-scheduler starts a moment before we do, and would answer an error by backing off."""
+        """Keep a filter call waiting while we take over.
+
+        kube-scheduler starts a moment before we do, and would answer an error by backing off.
+        """
         until = time.monotonic() + _TAKEOVER_SECONDS
         while request.path == "/filter" and time.monotonic() < until:
             if self._is_scheduling() or self._stopping or not self._leadership.is_due():
@@ -234,14 +246,15 @@ class Process:
         return self._scheduling and self._leadership.is_current()
 
     def _obstacle(self) -> str:
+        """Say why this replica cannot schedule now, if it cannot."""
         if self._is_scheduling() and not self._stopping:
             return ""
         restriction = self._leadership.restriction() if self._leadership.role() is None else None
         return restriction.message if restriction else "vgpu-extender is not ready to schedule"
 
-    def _standing(self) -> Standing:
+    def _state(self) -> ReplicaState:
         role = self._leadership.started_role if self._scheduling else None
-        return Standing(role is not None, role is not None and role.admitting, not self._reloader.error)
+        return ReplicaState(role is not None, role is not None and role.admitting, not self._reloader.error)
 
     def _probe_app(self) -> web.Application:
         async def healthz(_: web.Request) -> web.Response:

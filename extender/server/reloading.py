@@ -6,6 +6,7 @@ from pathlib import Path
 
 from extender.config.files import ConfigError
 from extender.config.settings import read_config_file
+from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ _POLL_SECONDS = 1.0
 class Reloader:
     """Polls the config file, and gives each valid edit of its `placement` section to the placer."""
 
-    def __init__(self, path: Path | None, placer: Placer) -> None:
+    def __init__(self, path: Path | None, placer: Placer[Ledger]) -> None:
         self.error = ""  # about the file as it is now
         self._path = path
         self._placer = placer

@@ -1,21 +1,16 @@
-"""Nodes, pods and ResourceQuotas, from their watches into the ledger."""
+"""Nodes, pods and ResourceQuotas, from their watches into the engine."""
 
 import logging
-from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.devices import keys
-from extender.devices.cards import Node
 from extender.devices.inventory import read_node
 from extender.devices.requests import is_in_bytes
 from extender.devices.vendors import DeviceSettings
+from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS, RESOURCE_QUOTAS
-from extender.placement.decisions import Decider
-from extender.placement.holds import Holds
-from extender.placement.ledger import Ledger
-from extender.placement.placer import Placer
-from extender.placement.settings import PlacementSettings
+from extender.sync.mode import Mode
 from extender.sync.pods import Pod, read_pod
 from extender.values.objects import Json, Key, annotations_of
 from extender.values.quantities import MIB, parse_amount
@@ -28,75 +23,79 @@ class LockState(NamedTuple):
     value: str
 
 
-class Cluster:
-    """Listeners run inside the watch, so they only take note."""
+class PodChanged(NamedTuple):
+    """A pod's record has changed, and the ledger has taken that in. None is a pod that does not exist."""
 
-    binds_cards = True  # Whether cards are given at bind, or else beforehand.
+    before: Pod | None
+    after: Pod | None
+
+
+class NodeSeen(NamedTuple):
+    """A node has been written or deleted, so its lock may have changed."""
+
+    name: str
+
+
+class ResourceQuotaChanged(NamedTuple):
+    namespace: str
+
+
+class Cluster:
+    """Keeps a record of every pod and node lock, and keeps the engine's ledger current."""
 
     def __init__(
-        self, informers: Informers, devices: DeviceSettings, placement: PlacementSettings, scheduler_name: str
+        self, informers: Informers, engine: Engine, mode: Mode, devices: DeviceSettings, scheduler_name: str
     ) -> None:
+        self.engine = engine
+        self.mode = mode
         self.devices = devices
         self.scheduler_name = scheduler_name
-        self.ledger = Ledger()
-        self.placer = Placer(self.ledger, placement)
-        self.holds = Holds(self.placer)
-        self.decider = Decider(self.placer, self.holds)
         self.pods: dict[Key, Pod] = {}
         self.locks: dict[str, LockState] = {}  # for every node
-        self.pod_listeners: list[Callable[[Pod | None, Pod | None], None]] = []  # before and after
-        self.lock_listeners: list[Callable[[str], None]] = []
-        self.quota_listeners: list[Callable[[str], None]] = []  # a namespace's limits changed
         self.node_informer = informers.of(NODES)
         self.pod_informer = informers.of(PODS)
         self.node_informer.subscribe(self._on_node)
         self.pod_informer.subscribe(self._on_pod)
         informers.of(RESOURCE_QUOTAS).subscribe(self._on_quota)
+        mode.watch(informers, self)
 
-    def as_written(self, pod: Json) -> Json:
-        """A pod or a pod template with the resources that its author gave it."""
-        return pod
-
-    def _read_node(self, obj: Json) -> Node:
-        return read_node(obj, self.devices)
-
-    def _read_pod(self, key: Key, obj: Json) -> Pod:
-        return read_pod(key, obj, self.devices, self.scheduler_name)
+    def update_pod(self, before: Pod | None, pod: Pod) -> None:
+        """Record a pod, and bring its booking up to date."""
+        self.pods[pod.key] = pod
+        if pod.finished:
+            self.engine.pods.release(pod.uid)
+        elif pod.booking is not None and (
+            before is None or (before.booking, before.leaving_until) != (pod.booking, pod.leaving_until)
+        ):
+            self.engine.pods.bound(pod.uid, pod.booking, pod.pod_set, pod.leaving_until)
 
     def _on_node(self, key: Key, obj: Json | None) -> None:
+        ledger = self.engine.ledger
         if obj is None:
             self.locks.pop(key.name, None)
-            self.ledger.remove_node(key.name)
+            ledger.remove_node(key.name)
         else:
             lock = annotations_of(obj).get(keys.NODE_LOCK, "")
             self.locks[key.name] = LockState(obj["metadata"]["resourceVersion"], lock)
-            before, node = self.ledger.node(key.name), self._read_node(obj)
+            before, node = ledger.node(key.name), self.mode.complete_node(read_node(obj, self.devices))
             if node.problems != (before.problems if before else ()):
                 for _, problem in node.problems:
                     log.warning("node %s: %s", node.name, problem)
-            self.ledger.set_node(node)
-        for listener in self.lock_listeners:
-            listener(key.name)
+            ledger.set_node(node)
+        self.engine.bus.publish(NodeSeen(key.name))
 
     def _on_pod(self, key: Key, obj: Json | None) -> None:
-        pod = None if obj is None else self._read_pod(key, obj)
-        before = self.pods.pop(key, None)
-        if pod is not None:
-            self.pods[key] = pod
-            self._account(pod, before)
+        before, pod = self.pods.get(key), None
+        if obj is not None:
+            pod = self.mode.complete_pod(read_pod(key, obj, self.devices, self.scheduler_name), obj)
+            if before is None and not pod.finished and pod.request is not None:
+                self.engine.placer.learn(pod.request)
+            self.update_pod(before, pod)
         elif before is not None:
-            self.holds.release(before.uid)
-        for listener in self.pod_listeners:
-            listener(before, pod)
-
-    def _account(self, pod: Pod, before: Pod | None) -> None:
-        if pod.finished:
-            self.holds.release(pod.uid)
-            return
-        if before is None and pod.request is not None and (pod.request.slices or pod.ours):
-            self.placer.learn(pod.request)
-        if pod.booking is not None and (before is None or before.booking != pod.booking):
-            self.holds.bound(pod.uid, pod.booking, pod.pod_set)
+            del self.pods[key]
+            self.engine.pods.release(before.uid)
+        self.mode.pod_changed(before, pod)
+        self.engine.bus.publish(PodChanged(before, pod))
 
     def _on_quota(self, key: Key, obj: Json | None) -> None:
         hard = ((obj or {}).get("spec") or {}).get("hard") or {}
@@ -109,6 +108,6 @@ class Cluster:
                 limits[vendor.memory_resource] = (
                     amount // MIB if is_in_bytes(memory) else amount * vendor.memory_factor
                 )
-        if self.placer.quotas.set(key, limits):
-            for listener in self.quota_listeners:
-                listener(key.namespace)
+        if self.engine.placer.quotas.set(key, limits):
+            self.engine.queues.wake_namespace(key.namespace)
+            self.engine.bus.publish(ResourceQuotaChanged(key.namespace))

@@ -10,12 +10,12 @@ from extender.devices.requests import (
     RequestError,
     read_host_request,
     read_request,
-    written_resources,
+    written_resource,
 )
 from extender.devices.vendors import DeviceSettings, Vendor
-from extender.placement.bookings import Booking, peak_count
-from extender.placement.decisions import PendingPod
-from extender.placement.holds import PodSetKey
+from extender.placement.ledger.bookings import Booking, peak_count
+from extender.placement.ledger.entries import PodSetKey
+from extender.placement.pod_scheduler import PendingPod
 from extender.queueing.keys import POD_SET, WORKLOAD
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, labels_of
@@ -24,9 +24,13 @@ from extender.values.requests import Phase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
 
+_STUCK_SECONDS = 60
+
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """A pod as the watch last showed it."""
+
     key: Key
     uid: str
     version: str
@@ -35,7 +39,7 @@ class Pod:
     pod_set: PodSetKey | None
     priority: int
     created_at: float
-    deleted_by: float | None  # the end of its grace period
+    deletion_deadline: float | None  # the end of its grace period
     ours: bool  # it names our scheduler profile
     finished: bool
     served: bool  # no device plugin has anything left to hand to it
@@ -43,9 +47,10 @@ class Pod:
     booking: Booking | None
     problem: str  # why its allocation cannot be read
 
-    def is_stuck(self, now: float) -> bool:
-        """Long past its grace period, say on a dead node, so that no preemptor should wait for it."""
-        return self.deleted_by is not None and now > self.deleted_by + 60
+    @property
+    def leaving_until(self) -> float:
+        """Until when a preemptor should wait for it to terminate. Later it is stuck, say on a dead node."""
+        return 0 if self.deletion_deadline is None else self.deletion_deadline + _STUCK_SECONDS
 
 
 def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str) -> Pod:
@@ -69,7 +74,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
         pod_set=pod_set_of(obj),
         priority=spec.get("priority") or 0,
         created_at=parse_time(metadata["creationTimestamp"]),
-        deleted_by=parse_time(deleted) if deleted else None,
+        deletion_deadline=parse_time(deleted) if deleted else None,
         ours=spec.get("schedulerName") == scheduler_name,
         finished=finished,
         served=phase != "Pending"
@@ -81,7 +86,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
 
 
 def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
-    """The pod of a call from kube-scheduler."""
+    """Read the pod of a call from kube-scheduler."""
     metadata, spec = obj["metadata"], obj["spec"]
     namespace = metadata.get("namespace") or "default"
     return PendingPod(
@@ -96,13 +101,13 @@ def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
 
 def pod_set_of(obj: Json) -> PodSetKey | None:
     workload, pod_set = annotations_of(obj).get(WORKLOAD), labels_of(obj).get(POD_SET)
-    return (
-        PodSetKey(obj["metadata"].get("namespace", ""), workload, pod_set) if workload and pod_set else None
-    )
+    if not (workload and pod_set):
+        return None
+    return PodSetKey(Key(obj["metadata"].get("namespace", ""), workload), pod_set)
 
 
 def allocation_keys(settings: DeviceSettings) -> list[str]:
-    """The annotations that only a scheduler or a device plugin may write."""
+    """List the annotations that only a scheduler or a device plugin may write."""
     own = [key for v in settings.vendors for key in (v.to_allocate_annotation, v.allocated_annotation)]
     return [keys.NODE, keys.TIME, keys.BIND_PHASE, keys.BIND_TIME, keys.MIG_ALLOCATIONS, *own]
 
@@ -110,7 +115,10 @@ def allocation_keys(settings: DeviceSettings) -> list[str]:
 def _booking(
     obj: Json, node: str, request: PodRequest | None, settings: DeviceSettings
 ) -> tuple[Booking, str]:
-    """A running pod is charged what it was given, even if we would refuse its request today."""
+    """Work out what a bound pod takes, and why its allocation cannot be read, if it cannot.
+
+    It is charged what it was given, even if we would refuse its request today.
+    """
     spec = obj["spec"]
     allocation: Allocation = ()
     unnamed = []
@@ -129,16 +137,17 @@ def _booking(
 
 
 def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, Phase], int]:
-    """Kubelet calls the plugin for these containers alone, whatever else the others ask for."""
+    """Return the cards that each container counts. Kubelet calls the plugin for these containers alone."""
     name = vendor.count_resource
     return {
         (position, phase): count
         for position, (phase, container) in enumerate(containers_of(spec))
-        if (written := written_resources(container).get(name)) and (count := parse_amount(name, written))
+        if (written := written_resource(container, name)) and (count := parse_amount(name, written))
     }
 
 
 def _is_initialized(obj: Json) -> bool:
+    """Whether every init container has succeeded."""
     statuses = (obj.get("status") or {}).get("initContainerStatuses")
     if not statuses:
         return is_true(obj, "Initialized")

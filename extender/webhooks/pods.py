@@ -1,13 +1,10 @@
 """The pod webhook: HAMi's defaults and refusals, and routing to our scheduler profile."""
 
-import secrets
-
 from extender.devices import keys
 from extender.devices.requests import (
     PodRequest,
     RequestError,
     SliceRequest,
-    check_pod_size,
     is_in_bytes,
     read_request,
     unsupported_request,
@@ -15,8 +12,8 @@ from extender.devices.requests import (
     written_resources,
 )
 from extender.devices.vendors import DeviceSettings
-from extender.dra.pods import REQUESTS, check_expressible, rewrite, undo_rewrite
 from extender.kube.pacing import run_paced
+from extender.sync.mode import Mode
 from extender.sync.pods import allocation_keys
 from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.quantities import parse_amount
@@ -32,9 +29,9 @@ class PodHook:
     """Checks and completes each new pod that asks for cards, and sends it to our scheduler profile."""
 
     def __init__(
-        self, devices: DeviceSettings, scheduler_name: str, *, route_cpu_pods: bool, dra: bool = False
+        self, devices: DeviceSettings, scheduler_name: str, mode: Mode, *, route_cpu_pods: bool
     ) -> None:
-        self._dra = dra
+        self._mode = mode
         self._devices = devices
         self._scheduler_name = scheduler_name
         self._route_cpu_pods = route_cpu_pods
@@ -74,23 +71,19 @@ class PodHook:
         needs_us = bool(request.slices) or (yield from self._names_cards(pod))
         if needs_us or (self._route_cpu_pods and not unsupported and _is_free_to_place(pod)):
             spec["schedulerName"] = self._scheduler_name
-        if self._dra:
-            rewrite(pod, request, review.namespace, self._devices, lambda: secrets.token_hex(4))
+        self._mode.rewrite(pod, request, review.namespace)
 
     def _read_request(self, review: Review) -> PodRequest:
-        """Read the request as its author wrote it, also from a copy of a pod that DRA mode rewrote."""
+        """Read the request as its author wrote it, also from a copy of a pod that the mode rewrote."""
         pod = review.object
-        if self._dra:
-            check_pod_size(pod["spec"])
-            undo_rewrite(pod)
+        self._mode.undo_rewrite(pod)
         request = read_request(pod["spec"], annotations_of(pod), self._devices, review.warnings)
-        if self._dra:
-            check_expressible(request)
+        self._mode.check_request(request)
         return request
 
     def _names_cards(self, pod: Json) -> Steps[bool]:
         """Say whether the pod has any of a vendor's resources, in an amount other than 0."""
-        if self._dra and REQUESTS in annotations_of(pod):
+        if self._mode.is_rewritten(pod):
             return True
         for _, container in containers_of(pod["spec"]):
             for name in self._devices.resources:

@@ -6,7 +6,7 @@ from extender.config.settings import ConfigPaths, load_settings
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS
 from extender.metrics.drift import Comparer
-from extender.sync.modes import watch_cluster
+from extender.modes import engine_for, watch_cluster
 from tests.harness import pod
 
 
@@ -23,7 +23,7 @@ async def test_missed_events_are_drift_and_late_ones_are_not(api, client, caplog
     api.add_node("a")
     place("early")
     settings, informers = load_settings(ConfigPaths()), Informers(client)
-    comparer = Comparer(client, settings, watch_cluster(informers, settings))
+    comparer = Comparer(client, settings, watch_cluster(informers, engine_for(settings), settings))
     await informers.relist()
     await comparer.compare(0)
     assert drift(comparer) == [0, 0]

@@ -2,9 +2,9 @@
 
 from extender.devices.inventory import read_node
 from extender.devices.vendors import DeviceSettings
-from extender.placement.ledger import Ledger
-from extender.placement.placer import Placer
+from extender.engine import Engine
 from extender.placement.settings import PlacementSettings
+from extender.queueing.settings import QueueingSettings
 from extender.sandbox.description import NodeGroup
 from extender.sandbox.nodes import node_object
 from extender.sync.pods import read_pending_pod
@@ -117,11 +117,11 @@ def pending(pod):
     return read_pending_pod(pod_object(pod), DEVICES)
 
 
-def placer_for(nodes, policy=POLICIES[0]):
-    placer = Placer(Ledger(), policy)
+def engine_for(nodes, policy=POLICIES[0]):
+    engine = Engine(policy, QueueingSettings(), lambda: 0)
     for node in nodes:
-        placer.ledger.set_node(node_record(node))
-    return placer
+        engine.ledger.set_node(node_record(node))
+    return engine
 
 
 def assignment_of(node, pod, placement):

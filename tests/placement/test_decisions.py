@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from extender.devices.allocations import encode_allocation
-from extender.placement.decisions import Decider
-from extender.placement.holds import HOLD_SECONDS, Holds
+from extender.placement.ledger.pods import ASSUME_SECONDS
 from extender.placement.refusals import Refusal
 from extender.sync.pods import read_pod
 from extender.values.objects import Key, key_of
+from extender.values.steps import run_to_end
 from tests.placement import cases, oracle
 from tests.placement.oracle import FIELDS, Card, Container, Node, Pod
 
@@ -25,7 +25,7 @@ class Resident:
     node: Node
     placement: object
     assignment: tuple
-    state: str  # held, committed, bound or initialized
+    state: str  # assumed, committed, bound or initialized
     since: float = 0
     node_changed: bool = False
 
@@ -42,9 +42,8 @@ class World:
         self.restart()
 
     def restart(self):
-        self.placer = cases.placer_for(self.present, self.policy)
-        self.holds = Holds(self.placer)
-        self.decider = Decider(self.placer, self.holds)
+        engine = cases.engine_for(self.present, self.policy)
+        self.placer, self.pods, self.scheduler = engine.placer, engine.pods, engine.scheduler
         limits = {"nvidia.com/gpumem": QUOTA["memory"], "nvidia.com/gpucores": QUOTA["cores"]}
         self.placer.quotas.set(Key("limited", "quota"), limits)
         self.residents = {r.pod.name: r for r in self._those("bound", "initialized")}
@@ -55,24 +54,24 @@ class World:
         self.arrivals += 1
         pod = cases.random_pod(self.rng, f"p{self.arrivals}", self.nodes)
         self.placer.learn(cases.pending(pod).request)
-        list(self.placer.study() if self.arrivals == 8 else ())
+        list(self.placer.rebuild_tables() if self.arrivals == 8 else ())
         self._filter(pod, None)
 
     def filter_again(self):
-        if held := self._one("held"):
-            self._filter(held.pod, self.residents.pop(held.pod.name))
+        if assumed := self._one("assumed"):
+            self._filter(assumed.pod, self.residents.pop(assumed.pod.name))
 
     def commit(self):
-        if not (held := self._one("held")):
+        if not (assumed := self._one("assumed")):
             return
-        node = held.node if self.rng.random() < 0.7 else self.rng.choice(self.nodes)
-        pod = self.residents.pop(held.pod.name).pod
-        result = self.decider.commit(cases.pending(pod), node.name)
+        node = assumed.node if self.rng.random() < 0.7 else self.rng.choice(self.nodes)
+        pod = self.residents.pop(assumed.pod.name).pod
+        result = self.scheduler.commit(cases.pending(pod), node.name)
         if isinstance(result, Refusal):
-            assert node is not held.node or held.node_changed, "a hold was not honoured"
+            assert node is not assumed.node or assumed.node_changed, "an assumed place was not honoured"
             assert node not in self.present or not oracle.fits(node, pod, self._used(), self._budget(pod))
         else:
-            self._settle(pod, result, held, "committed")
+            self._settle(pod, result, assumed, "committed")
 
     def confirm(self):
         if resident := self._one("committed", "bound"):
@@ -81,19 +80,19 @@ class World:
 
     def fail_bind(self):
         if resident := self._one("committed", "bound"):
-            self.holds.withdraw(resident.pod.name)
+            self.pods.withdraw(resident.pod.name)
             if resident.state == "committed":
                 del self.residents[resident.pod.name]
 
     def depart(self):
-        if resident := self._one("held", "committed", "bound", "initialized"):
-            self.holds.release(self.residents.pop(resident.pod.name).pod.name)
+        if resident := self._one("assumed", "committed", "bound", "initialized"):
+            self.pods.release(self.residents.pop(resident.pod.name).pod.name)
 
     def wait(self):
-        self.now += HOLD_SECONDS * 0.6
-        self.holds.expire(self.now)
-        for resident in self._those("held"):
-            if self.now - resident.since >= HOLD_SECONDS:
+        self.now += ASSUME_SECONDS * 0.6
+        run_to_end(self.pods.expire(self.now))
+        for resident in self._those("assumed"):
+            if self.now - resident.since >= ASSUME_SECONDS:
                 del self.residents[resident.pod.name]
 
     def change_node(self):
@@ -113,22 +112,22 @@ class World:
 
     def check(self):
         ledger, used = self.placer.ledger, self._used()
-        assert ledger.bookings.keys() == self.residents.keys()
+        assert {owner.uid for owner in ledger.entries} == self.residents.keys()
         for node in self.present:
             free = [[getattr(card, name) - used[card.uuid, name] for name in FIELDS] for card in node.cards]
             assert min(map(min, free)) >= 0, "a card is overcommitted"
-            columns = ledger.cards.block[5:, : len(free), ledger.rows[node.name]].T.tolist()
+            columns = ledger.cards.free[:, : len(free), ledger.rows[node.name]].T.tolist()
             assert sorted(columns) == sorted(free) if node.plain else columns == free
 
-    def _filter(self, pod, held):
+    def _filter(self, pod, assumed):
         offered = self.rng.sample(self.present, max(0, len(self.present) - self.rng.choice([0, 0, 1])))
         rows = np.array([self.placer.ledger.rows[node.name] for node in offered], np.intp)
-        decision = self.decider.filter(cases.pending(pod), rows, self.now, explain_all=True)
+        decision = self.scheduler.filter(cases.pending(pod), rows, self.now, explain_all=True)
         refusals = {position: refusal for refusal, group in decision.refusals for position in group.tolist()}
         for position, node in enumerate(offered):
             fits = oracle.fits(node, pod, self._used(), self._budget(pod))
-            if held and held.node is node:  # Those who came later do not displace a hold.
-                fits = fits or not held.node_changed or decision.fitting[position]
+            if assumed and assumed.node is node:  # Those who came later do not displace it.
+                fits = fits or not assumed.node_changed or decision.fitting[position]
             assert decision.fitting[position] == fits, (node, pod, self._used(), refusals)
             assert (position in refusals) != fits
             if not fits:
@@ -136,13 +135,13 @@ class World:
             self.seen["fits" if fits else "never" if refusals[position].never else "not now"] += 1
         assert (decision.placement is not None) == decision.fitting.any()
         if decision.placement is not None:
-            self._settle(pod, decision.placement, held, "held")
+            self._settle(pod, decision.placement, assumed, "assumed")
 
-    def _settle(self, pod, placement, held, state):
+    def _settle(self, pod, placement, assumed, state):
         node = next(node for node in self.present if node.name == placement.booking.node)
         legal = oracle.assignments(node, pod, self._used(), self._budget(pod))
-        if held and placement == held.placement:
-            assignment = held.assignment
+        if assumed and placement == assumed.placement:
+            assignment = assumed.assignment
             assert all(card.healthy and not card.cordoned for cards in assignment for card in cards)
         elif node.plain:
             assert not placement.allocation
@@ -162,7 +161,7 @@ class World:
             resident.placement.allocation, len(resident.assignment)
         ).items():
             obj["metadata"]["annotations"][vendor.allocated_annotation] = text
-        self.holds.bound(resident.pod.name, read_pod(key_of(obj), obj, cases.DEVICES, "ours").booking, None)
+        self.pods.bound(resident.pod.name, read_pod(key_of(obj), obj, cases.DEVICES, "ours").booking, None)
 
     def _used(self, residents=None):
         used = Counter()
@@ -216,6 +215,5 @@ def test_a_pod_too_large_for_the_exact_search_gets_its_cards_if_filter_passed_th
     sizes = [10000 + 2 * n for n in range(8)]
     node = Node("a", [Card(f"GPU-a-{n}", "Tesla T4", size) for n, size in enumerate([*sizes, 30000])])
     pod = Pod("p", [Container(memory=size) for size in [*sizes, *[6000] * 5]])
-    placer = cases.placer_for([node], cases.POLICIES[2])
-    placement = Decider(placer, Holds(placer)).commit(cases.pending(pod), "a")
+    placement = cases.engine_for([node], cases.POLICIES[2]).scheduler.commit(cases.pending(pod), "a")
     assert [use.memory_mib for use in placement.booking.usage] == [*sizes, 30000]

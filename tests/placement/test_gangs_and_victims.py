@@ -4,9 +4,12 @@ import random
 from collections import Counter
 from itertools import permutations
 
-from extender.placement.gangs import PodSet, Shortfall, place_gang
-from extender.placement.victims import NoQuota, Victim, choose_victims
+from extender.placement.ledger.entries import PodOwner
+from extender.placement.search.gangs import PodSet, Shortfall, place_gang
+from extender.placement.search.victims.evictions import NoQuota, Victim
+from extender.placement.search.victims.search import VictimSearch
 from extender.values.selectors import NodeRules
+from extender.values.steps import run_to_end
 from tests.placement import cases, oracle
 from tests.placement.oracle import Card, Container, Node, Pod
 
@@ -20,14 +23,15 @@ class Case:
             name: Node(name, [self._card(name, n) for n in range(rng.randint(1, 2))], cpu=rng.choice([6, 64]))
             for name in "ab"
         }
-        self.placer = cases.placer_for(self.nodes.values(), cases.POLICIES[seed % 3])
+        self.engine = cases.engine_for(self.nodes.values(), cases.POLICIES[seed % 3])
         self.residents = {}
         for pod in (self._pod(f"r{n}") for n in range(residents)):
-            if placement := self.placer.place(cases.pending(pod).request, NodeRules()):
-                self.placer.ledger.book(pod.name, placement.booking)
+            if placement := self.engine.placer.place(cases.pending(pod).request, NodeRules()):
+                self.engine.pods.bound(pod.name, placement.booking, None)
                 self.residents[pod.name] = pod, placement
         self.kinds = {name: self._pod(name) for name in "xy"}
         self.gang = rng.choices(list(self.kinds.values()), k=gang_size)
+        self.placer = self.engine.placer.simulate()
         everywhere = self.placer.eligibility.nodes(NodeRules())
         self.pod_sets = [
             PodSet(name, cases.pending(pod).request, self.gang.count(pod), everywhere)
@@ -39,6 +43,11 @@ class Case:
         orders = {tuple(pod.name for pod in order) for order in permutations(self.gang)}
         nodes = self.nodes.values()
         return any(oracle.all_fit(nodes, [self.kinds[name] for name in order], used, cpu) for order in orders)
+
+    def simulation_is_as_it_was(self):
+        live, simulation = self.engine.ledger, self.placer.ledger
+        same_entries = all(live.entries_on(name) == simulation.entries_on(name) for name in self.nodes)
+        return same_entries and (live.cards.block == simulation.cards.block).all()
 
     def check(self, plan, gone=()):
         assert Counter(pod_set.name for pod_set, _ in plan) == Counter(pod.name for pod in self.gang)
@@ -75,11 +84,10 @@ def test_a_gang_is_placed_exactly_when_all_its_pods_fit_at_once():
     verdicts = Counter()
     for seed in range(300):
         case = Case(seed, residents=seed % 3, gang_size=3)
-        before = dict(case.placer.ledger.bookings)
-        plan = place_gang(case.placer, case.pod_sets, "free")
+        plan = run_to_end(place_gang(case.placer, case.pod_sets, "free"))
         placed = not isinstance(plan, Shortfall)
         assert placed == case.fits_without(), seed
-        assert case.placer.ledger.bookings == before
+        assert case.simulation_is_as_it_was()
         if placed:
             case.check(plan)
         verdicts[placed] += 1
@@ -90,16 +98,15 @@ def test_victims_are_found_if_any_would_do_and_each_one_was_needed():
     sizes = Counter()
     for seed in range(250):
         case = Case(seed, residents=7, gang_size=1 + seed % 2)
-        before = dict(case.placer.ledger.bookings)
         candidates = [
-            Victim(name, (name,), (case.rng.randrange(2),))
+            Victim(name, {PodOwner(name): case.engine.pods.entry(name)}, (case.rng.randrange(2),))
             for name in case.residents
             if case.rng.random() < 0.8
         ]
         candidates.sort(key=lambda victim: victim.tier)
-        found = choose_victims(case.placer, case.pod_sets, "free", candidates, NoQuota())
+        found = run_to_end(VictimSearch(case.placer, case.pod_sets, "free", candidates, NoQuota()).run())
         assert (found is not None) == case.fits_without({victim.name for victim in candidates}), seed
-        assert case.placer.ledger.bookings == before
+        assert case.simulation_is_as_it_was()
         if found is not None:
             gone = {victim.name for victim in found.victims}
             case.check(found.plan, gone)

@@ -49,8 +49,8 @@ def two_flavors(t4=1, a10=1, **spec):
         (
             {"gpu": 1, "gpumem": 4000, "pods": 3},
             (
-                "insufficient free cards in flavor t4 (room for 2 of 3 pods): CardInsufficientMemory: "
-                "no GPU has 4000 MiB free now (the most free on one card is 1000 MiB)"
+                "insufficient free cards in flavor t4 (room for 2 of 3 pods): "
+                "each pod needs 1 x GPU with 4000 MiB"
             ),
         ),
         (
@@ -189,7 +189,7 @@ def test_a_gang_that_does_not_fit_holds_nothing():
     world.submit("x", gpu=1, pods=2)
     world.submit("y", gpu=1, pods=2)
     world.decide()
-    assert (world.admitted(), len(world.ledger.bookings)) == (["x"], 2)
+    assert (world.admitted(), len(world.ledger.entries)) == (["x"], 2)
 
 
 def test_pod_sets_see_what_earlier_ones_took():
@@ -217,9 +217,10 @@ def test_reclaimable_pods_give_back_their_quota_and_their_holds():
     assert world.admitted() == ["x", "y"]
 
 
-def test_equal_workloads_cost_one_step_however_many_wait():
+def test_equal_workloads_cost_one_attempt_however_many_wait():
     world = one_flavor(1)
     for number in range(200):
         world.submit(f"w{number}", gpu=1)
-    assert len(list(iter(world.step, None))) == 2
+    world.decide()
+    assert world.attempts == 2
     assert "insufficient free cards" in world.message("w199")

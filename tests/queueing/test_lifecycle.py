@@ -37,7 +37,7 @@ def test_work_that_never_starts_backs_off_for_longer_each_time_and_is_then_deact
         assert not is_admitted_after(world, 1)
         assert world.condition("w", "Evicted") == ("True", "PodsReadyTimeout")
         world.release("w")
-        assert not world.ledger.bookings
+        assert not world.ledger.entries
         assert not is_admitted_after(world, backoff - 1)
         assert is_admitted_after(world, 1)
     assert not is_admitted_after(world, 101)

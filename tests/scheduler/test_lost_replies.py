@@ -5,13 +5,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from extender.devices.vendors import DeviceSettings
+from extender.config.settings import ConfigPaths, load_settings
 from extender.kube.errors import UncertainError
 from extender.kube.informers import Informers
-from extender.placement.settings import PlacementSettings
+from extender.modes import engine_for, watch_cluster
 from extender.sandbox import keys
 from extender.scheduler.binding import Binder, BindError
-from extender.sync.cluster import Cluster
 from tests.harness import eventually
 from tests.scheduler.calls import lock_of, unscheduled
 
@@ -36,11 +35,11 @@ class Outage:
 
 @asynccontextmanager
 async def binder_without_a_watch(client):
-    informers = Informers(client)
-    cluster = Cluster(informers, DeviceSettings(), PlacementSettings(), "ours")
+    informers, settings = Informers(client), load_settings(ConfigPaths())
+    cluster = watch_cluster(informers, engine_for(settings), settings)
     for informer in (cluster.node_informer, cluster.pod_informer):
         await informer.relist()
-    binder = Binder(client, cluster, lambda: True)
+    binder = Binder(client, cluster.engine, cluster, lambda: True)
     async with asyncio.TaskGroup() as group:
         task = group.create_task(binder.run())
         yield binder, cluster
@@ -57,7 +56,7 @@ async def test_a_binding_whose_reply_is_lost_counts_as_done(api, client, waiting
     Outage(client, lands=True, brief=True)
     async with binder_without_a_watch(client) as (binder, cluster):
         await binder.bind(*waiting)
-        assert cluster.holds.is_firm(waiting[1])
+        assert cluster.engine.pods.is_firm(waiting[1])
     assert lock_of(api, "a") == "p"
 
 
@@ -71,10 +70,12 @@ async def test_the_room_is_kept_until_the_api_server_says_what_became_of_a_bindi
         for error in ("no answer", "an earlier bind of this pod has not ended"):
             with pytest.raises(BindError, match=error):
                 await binder.bind(*waiting)
-        assert cluster.holds.is_firm(uid)
+        assert cluster.engine.pods.is_firm(uid)
         outage.over = True
         await eventually(lambda: cluster.pods[key].node or not lock_of(api, "a"))
-        assert (cluster.holds.is_firm(uid), lock_of(api, "a")) == ((True, "p") if lands else (False, ""))
+        assert (cluster.engine.pods.is_firm(uid), lock_of(api, "a")) == (
+            (True, "p") if lands else (False, "")
+        )
 
 
 async def test_undoing_a_bind_leaves_the_lock_of_a_replacement_with_the_same_name(api, client, waiting):

@@ -42,11 +42,11 @@ def review(cluster, obj, *victims):
     return {node: [p["UID"] for p in each["Pods"]] for node, each in reply["NodeNameToMetaVictims"].items()}
 
 
-def test_with_preemption_off_a_pod_that_it_would_help_says_so_and_no_victim_is_added(cluster):
+def test_with_preemption_off_a_pod_that_outranks_others_says_so_and_no_victim_is_added(cluster):
     known_node(cluster, "a")
     one, two = (resident(cluster, name, 0, 7000) for name in ("one", "two"))
     waiting = urgent(cluster, gpu=1)
-    cluster.unschedulable(waiting, "would make room, but podPreemption is off")
+    cluster.unschedulable(waiting, "pods of lower priority have cards, but podPreemption is off")
     assert "podPreemption" not in cluster.unschedulable(cluster.create(pod("equal", gpu=1)), "free now")
     assert staying(cluster) == {"one", "two", "urgent", "equal"}
     assert review(cluster, waiting) == review(cluster, waiting, one) == {}

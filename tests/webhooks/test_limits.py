@@ -9,6 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from extender.devices.vendors import DeviceSettings
 from extender.kube.errors import ApiError
+from extender.sync.mode import DevicePluginMode
 from extender.values import selectors
 from extender.webhooks import routes
 from extender.webhooks.pods import PodHook
@@ -17,7 +18,7 @@ from tests.harness import container, pod
 
 @pytest.fixture
 async def post():
-    hook = PodHook(DeviceSettings(), "ours", route_cpu_pods=True)
+    hook = PodHook(DeviceSettings(), "ours", DevicePluginMode(), route_cpu_pods=True)
     async with TestClient(TestServer(routes.webhook_app({"/mutate-pod": hook.mutate}))) as client:
 
         async def send(path, body):

@@ -5,7 +5,6 @@ measurement, since the product caches what it has read. A callable that pauses r
 """
 
 import asyncio
-import gc
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
@@ -16,6 +15,7 @@ from pathlib import Path
 import orjson
 from aiohttp.test_utils import TestServer
 
+from bench.speed.worst_case.timing import collecting_as_the_server_does
 from extender.config.files import ConfigError, validate
 from extender.devices import allocations, filters, requests
 from extender.devices.cards import CardKind
@@ -28,7 +28,7 @@ from extender.replay.objects import node_object, pod_object
 from extender.replay.scenario import Scenario
 from extender.replay.trace import Trace, TraceError, TracePod
 from extender.sandbox.description import Description
-from extender.server.gc_tuning import keep_pauses_short
+from extender.sync.mode import DevicePluginMode
 from extender.sync.pods import read_pod
 from extender.values import selectors
 from extender.values.objects import Json, Key
@@ -168,16 +168,8 @@ def _longest_step(work: Callable[[], Awaitable[None]]) -> float:
         task.result()
         return longest
 
-    threshold = gc.get_threshold()
-    gc.freeze()
-    gc.collect()  # Python spaces full collections by what survived the last one, which was the input.
-    keep_pauses_short()
-    try:
+    with collecting_as_the_server_does():
         return asyncio.run(watch())
-    finally:
-        gc.callbacks.pop()
-        gc.set_threshold(*threshold)
-        gc.unfreeze()
 
 
 def _webhook_call(path: str, review: Json, status: int, text: bytes) -> Case:
@@ -191,7 +183,7 @@ def _webhook_call(path: str, review: Json, status: int, text: bytes) -> Case:
             assert (response.status, text in response.read()) == (status, True)
 
     async def call() -> None:
-        hook = PodHook(_DEVICES, "ours", route_cpu_pods=True)
+        hook = PodHook(_DEVICES, "ours", DevicePluginMode(), route_cpu_pods=True)
         async with TestServer(routes.webhook_app({"/mutate-pod": hook.mutate})) as server:
             await asyncio.to_thread(post, server.port)
 

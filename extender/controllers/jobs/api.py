@@ -36,7 +36,7 @@ class JobApi:
         for workload_key in sorted(workload_keys):
             workload = await self._client.find(WORKLOADS, workload_key)
             if workload is not None and self._scope.job_of_workload(workload) == key:
-                workloads.append(read_job_workload(workload))
+                workloads.append(read_job_workload(workload, self._scope.vendor_annotations))
         return JobObjects(job, pods, workloads)
 
     async def is_name_taken(self, workload_key: Key, job: JobKey) -> bool:

@@ -115,7 +115,7 @@ class JobCache:
         for key in self.workload_keys(job):
             workload = self._decoded_workloads.get(key)
             if workload is None and (stored := self._workloads.get(key)):
-                workload = read_job_workload(stored)
+                workload = read_job_workload(stored, self._scope.vendor_annotations)
                 # Only a job with many pods changes far more often than its Workload. To keep the records
                 # of all the others would cost much memory and save little.
                 if len(pods) > 1:
@@ -145,7 +145,7 @@ class JobCache:
         if known is not None and known.resource_version == metadata["resourceVersion"]:
             return known
         owner = self._scope.gating_owner(pod)
-        return read_pod(pod, owner["uid"] if owner else "")
+        return read_pod(pod, owner["uid"] if owner else "", self._scope.vendor_annotations)
 
     def is_queued(self, job: Job) -> bool:
         """Whether the job's labels and namespace ask for a Workload, and no ancestor's Workload covers it."""

@@ -93,7 +93,7 @@ class GatedPod:
         return pod
 
 
-def read_pod(pod: Json, owner_uid: str = "") -> GatedPod:
+def read_pod(pod: Json, owner_uid: str = "", vendor_annotations: frozenset[str] = frozenset()) -> GatedPod:
     """Decode a pod. `owner_uid` is that of the object on whose Workload it runs, if there is one."""
     metadata, key = pod["metadata"], key_of(pod)
     state = PodState(
@@ -106,13 +106,14 @@ def read_pod(pod: Json, owner_uid: str = "") -> GatedPod:
         is_retriable=annotations_of(pod).get(RETRIABLE) != "false",
         owner_uid=owner_uid,
     )
+    is_member = group_of(pod) and not owner_uid
     created = "" if owner_uid else metadata["creationTimestamp"]
     return GatedPod(
         key=key,
         uid=metadata["uid"],
         resource_version=metadata["resourceVersion"],
         state=state,
-        membership=_read_membership(pod, state) if group_of(pod) and not owner_uid else Membership(),
+        membership=_read_membership(pod, state, vendor_annotations) if is_member else Membership(),
         seniority=Seniority(not state.comes_first, state.is_gated, created, key.name),
         # The API server sets the deletion timestamp to the end of the grace period.
         grace_period_ends=parse_time(metadata["deletionTimestamp"]) if state.is_deleting else 0,
@@ -121,13 +122,15 @@ def read_pod(pod: Json, owner_uid: str = "") -> GatedPod:
     )
 
 
-def _read_membership(pod: Json, state: PodState) -> Membership:
+def _read_membership(pod: Json, state: PodState, vendor_annotations: frozenset[str]) -> Membership:
     annotations = annotations_of(pod)
     role_hash = annotations.get(ROLE_HASH, "")
     if state.is_gated:
         total_count = parse_count(annotations.get(TOTAL_COUNT))
-        return Membership(queue_of(pod), total_count, kueue_role_hash=role_hash, shape=shape_of(pod))
+        return Membership(
+            queue_of(pod), total_count, kueue_role_hash=role_hash, shape=shape_of(pod, vendor_annotations)
+        )
     # Ungating changes a pod's shape, so from then on the pod is known by its label.
     if pod_set := labels_of(pod).get(keys.POD_SET):
         return Membership(pod_set=pod_set)
-    return Membership(kueue_role_hash=role_hash, shape=shape_of(pod))
+    return Membership(kueue_role_hash=role_hash, shape=shape_of(pod, vendor_annotations))

@@ -42,6 +42,7 @@ class Scope:
 
     def __init__(self, settings: QueueingSettings, own_namespace: str) -> None:
         self.kinds = {kind.kind: kind for kind in KINDS if kind.framework in settings.frameworks}
+        self.vendor_annotations = settings.vendor_annotations
         self.queues_unlabelled = settings.manage_jobs_without_queue_name
         self.selector = settings.managed_jobs_namespace_selector or ()
         # Selects every namespace but those whose objects are never queued.

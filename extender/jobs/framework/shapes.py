@@ -16,6 +16,7 @@ from extender.values.objects import Json, annotations_of
 
 CONTAINER_FIELDS = ("initContainers", "containers")
 
+# Annotations that begin so are part of a shape, beside those that the configured vendors name.
 _DEVICE_ANNOTATIONS = ("nvidia.com/", "hygon.com/", "hami.io/", "vgpu-extender/requests")
 _PLACEMENT_FIELDS = (
     "nodeSelector",
@@ -28,7 +29,7 @@ _PLACEMENT_FIELDS = (
 
 
 class Shape(NamedTuple):
-    """Hashes of a shape. They name the pod sets of stored Workloads, so what is hashed must never change."""
+    """Hashes of a shape. They name the pod sets of stored Workloads, so an upgrade must keep them."""
 
     whole: str
     without_annotations: str
@@ -38,7 +39,7 @@ class Shape(NamedTuple):
         return self.without_annotations if made_by_kueue else self.whole
 
 
-def shape_of(template: Json) -> Shape:
+def shape_of(template: Json, vendor_annotations: frozenset[str] = frozenset()) -> Shape:
     spec = template.get("spec") or {}
     fields = _demand(spec) | {field: spec[field] for field in _PLACEMENT_FIELDS if spec.get(field)}
     # Each pod may have ResourceClaims of its own, under the same local names.
@@ -46,7 +47,9 @@ def shape_of(template: Json) -> Shape:
         fields["resourceClaims"] = [claim["name"] for claim in claims]
     fields["ports"] = [port for each in spec.get("containers") or () for port in each.get("ports") or ()]
     annotations = {
-        key: value for key, value in annotations_of(template).items() if key.startswith(_DEVICE_ANNOTATIONS)
+        key: value
+        for key, value in annotations_of(template).items()
+        if key.startswith(_DEVICE_ANNOTATIONS) or key in vendor_annotations
     }
     without_annotations = _hash(fields)
     return Shape(_hash(fields | annotations) if annotations else without_annotations, without_annotations)

@@ -41,6 +41,7 @@ class JobWorkload:
     priority_class: PriorityClass | None
     pod_sets: tuple[RecordedPodSet, ...]
     status: WorkloadStatus
+    vendor_annotations: frozenset[str]  # that its shapes include
     stored: Json = field(repr=False)  # never changed, and only for writes that send the whole object
 
     @property
@@ -68,13 +69,14 @@ class JobWorkload:
         assignments = self.status.admission.assignments if self.status.admission else ()
         return next((each.pods for each in assignments if each.pod_set == pod_set.name), pod_set.count)
 
-    def has_shape(self, shape: Shape) -> bool:
-        """Whether the first pod set has this shape."""
+    def has_shape_of(self, template: Json) -> bool:
+        """Whether the first pod set has the shape of this template."""
+        shape = shape_of(template, self.vendor_annotations)
         by_kueue, recorded = self.made_by_kueue, self.pod_sets[0].shape
         return shape.hash_for(made_by_kueue=by_kueue) == recorded.hash_for(made_by_kueue=by_kueue)
 
 
-def read_job_workload(workload: Json) -> JobWorkload:
+def read_job_workload(workload: Json, vendor_annotations: frozenset[str] = frozenset()) -> JobWorkload:
     """Decode a Workload. The record keeps the object, so the caller must not change it afterwards."""
     metadata, spec = workload["metadata"], workload.get("spec") or {}
     return JobWorkload(
@@ -88,19 +90,20 @@ def read_job_workload(workload: Json) -> JobWorkload:
         queue_name=spec.get("queueName") or "",
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds") or None,
         priority_class=read_priority_class(spec),
-        pod_sets=tuple(_read_pod_set(each) for each in spec.get("podSets") or ()),
+        pod_sets=tuple(_read_pod_set(each, vendor_annotations) for each in spec.get("podSets") or ()),
         status=read_status(workload),
+        vendor_annotations=vendor_annotations,
         stored=workload,
     )
 
 
-def _read_pod_set(pod_set: Json) -> RecordedPodSet:
+def _read_pod_set(pod_set: Json, vendor_annotations: frozenset[str]) -> RecordedPodSet:
     template = pod_set.get("template") or {}
     return RecordedPodSet(
         name=pod_set.get("name", MAIN),
         count=pod_set.get("count", 1),
         min_count=pod_set.get("minCount"),
-        shape=shape_of(template),
+        shape=shape_of(template, vendor_annotations),
         demand=demand_of(template),
         template=template,
     )

@@ -9,7 +9,7 @@ import orjson
 from extender.jobs.framework import templates
 from extender.jobs.framework.job import Job, JobResult, Kind, StopCause
 from extender.jobs.framework.metadata import mark, parse_count, read_job_metadata
-from extender.jobs.framework.shapes import demand_of, shape_of
+from extender.jobs.framework.shapes import demand_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, copy_json, template_for_pod_set
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write, Writes, difference, patch
@@ -70,7 +70,7 @@ class BatchJob(Job):
         state, main = self._state, workload.pod_sets[0]
         if state.is_as_submitted:
             same_counts = (main.count, main.min_count) == (state.parallel_pods, state.min_pods)
-            return same_counts and workload.has_shape(shape_of(self._template))
+            return same_counts and workload.has_shape_of(self._template)
         # Only partial admission resizes a Job. Any other keeps its size, even if fewer pods are admitted
         # because some have finished.
         count = main.count if main.min_count is None else workload.admitted_count(main)

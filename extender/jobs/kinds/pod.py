@@ -8,7 +8,7 @@ from extender.jobs.framework.group_keys import RETRIABLE, SERVING, TOTAL_COUNT, 
 from extender.jobs.framework.job import JobResult, Kind
 from extender.jobs.framework.metadata import is_object_name, mark, parse_count
 from extender.jobs.framework.pod_index import PodIndex
-from extender.jobs.framework.shapes import demand_of, shape_of
+from extender.jobs.framework.shapes import demand_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, template_for_pod_set
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
@@ -33,7 +33,7 @@ class SinglePod(GatedJob):
         if [each.count for each in workload.pod_sets] != [1]:
             return False
         if self._pod.state.is_gated:
-            return workload.has_shape(shape_of(self.object))
+            return workload.has_shape_of(self.object)
         return demand_of(self.object) == workload.pod_sets[0].demand
 
     def is_active(self, now: float) -> bool:

@@ -45,7 +45,7 @@ class StatefulSet(GatedJob):
         # Some releases of Kueue took the template from the first pod, with all that was added to it.
         if workload.made_by_kueue and workload.has_quota:
             return True
-        return workload.has_shape(shape_of(self._template))
+        return workload.has_shape_of(self._template)
 
     def is_ready(self) -> bool:
         return self._count_ready_pods() >= self._replicas

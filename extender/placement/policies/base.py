@@ -1,18 +1,23 @@
 """What a policy provides."""
 
-from typing import Protocol
+from typing import Protocol, Self
 
 from extender.devices.preferences import Preferences
 from extender.devices.requests import SliceRequest
-from extender.placement.columns import Cards, Floats
-from extender.placement.trial import Trial
+from extender.placement.eligibility import Eligibility
+from extender.placement.ledger.columns import Cards, Floats
+from extender.placement.ledger.view import LedgerView
+from extender.placement.search.greedy import GreedyFit
 
 
 class Policy(Protocol):
-    """The lowest cost wins, and ties go to `binpack`."""
+    """Gives cards and nodes a cost for a pod. The lowest cost wins, and ties go to `binpack`."""
+
+    def on(self, ledger: LedgerView, eligibility: Eligibility) -> Self:
+        """Return a copy that reads a simulation, which has just been made of this policy's ledger."""
 
     def card_costs(self, cards: Cards, wanted: SliceRequest, preferences: Preferences) -> Floats:
-        """[card, node]. The cost of a card without room is never read."""
+        """Return the costs by [card, node]. The cost of a card without room is never read."""
 
-    def node_costs(self, trial: Trial) -> Floats:
-        """One for each of `trial.rows`, all of which fit."""
+    def node_costs(self, fit: GreedyFit) -> Floats:
+        """Return a cost for each of `fit.rows`, all of which fit."""

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from extender.devices.cards import CardKind
 from extender.devices.requests import SliceRequest
-from extender.placement.columns import Cards, Ints
+from extender.placement.ledger.columns import Cards, Ints
 from extender.placement.policies.demand import WHOLE, Demand, Shape
 from extender.placement.policies.footprints import footprints
-from extender.placement.policies.mix import thinned
+from extender.placement.policies.mix import downsample
 
 Worths = NDArray[np.float32]
 
@@ -102,7 +102,7 @@ def build_card_worth(demand: Demand, kind_count: int) -> Generator[None, None, C
     for index, kind in kinds.items():
         yield
         shapes = demand.shapes[index] | {WHOLE: demand.shapes[index].get(WHOLE, 0) + _WHOLE_PRIOR}
-        memory, offers = _offers(kind, thinned(shapes, _SHAPES, lambda shape: shape))
+        memory, offers = _offers(kind, downsample(shapes, _SHAPES, lambda shape: shape))
         key = kind.cores, memory, offers
         if key not in solved:
             solved[key] = yield from _solve(*key)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.devices.cards import CardKind
 from extender.devices.fit import empty_room, has_room, kind_is_eligible
 from extender.devices.requests import PodRequest, SliceRequest
-from extender.placement.trial import steady_slices
+from extender.placement.search.greedy import steady_slices
 
 Kinds = tuple[int, ...]  # indexes into `Ledger.kinds`, all of one vendor
 
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
 WHOLE = Shape(0, 100, 100)
 
 
-class Appetite(NamedTuple):
+class HostDemand(NamedTuple):
     """What a pod takes of its node for one slice."""
 
     cards: float
@@ -53,7 +53,7 @@ class Demand:
         self._card_counts = card_counts
         # Weighed in pods:
         self.shapes: dict[int, dict[Shape, float]] = {index: defaultdict(float) for index in self.kinds}
-        self.appetites: dict[Appetite, float] = defaultdict(float)
+        self.host_demands: dict[HostDemand, float] = defaultdict(float)
         # Weighed in cards:
         self.by_kinds: dict[Kinds, float] = defaultdict(float)
         self.multi_card: dict[MultiCard, float] = defaultdict(float)
@@ -80,7 +80,7 @@ class Demand:
             self.by_kinds[kinds] += weight * wanted.count * size
             for index in kinds:
                 self.shapes[index][shape] += weight
-            self.appetites[Appetite(size, cpu // count, memory // count)] += weight
+            self.host_demands[HostDemand(size, cpu // count, memory // count)] += weight
             if wanted.whole or wanted.cores == 100 or wanted.filter.mutex:
                 idle[kinds] += wanted.count
         for kinds, cards in idle.items():

@@ -10,7 +10,7 @@ from collections.abc import Generator
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.columns import Floats
+from extender.placement.ledger.columns import Floats
 
 Sizes = NDArray[np.int64]  # the first axis is cores and memory
 

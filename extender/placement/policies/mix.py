@@ -37,12 +37,12 @@ class Mix:
             self.weights[request] = self.weights.get(request, 0) + count
             if len(self.weights) > _KEPT:
                 yield
-                self.weights = thinned(self.weights, _KEPT * 3 // 4, _size)
+                self.weights = downsample(self.weights, _KEPT * 3 // 4, _size)
                 yield
         self.total = sum(self.weights.values())
 
 
-def thinned(weights: Mapping[K, float], limit: int, size: Callable[[K], Any]) -> dict[K, float]:
+def downsample(weights: Mapping[K, float], limit: int, size: Callable[[K], Any]) -> dict[K, float]:
     """At most `limit` keys with the same total: the heaviest, and an even sample of the rest by size."""
     items = sorted(weights.items(), key=lambda item: -item[1])
     if len(items) <= limit:

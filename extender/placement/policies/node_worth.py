@@ -1,12 +1,14 @@
 """What each node is worth: the cards that it can still be expected to hand out."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from extender.placement.columns import Rows
-from extender.placement.ledger import Amounts, Ledger
+from extender.placement.ledger.columns import Amounts, Rows
+from extender.placement.ledger.view import LedgerView
 from extender.placement.policies.card_worth import CardWorth, Worths
 from extender.placement.policies.scarcity import KindSets, MultiCardRoom
 from extender.placement.policies.stranding import Stranding
@@ -30,7 +32,7 @@ class NodeWorth:
     """The tables at one set of prices, and each row's figures under them. Read those after `refresh`."""
 
     def __init__(
-        self, ledger: Ledger, tables: Tables, prices: Worths, stranding: float = 0, backlog: float = 0
+        self, ledger: LedgerView, tables: Tables, prices: Worths, stranding: float = 0, backlog: float = 0
     ) -> None:
         self.tables = tables
         self.prices = prices
@@ -38,8 +40,17 @@ class NodeWorth:
         self.cards = tables.cards.priced(prices)
         self._ledger = ledger
         self._stranding = stranding
-        self._revision = -1
+        self._revision: int | None = None
         self._allocate()
+
+    def on(self, ledger: LedgerView) -> Self:
+        """Return a copy whose rows follow a simulation that has just been made."""
+        self.refresh()
+        other = copy(self)
+        other._ledger = ledger
+        for name in ("by_card", "idle", "idle_cards", "of_cards", "total", "_mean_price", "_seen"):
+            setattr(other, name, getattr(self, name).copy())
+        return other
 
     def refresh(self, limit: int | None = None) -> bool:
         """Bring up to `limit` rows up to date, and say whether that was all of them."""

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.placement.columns import Cards, Floats, Mask
-from extender.placement.ledger import Amounts
+from extender.placement.ledger.columns import Amounts, Cards, Floats, Mask
 from extender.placement.policies.card_worth import Worths
 from extender.placement.policies.demand import Demand, Kinds, MultiCard
-from extender.placement.policies.mix import thinned
+from extender.placement.policies.mix import downsample
 
 _MOST_PRESSURE = 1.5
 _KIND_SETS = 64
@@ -68,12 +67,12 @@ class MultiCardRoom:
 
 
 def kind_sets(demand: Demand, kind_count: int) -> KindSets:
-    kept = thinned(demand.by_kinds, _KIND_SETS, lambda kinds: kinds)
+    kept = downsample(demand.by_kinds, _KIND_SETS, lambda kinds: kinds)
     return _sets(demand, kind_count, list(kept.items()))
 
 
 def multi_card_room(demand: Demand, kind_count: int) -> MultiCardRoom:
-    kept: Mapping[MultiCard, float] = thinned(demand.multi_card, _CLASSES, lambda pod: pod)
+    kept: Mapping[MultiCard, float] = downsample(demand.multi_card, _CLASSES, lambda pod: pod)
     # Never zero, so that it can divide, and so small that it sets no limit.
     needs = np.maximum(np.array([pod[:3] for pod in kept], np.float32), 1e-3).reshape(-1, 3).T[:, :, None]
     sets = _sets(demand, kind_count, [(pod.kinds, cards) for pod, cards in kept.items()])

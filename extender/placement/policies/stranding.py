@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extender.placement.ledger import Amounts
+from extender.placement.ledger.columns import Amounts
 from extender.placement.policies.card_worth import Worths
-from extender.placement.policies.demand import Appetite
-from extender.placement.policies.mix import thinned
+from extender.placement.policies.demand import HostDemand
+from extender.placement.policies.mix import downsample
 
 HOST_RESOURCES = ("cpu", "memory")
 
 _STEPS = 512
 _FINEST = {"cpu": 125, "memory": 2**26}
 _TENTHS = 10
-_APPETITES = 48
+_HOST_DEMANDS = 48
 # A pod that does not fit goes elsewhere, and a smaller one may follow it, so it counts for little.
 _UNFIT_WEIGHT = 0.03
 
@@ -41,17 +41,17 @@ class Stranding:
 
 
 def build_stranding(
-    appetites: Mapping[Appetite, float], resource: str, cards: int, free: int
+    host_demands: Mapping[HostDemand, float], resource: str, cards: int, free: int
 ) -> Generator[None, None, Stranding]:
     """A table for nodes with up to this many cards, and this much of the resource free."""
     step = _FINEST[resource]
     while step * _STEPS < free:
         step *= 2
     merged: dict[tuple[int, int], float] = defaultdict(float)
-    for appetite, weight in appetites.items():
-        steps = min(round(getattr(appetite, resource) / step), _STEPS + 1)
-        merged[max(1, round(appetite.cards * _TENTHS)), steps] += weight
-    kept = sorted(thinned(merged, _APPETITES, lambda key: key).items())
+    for host_demand, weight in host_demands.items():
+        steps = min(round(getattr(host_demand, resource) / step), _STEPS + 1)
+        merged[max(1, round(host_demand.cards * _TENTHS)), steps] += weight
+    kept = sorted(downsample(merged, _HOST_DEMANDS, lambda key: key).items())
     yield
     sizes, needs = np.array([key for key, _ in kept], np.intp).reshape(-1, 2).T
     after = np.arange(_STEPS + 1) - needs[:, None]

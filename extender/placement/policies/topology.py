@@ -6,7 +6,7 @@ from itertools import combinations
 
 from extender.devices.cards import Node
 from extender.devices.requests import SliceRequest
-from extender.placement.search import MAX_STEPS, Choice, choices_in_order
+from extender.placement.search.containers import MAX_STEPS, Choice, choices_in_order
 
 
 def choices_by_links(node: Node, wanted: SliceRequest, candidates: list[int]) -> Iterable[Choice]:

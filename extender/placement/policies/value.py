@@ -1,17 +1,20 @@
 """The `value` policy: put a pod where the cluster loses the least of what it can still hand out.
 
-docs/packing.md explains the terms of a node's worth. Requests only read tables, which `study` rebuilds.
+docs/packing.md explains the terms of a node's worth. A decision only reads tables, which a background task
+rebuilds.
 """
 
 from collections.abc import Generator, Iterator
+from copy import copy
+from typing import Self
 
 import numpy as np
 
 from extender.devices.preferences import Preferences
 from extender.devices.requests import PodRequest, SliceRequest
-from extender.placement.columns import Cards, Floats, per_node
 from extender.placement.eligibility import Eligibility
-from extender.placement.ledger import Ledger
+from extender.placement.ledger.columns import Cards, Floats, per_node
+from extender.placement.ledger.view import LedgerView
 from extender.placement.policies.base import Policy
 from extender.placement.policies.card_worth import Worths, build_card_worth
 from extender.placement.policies.demand import Demand
@@ -19,8 +22,8 @@ from extender.placement.policies.mix import Mix
 from extender.placement.policies.node_worth import NodeWorth, Tables
 from extender.placement.policies.scarcity import kind_sets, multi_card_room
 from extender.placement.policies.stranding import HOST_RESOURCES, build_stranding
+from extender.placement.search.greedy import GreedyFit, steady_slices
 from extender.placement.settings import PlacementSettings
-from extender.placement.trial import Trial, steady_slices
 
 _NEW_SHARE = 0.5  # Tables are rebuilt when the new pods are this share of those in the mix.
 _NODES_PER_CHANGE = 32  # Prices are renewed after one change for this many nodes.
@@ -34,7 +37,7 @@ _MOST = 2**61
 
 class Value:
     def __init__(
-        self, ledger: Ledger, eligibility: Eligibility, settings: PlacementSettings, fallback: Policy
+        self, ledger: LedgerView, eligibility: Eligibility, settings: PlacementSettings, fallback: Policy
     ) -> None:
         self._ledger = ledger
         self._eligibility = eligibility
@@ -47,6 +50,13 @@ class Value:
         self._last_opening: tuple[object, np.float32] = None, np.float32(0)
         self._most_free = dict.fromkeys(HOST_RESOURCES, 0)
 
+    def on(self, ledger: LedgerView, eligibility: Eligibility) -> Self:
+        other, worth = copy(self), self._current()
+        other._ledger, other._eligibility = ledger, eligibility
+        other._fallback = self._fallback.on(ledger, eligibility)
+        other._worth = None if worth is None else worth.on(ledger)
+        return other
+
     def configure(self, settings: PlacementSettings) -> None:
         self._settings = settings
 
@@ -55,7 +65,19 @@ class Value:
         if request.slices:
             self._mix.add(request)
 
-    def study(self) -> Iterator[None]:
+    def rebuild_tables(self) -> Iterator[None]:
+        """Rebuild the tables and prices that are due.
+
+        If that fails, the mix is forgotten before the exception goes on. Whichever request caused it
+        would otherwise make every later try fail too.
+        """
+        try:
+            yield from self._rebuild_tables()
+        except Exception:
+            self._mix, self._worth = Mix(), None
+            raise
+
+    def _rebuild_tables(self) -> Iterator[None]:
         settings, ledger, mix = self._settings, self._ledger, self._mix
         if mix.unfolded > _NEW_SHARE * min(mix.total, settings.half_life_pods):
             self._tables_due = True
@@ -79,6 +101,8 @@ class Value:
         yield
         revision, worth = ledger.revision, worth.repriced(settings)
         yield from worth.fill()
+        if not np.isfinite(worth.total).all():
+            raise ArithmeticError("the request mix gives some node a worth that is not a number")
         self._worth, self._priced, self._tables_due = worth, (settings, revision), False
 
     def refresh(self) -> None:
@@ -92,18 +116,16 @@ class Value:
         costs += (cards.free_slots == cards.slots) * self._opening_cost(worth, wanted)
         return costs.astype(np.float64)
 
-    def node_costs(self, trial: Trial) -> Floats:
-        request, rows, ledger = trial.request, trial.rows, self._ledger
+    def node_costs(self, fit: GreedyFit) -> Floats:
+        request, rows, ledger = fit.request, fit.rows, self._ledger
         if (worth := self._current()) is None:
             if request.slices:
-                return self._fallback.node_costs(trial)
+                return self._fallback.node_costs(fit)
             return np.asarray(ledger.cards.kind[0].take(rows) > 0, np.float64)
         worth.refresh()
         cards, idle_cards = worth.of_cards.take(rows), worth.idle_cards.take(rows, axis=1)
         if request.slices:
-            lost, opened, extra = (self._by_value if trial.card_policy is self else self._by_other)(
-                worth, trial
-            )
+            lost, opened, extra = (self._by_value if fit.card_policy is self else self._by_other)(worth, fit)
             cards -= lost
             idle_cards -= opened
         else:  # All else being equal, it stays away from nodes that have cards to give.
@@ -115,7 +137,7 @@ class Value:
         return np.asarray(costs, np.float64)
 
     def _current(self) -> NodeWorth | None:
-        """None before there is any history, and from the arrival of a new kind of card until `study`."""
+        """Return the tables, unless there are none yet or a kind of card has arrived that they lack."""
         worth = self._worth
         return worth if worth is not None and len(worth.prices) == len(self._ledger.kinds) else None
 
@@ -131,18 +153,18 @@ class Value:
             self._last_opening = case, np.float32(cost)
         return self._last_opening[1]
 
-    def _by_value(self, worth: NodeWorth, trial: Trial) -> tuple[Worths, Worths, Worths]:
+    def _by_value(self, worth: NodeWorth, fit: GreedyFit) -> tuple[Worths, Worths, Worths]:
         """By node: what its cheapest cards lose, how many were idle, and the cost of opening those."""
-        cards, before, idle, rows = self._ledger.cards, worth.by_card, worth.idle, trial.rows
+        cards, before, idle, rows = self._ledger.cards, worth.by_card, worth.idle, fit.rows
         few = len(rows) * 3 < before.shape[1]  # Otherwise gathering them costs more than it saves.
         if few:
-            cards, before, idle = trial.before, before.take(rows, 1), idle.take(rows, 1)
-        slices = steady_slices(trial.request)
+            cards, before, idle = fit.before, before.take(rows, 1), idle.take(rows, 1)
+        slices = steady_slices(fit.request)
         if len(slices) > 1:
             cards = cards.copy()
         sums = np.zeros((3, before.shape[1]), np.float32)
         for wanted in slices:
-            eligible = trial.eligible(wanted) if few else self._eligibility.cards(wanted)
+            eligible = fit.eligible(wanted) if few else self._eligibility.cards(wanted)
             opening, after = self._opening_cost(worth, wanted), worth.cards.after(cards, wanted)
             costs = before - after
             costs += idle * opening
@@ -162,14 +184,14 @@ class Value:
         # Where only the exact search finds a way, the loss is not known, so it is taken to be everything.
         return np.minimum(lost, worth.of_cards.take(rows)), opened, extra
 
-    def _by_other(self, worth: NodeWorth, trial: Trial) -> tuple[Worths, Worths, Worths]:
+    def _by_other(self, worth: NodeWorth, fit: GreedyFit) -> tuple[Worths, Worths, Worths]:
         """The same, when another policy chooses the cards."""
-        before, after = trial.before, trial.after
-        lost = worth.of_cards.take(trial.rows) - worth.cards.now(after).sum(axis=0)
+        before, after = fit.before, fit.after
+        lost = worth.of_cards.take(fit.rows) - worth.cards.now(after).sum(axis=0)
         opened = per_node((before.free_slots == after.slots) & (after.free_slots < after.slots)).astype(
             np.float32
         )
-        return lost, opened, opened * self._opening_cost(worth, trial.request.slices[0])
+        return lost, opened, opened * self._opening_cost(worth, fit.request.slices[0])
 
     def _most(self, resource: str) -> int:
         """The most of it that a node with cards has been seen to have free."""
@@ -188,7 +210,7 @@ class Value:
         demand = Demand(kinds, np.bincount(kind.ravel(), minlength=len(kinds)).tolist())
         yield from demand.read(self._mix.weights)
         cards = yield from build_card_worth(demand, len(kinds))
-        cpu = yield from build_stranding(demand.appetites, "cpu", len(kind), self._most("cpu"))
-        memory = yield from build_stranding(demand.appetites, "memory", len(kind), self._most("memory"))
+        cpu = yield from build_stranding(demand.host_demands, "cpu", len(kind), self._most("cpu"))
+        memory = yield from build_stranding(demand.host_demands, "memory", len(kind), self._most("memory"))
         yield
         return Tables(cards, cpu, memory, kind_sets(demand, len(kinds)), multi_card_room(demand, len(kinds)))

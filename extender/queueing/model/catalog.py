@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
-from extender.queueing.quota import reaches_cycle
+from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue, reaches_cycle, rules_on
 from extender.values.objects import Key
-from extender.values.selectors import NodeRules
+from extender.values.selectors import NodeRules, matches
 
 
 class Catalog:
+    """The objects that an operator sets up. Change them through `QueueManager`, which reacts."""
+
     def __init__(self) -> None:
         self.flavors: dict[str, Flavor] = {}
         self.cohorts: dict[str, Cohort] = {}
@@ -20,7 +21,7 @@ class Catalog:
         return self.local_queues[queue].cluster_queue if queue in self.local_queues else ""
 
     def why_inactive(self, queue: ClusterQueue) -> tuple[str, str] | None:
-        """The reason and the cause for the Active condition, if the queue cannot admit."""
+        """Return the reason and the message for the Active condition, if the queue cannot admit."""
         if queue.terminating:
             return "Terminating", "clusterQueue is terminating"
         if queue.stop_policy != "None":
@@ -37,6 +38,7 @@ class Catalog:
         return queue.unsupported
 
     def why_inadmissible(self, queue: Key) -> str:
+        """Say why nothing in a LocalQueue can be admitted, if that is so."""
         local = self.local_queues.get(queue)
         if local is None:
             return f"LocalQueue {queue.name} doesn't exist"
@@ -48,9 +50,11 @@ class Catalog:
             return f"ClusterQueue {local.cluster_queue} is inactive"
         return ""
 
+    def selects(self, queue: ClusterQueue, namespace: str) -> bool:
+        """Whether a ClusterQueue's `namespaceSelector` lets the namespace in."""
+        labels = self.namespaces.get(namespace)
+        return queue.namespaces is not None and labels is not None and matches(queue.namespaces, labels)
+
     def rules_on(self, rules: NodeRules, flavors: Iterable[str]) -> NodeRules:
-        """A pod's rules once these flavors' labels and tolerations are injected."""
-        for name in dict.fromkeys(flavors):
-            if flavor := self.flavors.get(name):
-                rules = rules.adding(flavor.labels, flavor.tolerations)
-        return rules
+        """Return a pod's rules with the labels and tolerations of those of the flavors that still exist."""
+        return rules_on(rules, [self.flavors[name] for name in flavors if name in self.flavors])

@@ -1,6 +1,6 @@
 """ResourceFlavors, ClusterQueues, Cohorts and LocalQueues, as the admission cycle needs them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
 from extender.values.quantities import MAX_AMOUNT, parse_amount
 from extender.values.selectors import (
+    NodeRules,
     Selector,
     Taint,
     Toleration,
@@ -16,7 +17,8 @@ from extender.values.selectors import (
     parse_tolerations,
 )
 
-Usage = dict[tuple[str, str], int]  # by flavor and resource
+FlavorResource = tuple[str, str]  # a flavor's name, and a resource's
+Usage = dict[FlavorResource, int]
 
 
 class Quota(NamedTuple):
@@ -43,7 +45,7 @@ class Flavor:
 class Cohort:
     name: str
     parent: str
-    quotas: Mapping[tuple[str, str], Quota]
+    quotas: Mapping[FlavorResource, Quota]
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,12 @@ class ClusterQueue:
     name: str
     cohort: str
     groups: tuple[ResourceGroup, ...]
-    quotas: Mapping[tuple[str, str], Quota]
+    quotas: Mapping[FlavorResource, Quota]
     namespaces: Selector | None  # None admits no namespace
     strict_fifo: bool
     stop_policy: str
-    stop_at_borrowing: bool
-    stop_at_preemption: bool
+    stop_at_borrowing: bool  # `whenCanBorrow` is MayStopSearch
+    stop_at_preemption: bool  # `whenCanPreempt` is
     preemption_over_borrowing: bool
     within_cluster_queue: str
     reclaim_within_cohort: str
@@ -78,6 +80,22 @@ class ClusterQueue:
 class LocalQueue(NamedTuple):
     cluster_queue: str
     stop_policy: str
+
+
+def rules_on(rules: NodeRules, flavors: Iterable[Flavor]) -> NodeRules:
+    """Return a pod's rules as they are once these flavors' labels and tolerations are injected."""
+    for flavor in {flavor.name: flavor for flavor in flavors}.values():
+        rules = rules.adding(flavor.labels, flavor.tolerations)
+    return rules
+
+
+def reaches_cycle(name: str, cohorts: Mapping[str, Cohort]) -> bool:
+    """Whether following a cohort's parents goes round in a circle."""
+    seen = set()
+    while name in cohorts and name not in seen:
+        seen.add(name)
+        name = cohorts[name].parent
+    return name in seen
 
 
 def read_flavor(obj: Json) -> Flavor:
@@ -102,7 +120,7 @@ def read_local_queue(obj: Json) -> LocalQueue:
 
 
 def read_cluster_queue(obj: Json) -> ClusterQueue:
-    """Either version, with or without the API server's defaults, since the replay reads plain files."""
+    """Read either version, with or without the API server's defaults, as the replay reads plain files."""
     spec = obj.get("spec") or {}
     fungibility, preemption = spec.get("flavorFungibility") or {}, spec.get("preemption") or {}
     borrow = preemption.get("borrowWithinCohort") or {}
@@ -133,7 +151,7 @@ def read_cluster_queue(obj: Json) -> ClusterQueue:
     )
 
 
-def _quotas(spec: Json) -> dict[tuple[str, str], Quota]:
+def _quotas(spec: Json) -> dict[FlavorResource, Quota]:
     def amount(resource: Json, field: str) -> int | None:
         value = resource.get(field)
         return None if value is None else min(parse_amount(resource["name"], value), MAX_AMOUNT)

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import orjson
 
-from extender.devices.requests import PodRequest, read_request, unsupported_request
+from extender.devices import keys
+from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
 from extender.devices.vendors import DeviceSettings
 from extender.values.objects import Json, Key, annotations_of
 from extender.values.requests import container_requests, containers_of, parse_quantities, pod_requests
@@ -18,6 +19,8 @@ _SHAPE_ERRORS = (AttributeError, KeyError, TypeError, ValueError)
 
 @dataclass(frozen=True)
 class Template:
+    """What the pods of a pod set ask for, and where they may run."""
+
     content: bytes  # the cut-down spec and annotations, which are its identity
     request: PodRequest = field(compare=False)
     rules: NodeRules = field(compare=False)
@@ -30,16 +33,20 @@ class Template:
 
 
 class TemplateReader:
+    """Reads pod templates with the defaults that LimitRanges and RuntimeClasses will give their pods."""
+
     def __init__(self, devices: DeviceSettings, as_written: Callable[[Json], Json] = lambda pod: pod) -> None:
         self._as_written = as_written
         self._devices = devices
         self._limit_ranges: dict[str, dict[str, list[Json]]] = {}
         self._overheads: dict[str, Json] = {}
         self._read = lru_cache(maxsize=4096)(self._read_content)
-        self._domains = (
-            "hami.io/",
-            *{vendor.use_type_annotation.partition("/")[0] + "/" for vendor in devices.vendors},
-        )
+        self._annotations = {
+            keys.NODE_POLICY,
+            keys.GPU_POLICY,
+            keys.SCORING_WEIGHTS,
+            *devices.filter_annotations,
+        }
 
     def set_limit_range(self, key: Key, obj: Json | None) -> None:
         ranges = self._limit_ranges.setdefault(key.namespace, {})
@@ -55,11 +62,14 @@ class TemplateReader:
             self._overheads[name] = dict(overhead)
 
     def read(self, template: Json, namespace: str) -> Template:
+        """Read a template. One that is malformed gives a `Template` with a `problem`."""
         limits = [
             item for _, items in sorted(self._limit_ranges.get(namespace, {}).items()) for item in items
         ]
         try:  # The API server does not look inside a Workload's templates.
-            annotations = {k: v for k, v in annotations_of(template).items() if k.startswith(self._domains)}
+            check_pod_size(template.get("spec") or {})
+            given = annotations_of(template)
+            annotations = {key: given[key] for key in self._annotations if key in given}
             spec = self._cut_down(self._as_written(template).get("spec") or {}, limits)
             return self._read(orjson.dumps([spec, annotations, limits], option=orjson.OPT_SORT_KEYS))
         except _SHAPE_ERRORS as error:
@@ -78,7 +88,6 @@ class TemplateReader:
     def _read_content(self, content: bytes) -> Template:
         spec, annotations, limits = orjson.loads(content)
         request, rules = read_request(spec, annotations, self._devices), parse_node_rules(spec)
-        hash(rules)  # Raises for a list or an object where a string belongs.
         foreign = unsupported_request(spec, self._devices) if request.slices else None
         return Template(content, request, rules, foreign or _problem(spec, limits))
 
@@ -98,6 +107,7 @@ def _with_defaults(container: Json, limits: Sequence[Json]) -> Json:
 
 
 def _problem(spec: Json, limits: Sequence[Json]) -> str:
+    """Say why the API server would refuse the pods for their resources, if it would."""
     for _, container in containers_of(spec):
         requests, own = container_requests(container), parse_quantities(container["resources"]["limits"])
         if over := [name for name, limit in own.items() if requests[name] > limit]:

@@ -1,22 +1,24 @@
-"""What the admission cycle knows of a Workload."""
+"""What the admission cycle knows of a Workload, and how that is read from the object."""
 
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from extender.placement.holds import PodSetKey
+from extender.placement.ledger.entries import PodSetKey
 from extender.queueing import keys
-from extender.queueing.model.queues import Usage
+from extender.queueing.model.phases import Trigger
+from extender.queueing.model.status import Admission, ConditionType, WorkloadStatus
+from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import Template, TemplateReader
 from extender.queueing.settings import QueueingSettings
-from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
-from extender.values.quantities import parse_amount
 from extender.values.timestamps import parse_time
 
-# An arrival further than this from the creation is a copy's, or no time at all.
-_CREATION_SECONDS = 60
+# The arrival annotation is believed only this close to the creation time. One that is further off was
+# copied from another Workload, and must not move this one up the queue.
+_ARRIVAL_TOLERANCE_SECONDS = 60
+
+Order = tuple[int, float, int, str]
 
 
 class PodSetSpec(NamedTuple):
@@ -26,136 +28,130 @@ class PodSetSpec(NamedTuple):
     template: Template
 
 
-class Assignment(NamedTuple):
-    pod_set: str
-    pods: int
-    flavors: Mapping[str, str]  # by resource
-    usage: Mapping[str, int]  # by resource, for all the pods
-
-
-class Admission(NamedTuple):
-    cluster_queue: str
-    assignments: tuple[Assignment, ...]
-
-    def usage(self, pods: Mapping[str, int] | None = None) -> Usage:
-        """The charge, which shrinks when a pod set needs fewer `pods` than it was given."""
-        usage: Usage = {}
-        for name, assigned, flavors, amounts in self.assignments:
-            needed = min(assigned, assigned if pods is None else pods.get(name, assigned))
-            for resource, amount in amounts.items():
-                pair = flavors.get(resource, ""), resource
-                usage[pair] = usage.get(pair, 0) + (amount * needed // assigned if assigned else 0)
-        return usage
-
-
 @dataclass(frozen=True, slots=True)
 class Workload:
+    """A Workload as the API server has it. `QueueManager` adds what we have decided since."""
+
     key: Key
     uid: str
     generation: int
     queue: Key
-    priority: int
-    queued_at: float
-    arrival: int
-    pod_sets: tuple[PodSetSpec, ...]
-    has_pods: bool  # Nothing starts pods for a Workload without an owner, so it needs no place.
-    job_uid: str
-    problem: str  # why it can never be admitted as it stands
-    waiting: bool  # active, unfinished and without a reservation
-    held_back: bool  # waiting, but not to be tried yet
-    admission: Admission | None  # None once finished
-    admitted: bool
-    reserved_at: float
-    evicted: bool
-    pods_ready: bool
+    seen_as: Trigger  # what its spec and status amount to
+    priority: int = 0
+    created_at: float = 0
+    queued_at: float = 0
+    arrival: int = 0
+    pod_sets: tuple[PodSetSpec, ...] = ()
+    has_pods: bool = False  # Nothing starts pods for a Workload without an owner, so it needs no place.
+    job_uid: str = ""
+    problem: str = ""  # why it can never be admitted as it stands
+    active: bool = True
+    max_execution_seconds: int | None = None
+    admission: Admission | None = None  # None once finished
+    admitted: bool = False
+    reserved_at: float = 0
+    pods_ready: bool = False
 
     @property
-    def order(self) -> tuple[int, float, int, str]:
+    def waiting(self) -> bool:
+        """Whether it is active and unfinished, and has no quota stored."""
+        return self.seen_as in (Trigger.SEEN_PENDING, Trigger.SEEN_BLOCKED)
+
+    @property
+    def evicted(self) -> bool:
+        return self.seen_as is Trigger.SEEN_EVICTED
+
+    @property
+    def order(self) -> Order:
+        """Its place in a queue: lower goes first."""
         return -self.priority, self.queued_at, self.arrival, self.uid
 
     def pod_set_key(self, name: str) -> PodSetKey:
-        return PodSetKey(self.key.namespace, self.key.name, name)
+        return PodSetKey(self.key, name)
+
+    def pod_set_keys(self) -> list[PodSetKey]:
+        return [self.pod_set_key(spec.name) for spec in self.pod_sets]
 
 
 def read_workload(
     obj: Json, templates: TemplateReader, settings: QueueingSettings, known: Workload | None = None
 ) -> Workload:
-    """`known` is the last record of the same Workload, whose place in the queue is kept."""
-    metadata, spec, status = obj["metadata"], obj.get("spec") or {}, obj.get("status") or {}
-    key = key_of(obj)
-    reclaimable = {each["name"]: each["count"] for each in status.get("reclaimablePods") or ()}
-    pod_sets = tuple(
-        PodSetSpec(
-            name := sys.intern(each.get("name", "main")),
-            max(0, each.get("count", 1) - reclaimable.get(name, 0)),
-            each.get("minCount"),
-            templates.read(each.get("template") or {}, key.namespace),
-        )
-        for each in spec.get("podSets") or ()
-    )
-    finished = is_true(obj, "Finished")
-    reserved = find_condition(obj, "QuotaReserved")
-    requeued = find_condition(obj, "Requeued") or {}
+    """Read a Workload object. `known` is its last record, whose place in the queue is kept."""
+    metadata, spec, status = obj["metadata"], obj.get("spec") or {}, read_status(obj)
+    key, seen_as = key_of(obj), _seen_as(obj, status)
+    pod_sets = tuple(_read_pod_set(each, status, templates, key) for each in spec.get("podSets") or ())
     stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
     arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
-    admission = None if finished else _admission(status.get("admission"), spec)
+    created_at = parse_time(metadata["creationTimestamp"])
+    admission = None if seen_as is Trigger.SEEN_FINISHED else status.admission
+    reserved = status.conditions.get(ConditionType.QUOTA_RESERVED)
     return Workload(
         key=key,
         uid=metadata["uid"],
-        generation=metadata.get("generation", 1),
+        generation=status.generation,
         queue=Key(key.namespace, spec.get("queueName") or ""),
+        seen_as=seen_as,
         priority=spec.get("priority") or 0,
-        queued_at=_queued_at(obj, arrival, settings),
+        created_at=created_at,
+        queued_at=_queued_at(status, created_at, arrival, settings),
         arrival=arrival,
         pod_sets=pod_sets,
         has_pods=bool(metadata.get("ownerReferences")),
         job_uid=labels_of(obj).get(keys.JOB_UID, "UNKNOWN"),
         problem=next(filter(None, (each.template.problem for each in pod_sets)), "") or _unsupported(spec),
-        waiting=spec.get("active", True) and not finished and admission is None and not _on_hold(reserved),
-        held_back=requeued.get("status") == "False"
-        or "deletionTimestamp" in metadata
-        or is_true(obj, "DeactivationTarget"),
+        active=spec.get("active", True),
+        max_execution_seconds=spec.get("maximumExecutionTimeSeconds"),
         admission=admission,
-        admitted=admission is not None and is_true(obj, "Admitted"),
-        reserved_at=parse_time(reserved["lastTransitionTime"]) if reserved and admission else 0,
-        evicted=admission is not None and is_true(obj, "Evicted"),
-        pods_ready=is_true(obj, "PodsReady"),
+        admitted=admission is not None and status.is_true(ConditionType.ADMITTED),
+        reserved_at=reserved.since if reserved and admission else 0,
+        pods_ready=status.is_true(ConditionType.PODS_READY),
     )
 
 
-def _on_hold(reserved: Json | None) -> bool:
-    """How Kueue leaves a StatefulSet that was scaled to zero."""
-    return reserved is not None and reserved.get("reason") == "OnHold"
+def unreadable_workload(obj: Json) -> Workload:
+    """Make a record, of its identity alone, for a Workload on which `read_workload` failed."""
+    key, metadata = key_of(obj), obj["metadata"]
+    queue = Key(key.namespace, obj["spec"].get("queueName") or "")
+    return Workload(key, metadata["uid"], metadata.get("generation", 1), queue, Trigger.SEEN_PENDING)
 
 
-def _admission(admission: Json | None, spec: Json) -> Admission | None:
-    if not admission:
-        return None
-    counts = {each.get("name", "main"): each.get("count", 1) for each in spec.get("podSets") or ()}
-    assignments = tuple(
-        Assignment(
-            name := each.get("name", "main"),
-            each.get("count", counts.get(name, 1)),
-            dict(each.get("flavors") or {}),
-            {
-                resource: parse_amount(resource, value)
-                for resource, value in (each.get("resourceUsage") or {}).items()
-            },
+def _read_pod_set(pod_set: Json, status: WorkloadStatus, templates: TemplateReader, key: Key) -> PodSetSpec:
+    name = sys.intern(pod_set.get("name", "main"))
+    pods = max(0, pod_set.get("count", 1) - status.reclaimable_pods.get(name, 0))
+    template = templates.read(pod_set.get("template") or {}, key.namespace)
+    return PodSetSpec(name, pods, pod_set.get("minCount"), template)
+
+
+def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
+    if status.is_true(ConditionType.FINISHED):
+        return Trigger.SEEN_FINISHED
+    if status.admission is not None:
+        if status.is_true(ConditionType.EVICTED):
+            return Trigger.SEEN_EVICTED
+        return (
+            Trigger.SEEN_ADMITTED if status.is_true(ConditionType.ADMITTED) else Trigger.SEEN_QUOTA_RESERVED
         )
-        for each in admission.get("podSetAssignments") or ()
+    # OnHold is how Kueue leaves a StatefulSet that was scaled to zero.
+    on_hold = status.reason(ConditionType.QUOTA_RESERVED) == "OnHold"
+    if on_hold or not (obj.get("spec") or {}).get("active", True):
+        return Trigger.SEEN_INACTIVE
+    blocked = (
+        status.is_false(ConditionType.REQUEUED)
+        or status.is_true(ConditionType.DEACTIVATION_TARGET)
+        or "deletionTimestamp" in obj["metadata"]
     )
-    return Admission(admission["clusterQueue"], assignments)
+    return Trigger.SEEN_BLOCKED if blocked else Trigger.SEEN_PENDING
 
 
-def _queued_at(obj: Json, arrival: int, settings: QueueingSettings) -> float:
-    """A preempted Workload keeps its place. One that failed to start goes to the back."""
-    evicted, waiting = find_condition(obj, "Evicted") or {}, settings.wait_for_pods_ready
-    timed_out = evicted.get("status") == "True" and evicted.get("reason") == "PodsReadyTimeout"
-    if timed_out and not (waiting and waiting.requeue_by_creation):
-        return parse_time(evicted["lastTransitionTime"])
-    created, sent = parse_time(obj["metadata"]["creationTimestamp"]), arrival // 10**6
-    return sent if abs(created - sent) <= _CREATION_SECONDS else created
+def _queued_at(status: WorkloadStatus, created_at: float, arrival: int, settings: QueueingSettings) -> float:
+    """Date a Workload for the queue. One that was preempted keeps its place, and one that timed out not."""
+    evicted, waiting = status.conditions.get(ConditionType.EVICTED), settings.wait_for_pods_ready
+    by_creation = waiting is not None and waiting.requeue_by_creation
+    if evicted and evicted.status and evicted.reason == "PodsReadyTimeout" and not by_creation:
+        return evicted.since
+    sent_at = arrival // 10**6
+    return sent_at if abs(created_at - sent_at) <= _ARRIVAL_TOLERANCE_SECONDS else created_at
 
 
 def _unsupported(spec: Json) -> str:

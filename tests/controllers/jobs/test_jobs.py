@@ -37,7 +37,7 @@ def test_a_backlog_of_jobs_is_admitted_in_order_though_its_workloads_are_created
     q.add_queue(cluster, gpus=3)
     cluster.extender.restart("--lease", LEASE.name, "--lease-identity", "me")
     # The first are by far the slowest to store.
-    bulky = {"spec": {"tolerations": [{"key": f"k{n}", "operator": "Exists"} for n in range(500)]}}
+    bulky = {"spec": {"volumes": [{"name": f"v{n}", "emptyDir": {}} for n in range(500)]}}
     names = [f"j{n}" for n in range(12, 0, -1)]
     for name in names:
         cluster.create(job(name, queue="q", gpu=1, **(bulky if name in names[:3] else {})))

@@ -4,9 +4,6 @@ The cache and the reconciler are driven below the client: objects go straight in
 """
 
 import asyncio
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from itertools import count
 
@@ -33,29 +30,11 @@ from extender.values.objects import Json, Key, key_of
 from extender.values.selectors import Requirement
 from extender.values.timestamps import format_time
 from tests.harness import eventually, job, stateful_set
+from tests.harness.meter import Meter
 from tests.jobs.objects import FLAVORS, NOW, NoClasses, admit, evict, gated, member, patched, stored
 
 GROUP = JobKey(POD_GROUP, Key("ns", "g"))
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-
-
-class Meter:
-    """Counts the calls of Python and built-in functions in each step."""
-
-    def __init__(self) -> None:
-        self.steps: list[int] = []
-
-    @contextmanager
-    def step(self) -> Iterator[None]:
-        def count_call(frame, event, argument):
-            self.steps[-1] += event in ("call", "c_call")
-
-        self.steps.append(0)
-        sys.setprofile(count_call)
-        try:
-            yield
-        finally:
-            sys.setprofile(None)
 
 
 class Scene:

@@ -6,10 +6,10 @@ from typing import Any
 from extender.devices.cards import Card, CardKind, Node
 from extender.devices.requests import PodRequest, read_request
 from extender.devices.vendors import NVIDIA, DeviceSettings
-from extender.placement.bookings import Placement
-from extender.placement.ledger import Ledger
-from extender.placement.placer import Placer
+from extender.engine import Engine
+from extender.placement.ledger.bookings import Booking
 from extender.placement.settings import PlacementSettings
+from extender.queueing.settings import QueueingSettings
 from extender.values.selectors import NodeRules
 from tests.harness.builders import pod
 
@@ -24,8 +24,8 @@ def ask(**options: Any) -> PodRequest:
 
 class Cluster:
     def __init__(self, **settings: Any) -> None:
-        self.ledger = Ledger()
-        self.placer = Placer(self.ledger, PlacementSettings(**settings))
+        self.engine = Engine(PlacementSettings(**settings), QueueingSettings(), lambda: 0)
+        self.ledger, self.placer = self.engine.ledger, self.engine.placer
 
     def add(self, name: str, *kinds: CardKind, cpus: int = 64, gib: int = 256) -> None:
         cards = tuple(Card(f"{name}{index}", index, kind) for index, kind in enumerate(kinds))
@@ -34,15 +34,15 @@ class Cluster:
     def teach(self, *requests: PodRequest, times: int = 50) -> None:
         for request in requests * times:
             self.placer.learn(request)
-        self.study()
+        self.rebuild_tables()
 
-    def study(self) -> int:
-        return sum(1 for _ in self.placer.study())
+    def rebuild_tables(self) -> int:
+        return sum(1 for _ in self.placer.rebuild_tables())
 
     def put(self, node: str, request: PodRequest) -> None:
         """Book a pod on the first card of the node, among those idle, whatever the policy."""
         spread = replace(request, preferences=replace(request.preferences, gpu_policies=("spread",)))
-        self._book(self.placer.place_on(self.ledger.rows[node], spread))
+        self.book(self.placer.place_on(self.ledger.rows[node], spread).booking)
 
     def where(self, request: PodRequest) -> str | None:
         """The cards that the pod would get, or its node if it asks for none."""
@@ -54,9 +54,8 @@ class Cluster:
     def run(self, request: PodRequest) -> str | None:
         where = self.where(request)
         if where:
-            self._book(self.placer.place(request, NodeRules()))
+            self.book(self.placer.place(request, NodeRules()).booking)
         return where
 
-    def _book(self, placement: Placement | None) -> None:
-        assert placement
-        self.ledger.book(str(self.ledger.revision), placement.booking)
+    def book(self, booking: Booking) -> None:
+        self.engine.pods.bound(str(self.ledger.revision), booking, None)

@@ -45,6 +45,6 @@ def test_cards_are_not_opened_to_wait_for_slices_that_will_not_come(mix):
         cards = set()
         for size in random.Random(0).choices(list(mix), list(mix.values()), k=300):
             cards.add(cluster.run(requests[size]))
-            cluster.study()
+            cluster.rebuild_tables()
         opened.append(len(cards))
     assert opened[0] <= opened[1] + 3

@@ -27,7 +27,7 @@ def test_with_no_history_it_decides_as_binpack_does():
     for cluster in clusters:
         for name in "abc":
             cluster.add(name, T4, A100)
-        cluster.study()
+        cluster.rebuild_tables()
     for step in range(40):
         request = ask(gpu=1 + step % 3 // 2, gpumem=1000 + step * 2777 % 14000, gpucores=step % 4 * 10)
         assert clusters[0].run(request) == clusters[1].run(request)
@@ -70,7 +70,7 @@ def test_a_burst_counts_alike_however_long_it_is():
     cluster = with_free(5000, 8000, half_life_pods=10)
     for request in [ask(gpumem=5000)] * 900 + [ask(gpumem=5500)] * 100:
         cluster.placer.learn(request)
-    cluster.study()
+    cluster.rebuild_tables()
     assert cluster.where(ask(gpumem=2800)) == "n1"
 
 
@@ -167,5 +167,5 @@ def test_new_settings_apply_to_the_mix_already_learned():
     cluster.teach(ask(gpu=1, annotations=ON_A100))
     for scarcity, card in ((4, "n1"), (0, "n0")):
         cluster.placer.configure(replace(Cluster().placer.settings, scarcity=scarcity))
-        cluster.study()
+        cluster.rebuild_tables()
         assert cluster.where(ask(gpu=1, gpumem_percentage=100, gpucores=0)) == card

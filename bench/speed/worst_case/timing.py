@@ -1,0 +1,51 @@
+"""Timing steps by the CPU of this thread, with garbage collection set up as in the server."""
+
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from extender.server.gc_tuning import keep_pauses_short
+
+
+class Cost(NamedTuple):
+    """Seconds of CPU."""
+
+    total: float
+    longest_step: float
+
+
+def freeze_what_exists() -> None:
+    """Keep the collector from the objects built so far, as the server does once it has listed the cluster."""
+    gc.freeze()
+    gc.collect()  # Python spaces full collections by what survived the last one.
+
+
+@contextmanager
+def collecting_as_the_server_does() -> Iterator[None]:
+    threshold = gc.get_threshold()
+    freeze_what_exists()
+    keep_pauses_short()
+    try:
+        yield
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*threshold)
+        gc.unfreeze()
+
+
+class StepTimer:
+    def __init__(self) -> None:
+        self._seconds: list[float] = []
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        if not self._seconds:
+            freeze_what_exists()
+        began = time.thread_time()
+        yield
+        self._seconds.append(time.thread_time() - began)
+
+    def cost(self) -> Cost:
+        return Cost(sum(self._seconds), max(self._seconds))

@@ -1,0 +1,60 @@
+"""The engine as a server that started now would have it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from extender.config.settings import Settings
+from extender.engine import Engine
+from extender.kube.client import Client
+from extender.kube.informers import Informers
+from extender.modes import engine_for, watch_cluster
+from extender.queueing.admission.nominator import Nominator
+from extender.queueing.manager import QueueManager
+from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.workloads import Workload
+from extender.sync.cluster import Cluster
+from extender.sync.queues import QueueSync
+from extender.values.objects import Key
+from extender.values.steps import run_to_end
+
+
+@dataclass
+class ListedCluster:
+    """An engine that has been told of one list of everything, and decides nothing."""
+
+    settings: Settings
+    engine: Engine
+    cluster: Cluster
+    sync: QueueSync | None  # None if queueing is off
+
+    @property
+    def queues(self) -> QueueManager:
+        return self.engine.queues
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return [entry.workload for entry in self.queues.entries.values()]
+
+    @cached_property
+    def pod_keys(self) -> dict[str, Key]:
+        """The pods' keys by their UIDs."""
+        return {pod.uid: key for key, pod in self.cluster.pods.items()}
+
+    def nominator(self, workload: Workload, queue: ClusterQueue) -> Nominator:
+        """Return what the admission cycle would judge the Workload with."""
+        judge = self.engine.judge
+        return judge.nominator(run_to_end(judge.snapshots.take(workload.key)), workload, queue)
+
+
+async def list_cluster(
+    client: Client, settings: Settings, informers: Informers | None = None
+) -> ListedCluster:
+    """List everything into a new engine. Pass `informers` to hear of the same lists."""
+    informers, engine = informers or Informers(client), engine_for(settings)
+    cluster = watch_cluster(informers, engine, settings)
+    sync = QueueSync(informers, cluster, settings.queueing) if settings.queueing.enabled else None
+    await informers.relist()
+    if sync is not None:
+        run_to_end(sync.reread())
+        run_to_end(engine.take_over(sync.held_cards_of))
+    return ListedCluster(settings, engine, cluster, sync)

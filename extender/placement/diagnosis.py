@@ -1,0 +1,160 @@
+"""Working out why nodes refuse a pod, in one short step."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from extender.devices.cards import Card, Node
+from extender.devices.fit import empty_room
+from extender.devices.requests import PodRequest, SliceRequest
+from extender.placement.ledger.columns import Mask, Rows, per_node
+from extender.placement.ledger.view import LedgerView
+from extender.placement.placer import Placer
+from extender.placement.refusals import Cause, Refusal
+from extender.placement.search.containers import MAX_STEPS, StepCounter, fits
+from extender.placement.search.counting import counted_slices, has_enough_cards, slices_needed
+from extender.placement.search.feasibility import affordable
+
+_STEPS_PER_CONTAINER = 4  # what it costs to check one against an empty node
+
+
+def group_by_refusal(
+    placer: Placer[LedgerView], request: PodRequest, rows: Rows, namespace: str, undecided: Mask
+) -> list[tuple[Refusal, Rows]]:
+    """Group rows, none of which was found to fit, by why not. Each group is positions in `rows`.
+
+    `undecided` marks the rows that the search did not get to.
+    """
+    groups = []
+    unexplained = np.ones(len(rows), np.bool_)
+    for refusal, mask in _refusals(placer, request, rows, namespace, undecided):
+        if len(positions := np.flatnonzero(mask & unexplained)):
+            groups.append((refusal, positions))
+            unexplained[positions] = False
+            if not unexplained.any():
+                break
+    return groups
+
+
+def _refusals(
+    placer: Placer[LedgerView], request: PodRequest, rows: Rows, namespace: str, undecided: Mask
+) -> Iterator[tuple[Refusal, Mask]]:
+    """Yield each refusal with the rows that it is true of, the most telling first."""
+    ledger = placer.ledger
+    yield from _refusals_when_empty(placer, request, rows)
+    allowance = placer.allowance(request, namespace)
+    if allowance:
+        surely, possibly = affordable(ledger, request, rows, allowance)
+        yield _over_resource_quota(placer, request, namespace), ~possibly
+    if blocked := ledger.unreadable_rows(request):
+        yield Refusal(Cause.UNREADABLE_ALLOCATION), np.isin(rows, blocked)
+    cards = ledger.cards
+    rules = {
+        Cause.NO_FREE_MEMORY: cards.with_memory,
+        Cause.NO_FREE_CORES: cards.with_cores,
+        Cause.NO_FREE_SLOT: cards.with_slot,
+    }
+    for wanted in counted_slices(request):
+        candidates = placer.eligibility.cards(wanted)
+        for cause, rule in rules.items():
+            candidates = candidates & rule(wanted)
+            yield Refusal(cause, wanted), ~has_enough_cards(cards, candidates, wanted)[rows]
+    yield Refusal(Cause.SEARCH_LIMIT), undecided
+    if allowance:
+        yield _over_resource_quota(placer, request, namespace), ~surely
+    yield Refusal(Cause.NOT_TOGETHER_NOW), np.ones(len(rows), np.bool_)
+
+
+def _over_resource_quota(placer: Placer[LedgerView], request: PodRequest, namespace: str) -> Refusal:
+    vendors = {wanted.vendor for wanted in request.slices}
+    resources = sorted(name for each in vendors for name in (each.memory_resource, each.cores_resource))
+    limits = [(name, placer.quotas.limit(namespace, name)) for name in resources]
+    return Refusal(Cause.RESOURCE_QUOTA, limits=tuple(each for each in limits if math.isfinite(each[1])))
+
+
+def _refusals_when_empty(
+    placer: Placer[LedgerView], request: PodRequest, rows: Rows
+) -> Iterator[tuple[Refusal, Mask]]:
+    """Yield the refusals that no pod's leaving would change. Past the search limit they are left out."""
+    table, counter = placer.ledger.table, StepCounter()
+    # Nodes of one shape refuse alike, but for those with a card that the pod names.
+    named = np.zeros(len(rows), np.bool_)
+    for accepted in {wanted.filter for wanted in request.slices}:
+        if uuids := accepted.use_uuids | accepted.nouse_uuids:
+            named |= per_node(placer.eligibility.named(uuids))[rows] > 0
+    shapes = table.shape_by_row[rows]
+    for shape in np.flatnonzero(np.bincount(shapes[~named])).tolist():
+        if not counter.is_spent and (refusal := _refusal_when_empty(table.shapes[shape], request, counter)):
+            yield refusal, (shapes == shape) & ~named
+    for row in rows[named].tolist():
+        if counter.is_spent:
+            return
+        if refusal := _refusal_when_empty(placer.ledger.node_at(row), request, counter):
+            yield refusal, rows == row
+
+
+def _refusal_when_empty(node: Node, request: PodRequest, counter: StepCounter) -> Refusal | None:
+    counter.steps += (_STEPS_PER_CONTAINER + len(node.cards)) * len(request.slices)
+    for wanted in request.slices:
+        if refusal := _refusal_of_container(node, wanted):
+            return refusal
+    if len(request.slices) < 2:
+        return None
+    own = StepCounter()
+    together = _counts_allow(node, request) and fits(
+        node, [empty_room(card.kind) for card in node.cards], request, counter=own
+    )
+    counter.steps += own.steps
+    return None if together or own.steps > MAX_STEPS else Refusal(Cause.NEVER_TOGETHER)
+
+
+def _counts_allow(node: Node, request: PodRequest) -> bool:
+    """Whether the memory of the node's cards, when empty, could hold as many slices as the pod needs."""
+    for unit in counted_slices(request):
+        kinds = [card.kind for card in node.cards if card.kind.vendor is unit.vendor]
+        sizes = [(kind, unit.memory_on(kind.memory_mib)) for kind in kinds]
+        room = sum(min(kind.slots, kind.memory_mib // size) if size else kind.slots for kind, size in sizes)
+        if room < slices_needed(request, unit):
+            return False
+    return True
+
+
+def _refusal_of_container(node: Node, wanted: SliceRequest) -> Refusal | None:
+    """Find why an empty node could not serve one container, if it could not."""
+    cards = [card for card in node.cards if card.kind.vendor is wanted.vendor]
+    if not cards:
+        problem = dict(node.problems).get(wanted.vendor)
+        return Refusal(Cause.NODE_PROBLEM, detail=problem) if problem else Refusal(Cause.NO_CARDS, wanted)
+    if len(cards) < wanted.count:
+        return Refusal(Cause.TOO_FEW_CARDS, wanted, len(cards))
+    usable = [card for card in cards if not card.kind.unusable]
+    if len(usable) < wanted.count:
+        return Refusal(Cause.NODE_PROBLEM, detail=next(c.kind.unusable for c in cards if c.kind.unusable))
+    accepted_kinds = {kind for kind in {card.kind for card in usable} if wanted.filter.accepts_kind(kind)}
+    rules: dict[Cause, Callable[[Card], bool]] = {
+        Cause.NOT_SHAREABLE: lambda card: wanted.whole or not card.kind.whole_only,
+        Cause.TYPE_MISMATCH: lambda card: card.kind in accepted_kinds,
+        Cause.UUID_MISMATCH: lambda card: wanted.filter.accepts_uuid(card.uuid),
+        Cause.NO_SLOTS: lambda card: card.kind.slots > 0,
+    }
+    for cause, rule in rules.items():
+        usable = [card for card in usable if rule(card)]
+        if len(usable) < wanted.count:
+            return Refusal(cause)
+    return _refusal_by_size(usable, wanted)
+
+
+def _refusal_by_size(cards: list[Card], wanted: SliceRequest) -> Refusal | None:
+    size = sorted(card.kind.memory_mib for card in cards)[-wanted.count]
+    if size < wanted.memory_mib:
+        return Refusal(Cause.CARDS_TOO_SMALL, wanted, size)
+    cards = [card for card in cards if card.kind.memory_mib >= wanted.memory_mib]
+    cores = sorted(card.kind.cores for card in cards)[-wanted.count]
+    if cores < wanted.cores:
+        return Refusal(Cause.TOO_FEW_CORES, wanted, cores)
+    by_numa = Counter(card.numa for card in cards if card.kind.cores >= wanted.cores)
+    if wanted.filter.numa_bind and max(by_numa.values()) < wanted.count:
+        return Refusal(Cause.NUMA_MISMATCH, wanted)
+    return None

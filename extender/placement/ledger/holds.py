@@ -1,0 +1,120 @@
+"""Holds: the places that are kept for the pods of admitted Workloads."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from itertools import count, islice
+
+from extender.devices.requests import PodRequest
+from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.entries import BookingState, Entry, HoldOwner, Owner, PodOwner, PodSetKey
+from extender.placement.ledger.ledger import Ledger
+from extender.values.selectors import NodeRules
+
+
+@dataclass
+class HeldPodSet:
+    """A pod set that has been promised a place for each of its pods."""
+
+    request: PodRequest
+    rules: NodeRules
+    pods: int
+    holds: dict[HoldOwner, str] = field(default_factory=dict)  # their nodes, oldest first
+    by_node: dict[str, dict[HoldOwner, None]] = field(default_factory=dict)
+
+
+class Holds:
+    """Keeps one hold for each pod of an admitted pod set that has no booking of its own.
+
+    It drops the holds that are too many. Finding places for those that are missing is `search.repair`'s job.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.pod_sets: dict[PodSetKey, HeldPodSet] = {}
+        self.incomplete: dict[PodSetKey, None] = {}  # the pod sets that are missing holds, oldest first
+        self._ledger = ledger
+        self._pods: dict[PodSetKey, dict[PodOwner, str]] = {}  # those with a booking, and their nodes
+        self._numbers = count()
+
+    def missing(self, key: PodSetKey) -> int:
+        """Count the pods of a pod set that have neither a hold nor a booking."""
+        held = self.pod_sets.get(key)
+        return 0 if held is None else held.pods - len(held.holds) - len(self.pods_of(key))
+
+    def pods_of(self, key: PodSetKey) -> Mapping[PodOwner, str]:
+        return self._pods.get(key, {})
+
+    def by_node(self, key: PodSetKey) -> Mapping[str, Collection[Owner]]:
+        return self.pod_sets[key].by_node if key in self.pod_sets else {}
+
+    def nodes_of(self, key: PodSetKey) -> set[str]:
+        """Return the nodes on which the pod set has a hold or a pod."""
+        return {*self.by_node(key), *self.pods_of(key).values()}
+
+    def is_current(self, owner: HoldOwner) -> bool:
+        """Whether the hold is still wanted. One that is not can stay in the ledger for a moment."""
+        return owner.pod_set in self.pod_sets and owner in self.pod_sets[owner.pod_set].holds
+
+    def open(self, key: PodSetKey, request: PodRequest, rules: NodeRules, pods: int) -> None:
+        """Begin to keep places for a pod set. They are all missing until they are added."""
+        self.close(key)
+        self.pod_sets[key] = HeldPodSet(request, rules, pods)
+        self._balance(key)
+
+    def shrink(self, key: PodSetKey, pods: int) -> None:
+        if key in self.pod_sets and pods < self.pod_sets[key].pods:
+            self.pod_sets[key].pods = pods
+            self._balance(key)
+
+    def close(self, key: PodSetKey) -> None:
+        """Drop a pod set's holds. Its pods keep their room until they are gone."""
+        self.incomplete.pop(key, None)
+        if (held := self.pod_sets.pop(key, None)) is not None:
+            self._ledger.release_gradually(held.holds)
+
+    def add(self, key: PodSetKey, placement: Placement, replacing: Owner | None = None) -> None:
+        held, node = self.pod_sets[key], placement.booking.node
+        owner = HoldOwner(key, next(self._numbers))
+        entry = Entry(placement.booking, BookingState.HELD, key, held.request, placement.allocation)
+        self._ledger.book(owner, entry, replacing)
+        if isinstance(replacing, HoldOwner):
+            self._unlist(replacing)
+        held.holds[owner] = node
+        held.by_node.setdefault(node, {})[owner] = None
+        self._balance(key)
+
+    def remove(self, owner: HoldOwner) -> None:
+        """Give up one hold, or forget one that a pod has taken over."""
+        self._unlist(owner)
+        self._ledger.release(owner)
+        self._balance(owner.pod_set)
+
+    def pod_booked(self, key: PodSetKey, pod: PodOwner, node: str) -> None:
+        """Count a pod that has a booking of its own, and so needs no hold."""
+        self._pods.setdefault(key, {})[pod] = node
+        self._balance(key)
+
+    def pod_left(self, key: PodSetKey, pod: PodOwner) -> None:
+        del self._pods[key][pod]
+        if not self._pods[key]:
+            del self._pods[key]
+        self._balance(key)
+
+    def _unlist(self, owner: HoldOwner) -> None:
+        held = self.pod_sets[owner.pod_set]
+        node = held.holds.pop(owner)
+        del held.by_node[node][owner]
+        if not held.by_node[node]:
+            del held.by_node[node]
+
+    def _balance(self, key: PodSetKey) -> None:
+        """Drop the newest holds if there are too many, and note whether there are too few."""
+        missing = self.missing(key)
+        if missing > 0:
+            self.incomplete[key] = None
+            return
+        self.incomplete.pop(key, None)
+        if missing < 0:
+            surplus = list(islice(reversed(self.pod_sets[key].holds), -missing))
+            for owner in surplus:
+                self._unlist(owner)
+            self._ledger.release_gradually(surplus)

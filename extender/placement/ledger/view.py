@@ -1,0 +1,164 @@
+"""What placement reads: nodes, their bookings, and the columns that are derived from those.
+
+Bookings are the truth. A node's columns are derived from all of its bookings whenever one changes, never
+adjusted, so they cannot drift, and it does not matter whether a pod or its node is heard of first.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from extender.devices.cards import CardKind, Node
+from extender.devices.fit import Room
+from extender.devices.requests import HostRequest, PodRequest
+from extender.devices.vendors import Vendor
+from extender.placement.ledger.bookings import Booking, host_left, rooms_left
+from extender.placement.ledger.columns import FIELDS, Amounts, Cards, Mask, free_fields
+from extender.placement.ledger.entries import Entry, Owner
+from extender.placement.ledger.namespace_usage import NamespaceUsage
+from extender.placement.ledger.node_table import NodeTable
+
+HOST_LIMIT = 2**62  # Larger amounts are cut to this, so that they fit a column.
+
+_STALE_ROWS = 32  # The most that a request can be left to bring up to date.
+_NO_ENTRIES: Mapping[Owner, Entry] = {}
+
+
+class LedgerView:
+    """The part that the live `Ledger` and a `Simulation` of it have in common."""
+
+    def __init__(self, revisions: Iterator[int]) -> None:
+        """`revisions` numbers the changes."""
+        self.table = NodeTable()
+        self.revision = 0
+        self.changed_at: Amounts = np.zeros(0, np.int64)  # by row, the revision of its node or bookings
+        self._revisions = revisions
+        self._cards = Cards(np.zeros((FIELDS, 1, 0), np.int32))
+        self._host: dict[str, Amounts] = {}
+        # A node's entries are replaced as a whole, never edited, so that a simulation can share them.
+        self._by_node: dict[str, Mapping[Owner, Entry]] = {}
+        self._namespace_usage = NamespaceUsage()
+        self._unreadable: dict[int, set[Vendor]] = {}
+        self._stale: set[int] = set()
+
+    @property
+    def rows(self) -> Mapping[str, int]:
+        return self.table.rows
+
+    @property
+    def nodes(self) -> list[Node | None]:
+        return self.table.nodes
+
+    @property
+    def kinds(self) -> list[CardKind | None]:
+        return self.table.kinds
+
+    @property
+    def cards(self) -> Cards:
+        self._refresh()
+        return self._cards
+
+    @property
+    def scan_work(self) -> int:
+        """The units of work that one pass over the columns is reported as."""
+        return 1 + len(self.nodes) // 1000
+
+    def node(self, name: str) -> Node | None:
+        row = self.table.rows.get(name)
+        return None if row is None else self.table.nodes[row]
+
+    def node_at(self, row: int) -> Node:
+        node = self.table.nodes[row]
+        if node is None:
+            raise LookupError(f"row {row} holds no node")
+        return node
+
+    def entries_on(self, name: str) -> Mapping[Owner, Entry]:
+        """Return a node's entries, oldest first. Later changes leave the result as it is."""
+        return self._by_node.get(name, _NO_ENTRIES)
+
+    def bookings_on(self, name: str) -> list[Booking]:
+        return [entry.booking for entry in self.entries_on(name).values()]
+
+    def rooms_at(self, row: int) -> list[Room]:
+        """Return what is free on each of a node's cards."""
+        return [Room(*free) for free in self.cards.free[:, : len(self.node_at(row).cards), row].T.tolist()]
+
+    def namespace_use(self, namespace: str, vendor: Vendor) -> tuple[int, int]:
+        """Return the MiB and cores that a namespace has booked of a vendor's cards."""
+        return self._namespace_usage.of(namespace, vendor, self.node)
+
+    def free(self, resource: str) -> Amounts:
+        """Return what is left of a host resource, by row. It is negative where a hold has been spoiled."""
+        self._refresh()
+        return self._host[resource] if resource in self._host else np.zeros(len(self.nodes), np.int64)
+
+    def hosts_with_room(self, host: HostRequest) -> Mask:
+        """Mark the rows that have the cpu, memory and other plain resources free."""
+        mask = np.ones(len(self.nodes), np.bool_)
+        for resource, amount in host:
+            mask &= self.free(resource) >= min(amount, HOST_LIMIT)
+            if amount and resource not in self._host:
+                break
+        return mask
+
+    def host_has_room(self, row: int, host: HostRequest) -> bool:
+        return all(self.free(resource)[row] >= min(amount, HOST_LIMIT) for resource, amount in host)
+
+    def unreadable_rows(self, request: PodRequest) -> list[int]:
+        """List the nodes on which an unreadable allocation blocks cards that the request needs."""
+        self._refresh()
+        vendors = {wanted.vendor for wanted in request.slices}
+        return [row for row, blocked in self._unreadable.items() if not blocked.isdisjoint(vendors)]
+
+    def _copy_from(self, other: "LedgerView") -> None:
+        """Become a copy. The table of nodes and each node's entries are shared."""
+        self._cards = other.cards.copy()
+        self._host = {resource: column.copy() for resource, column in other._host.items()}
+        self.table = other.table
+        self.revision = other.revision
+        self.changed_at = other.changed_at.copy()
+        self._by_node = other._by_node.copy()
+        self._namespace_usage = other._namespace_usage.copy()
+        self._unreadable = other._unreadable.copy()
+
+    def _add(self, owner: Owner, entry: Entry) -> None:
+        name = entry.booking.node
+        self._by_node[name] = {**self.entries_on(name), owner: entry}
+        self._namespace_usage.count(entry.booking, 1)
+        self._mark_changed(name)
+
+    def _remove(self, owner: Owner, name: str) -> Entry:
+        entries = dict(self._by_node.pop(name))
+        entry = entries.pop(owner)
+        if entries:
+            self._by_node[name] = entries
+        self._namespace_usage.count(entry.booking, -1)
+        self._mark_changed(name)
+        return entry
+
+    def _mark_changed(self, name: str) -> None:
+        self.revision = next(self._revisions)
+        row = self.table.rows.get(name)
+        if row is not None:
+            self.changed_at[row] = self.revision
+            self._stale.add(row)
+            if len(self._stale) > _STALE_ROWS:
+                self._refresh()
+
+    def _refresh(self) -> None:
+        """Derive the columns of the rows that have changed."""
+        while self._stale:
+            row = self._stale.pop()
+            self._unreadable.pop(row, None)
+            node = self.table.nodes[row]
+            if node is None:
+                continue
+            bookings = self.bookings_on(node.name)
+            self._cards.free[:, : len(node.cards), row] = free_fields(rooms_left(node, bookings))
+            if unnamed := {vendor for booking in bookings for vendor, _ in booking.unnamed}:
+                sliced = {card.kind.vendor for card in node.cards if not card.kind.whole_only}
+                if unnamed & sliced:
+                    self._unreadable[row] = unnamed & sliced
+            for resource, left in host_left(node, bookings).items():
+                self._host[resource][row] = max(-HOST_LIMIT, min(left, HOST_LIMIT - 1))

@@ -1,0 +1,197 @@
+"""What filter and bind decide for one pod. Both work on the live ledger, and book before they return."""
+
+import heapq
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.devices.fit import is_eligible
+from extender.devices.requests import PodRequest
+from extender.placement.diagnosis import group_by_refusal
+from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.columns import Floats, Mask, Rows
+from extender.placement.ledger.entries import Owner, PodSetKey
+from extender.placement.ledger.ledger import Ledger
+from extender.placement.ledger.pods import PodBookings
+from extender.placement.ledger.view import LedgerView
+from extender.placement.placer import Placer
+from extender.placement.refusals import Cause, Refusal
+from extender.values.selectors import AffinityTerm, Toleration
+
+# Only the heaviest of a pod's preferred terms go into our guess of the node that will win. A wrong guess
+# does no harm, since bind checks the node that was really chosen.
+MAX_PREFERRED_TERMS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class PendingPod:
+    """A pod that kube-scheduler asks about."""
+
+    uid: str
+    namespace: str
+    request: PodRequest
+    pod_set: PodSetKey | None = None
+    # What kube-scheduler will add to our scores, so that we can assume the node that is going to win.
+    preferred: tuple[tuple[int, AffinityTerm], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Decision(NamedTuple):
+    """Which of the offered nodes can take a pod, and where it is expected to go."""
+
+    fitting: Mask  # like the rows offered
+    placement: Placement | None  # on the node expected to win
+    costs: Floats | None  # like the rows that fit; None if the winner needed no comparison
+    refusals: list[tuple[Refusal, Rows]]  # positions in the rows offered
+    taken_over: Owner | None  # the booking that the placement replaces
+
+
+class _KeptPlace(NamedTuple):
+    """A soft booking that a pod may take over."""
+
+    owner: Owner
+    placement: Placement
+    position: int | None  # of its node in the rows offered
+    intact: bool  # Its node is offered, and the pod can have its very cards.
+
+
+class PodScheduler:
+    """Chooses among the nodes that kube-scheduler offers, starting from any place kept for the pod."""
+
+    def __init__(self, placer: Placer[Ledger], pods: PodBookings) -> None:
+        self._placer = placer
+        self._ledger = placer.ledger
+        self._pods = pods
+
+    def filter(self, pod: PendingPod, rows: Rows, now: float, *, explain_all: bool = False) -> Decision:
+        """Decide, and assume the pod on the node that is expected to win."""
+        decision = self.consider(pod, rows, explain_all=explain_all)
+        if self._pods.is_firm(pod.uid):
+            return decision  # A Binding is under way or done, and a repeated call must not undo it.
+        if decision.placement is None:
+            self._pods.withdraw(pod.uid)
+        else:
+            self._pods.assume(pod.uid, pod.request, decision.placement, pod.pod_set, decision.taken_over, now)
+        return decision
+
+    def commit(self, pod: PendingPod, node: str) -> Placement | Refusal:
+        """Check the node that was really chosen, and make the pod's booking on it firm."""
+        if node not in self._ledger.rows:
+            self._pods.withdraw(pod.uid)
+            return Refusal(Cause.UNKNOWN_NODE)
+        decision = self.consider(pod, np.array([self._ledger.rows[node]]))
+        if decision.placement is None:
+            self._pods.withdraw(pod.uid)
+            return decision.refusals[0][0]
+        self._pods.commit(pod.uid, decision.placement.booking, pod.pod_set, decision.taken_over)
+        return decision.placement
+
+    def consider(self, pod: PendingPod, rows: Rows, *, explain_all: bool = False) -> Decision:
+        """Decide without booking. Refusals are explained if no node fits, or with `explain_all`."""
+        request, kept = pod.request, self._kept_place(pod, rows)
+        placer = self._placer_for(kept, rows)
+        fitting, undecided, _ = placer.feasibility(request, rows, pod.namespace)
+        comparable = True
+        if kept is not None and kept.intact and not fitting[kept.position]:
+            fitting[kept.position] = True  # A nomination may lie over the place, and does not displace it.
+            comparable = False
+        refusals = []
+        if (explain_all or not fitting.any()) and len(refused := np.flatnonzero(~fitting)):
+            groups = group_by_refusal(placer, request, rows[refused], pod.namespace, undecided[refused])
+            refusals = [(refusal, refused[positions]) for refusal, positions in groups]
+        placement = costs = None
+        if fitting.any():
+            kept_row = None
+            if kept is not None and kept.position is not None and fitting[kept.position]:
+                kept_row = int(rows[kept.position])
+            row, costs = self._winner(placer, pod, rows[fitting], kept_row, comparable=comparable)
+            if kept is not None and kept.intact and row == kept_row:
+                placement = kept.placement._replace(
+                    booking=replace(kept.placement.booking, host=request.host)
+                )
+            else:
+                placement = placer.place_on(row, request, pod.namespace)
+        return Decision(fitting, placement, costs, refusals, kept.owner if kept else None)
+
+    def _placer_for(self, kept: _KeptPlace | None, rows: Rows) -> Placer[LedgerView]:
+        """Return a placer to which the pod's kept place looks free, unless that could change nothing."""
+        if kept is None or (kept.intact and len(rows) == 1):
+            return self._placer
+        placer = self._placer.simulate()
+        placer.ledger.release(kept.owner, kept.placement.booking.node)
+        return placer
+
+    def _kept_place(self, pod: PendingPod, rows: Rows) -> _KeptPlace | None:
+        """Choose what the pod takes over, on an offered node if possible."""
+        by_node = self._pods.kept_for(pod.uid, pod.pod_set)
+        if not by_node:
+            return None
+        positions = np.full(len(self._ledger.nodes) + 1, -1)  # The last is for nodes that are gone.
+        positions[rows] = np.arange(len(rows))
+        offered = (name for name in by_node if positions[self._ledger.rows.get(name, -1)] >= 0)
+        name = next(offered, None)
+        owner = next(iter(by_node[name or next(iter(by_node))]))
+        placement = self._ledger.entries[owner].placement
+        if name is None:
+            return _KeptPlace(owner, placement, None, intact=False)
+        position = int(positions[self._ledger.rows[name]])
+        return _KeptPlace(owner, placement, position, self._serves(owner, pod.request))
+
+    def _serves(self, owner: Owner, request: PodRequest) -> bool:
+        """Whether the pod can have the very cards of a booking, which may have been made for another pod."""
+        entry = self._ledger.entries[owner]
+        if (
+            entry.request is None
+            or entry.request.slices != request.slices
+            or not self._ledger.is_sound(owner)
+        ):
+            return False
+        cards = {
+            card.uuid: card for card in self._ledger.node_at(self._ledger.rows[entry.booking.node]).cards
+        }
+        named = [wanted for wanted in request.slices if wanted.vendor not in dict(entry.booking.unnamed)]
+        given = {(each.vendor, each.position): each.slices for each in entry.allocation}
+        for wanted in named:
+            slices = given.get((wanted.vendor, wanted.position), ())
+            if len(slices) != wanted.count:
+                return False
+            for uuid, memory_mib, cores in slices:
+                size = wanted.memory_on(cards[uuid].kind.memory_mib), wanted.cores
+                if (memory_mib, cores) != size or not is_eligible(cards[uuid], wanted):
+                    return False
+        return len(named) == len(given)
+
+    def _winner(
+        self,
+        placer: Placer[LedgerView],
+        pod: PendingPod,
+        rows: Rows,
+        kept_row: int | None,
+        *,
+        comparable: bool,
+    ) -> tuple[int, Floats | None]:
+        """Choose among rows that fit. Without `comparable`, the policy cannot score the kept place's row."""
+        if len(rows) == 1:
+            return int(rows[0]), None
+        favoured = self._favoured(pod, rows)
+        if kept_row is not None:
+            # Staying put keeps the plan that the whole Workload was admitted on.
+            stays = not pod.request.preferences.node_policy and kept_row in rows[favoured]
+            if stays or not comparable:
+                return kept_row, None
+        costs = placer.costs(pod.request, rows)
+        return placer.best(pod.request, rows[favoured], costs[favoured]), costs
+
+    def _favoured(self, pod: PendingPod, rows: Rows) -> Mask:
+        """Mark the nodes that kube-scheduler's NodeAffinity and TaintToleration scores put first."""
+        eligibility = self._placer.eligibility
+        points = 300.0 * ~eligibility.softly_tainted(pod.tolerations)[rows]
+        if pod.preferred:
+            weights = np.zeros(len(self._ledger.nodes), np.int32)
+            for weight, term in heapq.nlargest(MAX_PREFERRED_TERMS, pod.preferred, key=itemgetter(0)):
+                weights[eligibility.matching(term)] += weight
+            points += 200 * weights[rows] / max(weights[rows].max(), 1)
+        favoured: Mask = points == points.max()
+        return favoured

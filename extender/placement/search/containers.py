@@ -1,0 +1,198 @@
+"""Putting one pod's containers onto one node's cards, with backtracking.
+
+The search is exact until it has taken `MAX_STEPS` steps. Beyond that size it still finds what the greedy
+order does: the largest container first, each on the cards with the least free memory.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from extender.devices.allocations import Allocation, ContainerSlices, Slice, usage_of
+from extender.devices.cards import Node
+from extender.devices.fit import Room, has_room, is_eligible
+from extender.devices.requests import PodRequest, SliceRequest
+from extender.placement.resource_quotas import Allowance
+from extender.values.requests import Phase
+
+# A step is to try one small set of cards for one container. Other work counts as the steps that it is worth.
+MAX_STEPS = 2000
+_CARDS_PER_STEP = 4
+_STEPS_PER_RANKING = 40
+
+Choice = tuple[int, ...]  # positions in `Node.cards`
+# Given the cards that have room, yields the sets of them to try, best first.
+Chooser = Callable[[SliceRequest, Sequence[Room], list[int]], Iterable[Choice]]
+
+
+@dataclass
+class StepCounter:
+    """Adds up the steps of several searches, for a caller that limits them together."""
+
+    steps: int = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps > MAX_STEPS
+
+
+def packing_order(request: PodRequest) -> list[SliceRequest]:
+    """Sort the containers largest first, and init containers last, as those can reuse the app's room.
+
+    Containers without cores lead, because a card refuses them once the others have booked all its cores.
+    """
+    if len(request.slices) < 2:
+        return list(request.slices)
+    return sorted(
+        request.slices,
+        key=lambda s: (s.phase is Phase.INIT, s.cores > 0, -s.percentage, -s.memory_mib, -s.cores),
+    )
+
+
+def choices_in_order(node: Node, wanted: SliceRequest, candidates: Sequence[int]) -> Iterator[Choice]:
+    """Yield the sets of candidates that could serve a container, those with earlier candidates first."""
+    if not wanted.filter.numa_bind:
+        yield from combinations(candidates, wanted.count)
+        return
+    for numa in dict.fromkeys(node.cards[card].numa for card in candidates):
+        yield from combinations([card for card in candidates if node.cards[card].numa == numa], wanted.count)
+
+
+def allocations(
+    node: Node,
+    rooms: Sequence[Room],
+    request: PodRequest,
+    allowance: Allowance | None = None,
+    chooser: Chooser | None = None,
+) -> Iterator[Allocation]:
+    """Yield every way to serve the request, but for those that only swap cards that are alike."""
+    search = _Search(node, rooms, request, allowance, chooser)
+    found = False
+    for allocation in search.walk(rooms, []):
+        found = True
+        yield allocation
+    # A policy's order can run out of steps where the greedy one, on which filter passed the node, does not.
+    if chooser is not None and not found and search.steps > MAX_STEPS:
+        yield from allocations(node, rooms, request, allowance)
+
+
+def fits(
+    node: Node,
+    rooms: Sequence[Room],
+    request: PodRequest,
+    allowance: Allowance | None = None,
+    counter: StepCounter | None = None,
+) -> bool:
+    """Whether the search finds any way to serve the request."""
+    search = _Search(node, rooms, request, allowance, None)
+    found = next(search.walk(rooms, []), None) is not None
+    if counter is not None:
+        counter.steps += search.steps
+    return found
+
+
+def _is_within(allowance: Allowance, allocation: Allocation) -> bool:
+    usage = usage_of(allocation)
+    return all(
+        sum(use.memory_mib for use in usage if use.vendor is vendor) <= memory_mib
+        and sum(use.cores for use in usage if use.vendor is vendor) <= cores
+        for vendor, (memory_mib, cores) in allowance.items()
+    )
+
+
+class _Search:
+    """A depth-first search that gives one container its cards at each level."""
+
+    def __init__(
+        self,
+        node: Node,
+        rooms: Sequence[Room],
+        request: PodRequest,
+        allowance: Allowance | None,
+        chooser: Chooser | None,
+    ) -> None:
+        self._node = node
+        self._rooms_at_start = rooms
+        self._order = packing_order(request)
+        self._allowance = allowance
+        self._chooser = chooser
+        self._is_greedy = chooser is None  # Until it first backs up, it is not stopped for its steps.
+        self._eligible: dict[tuple[object, ...], list[int]] = {}
+        self.steps = 0
+
+    def walk(self, rooms: Sequence[Room], chosen: list[Choice]) -> Iterator[Allocation]:
+        """Yield the ways to serve the containers that come after those which have `chosen` their cards."""
+        if len(chosen) == len(self._order):
+            self.steps += len(chosen)
+            allocation = self._allocation(chosen)
+            if not self._allowance or _is_within(self._allowance, allocation):
+                yield allocation
+            return
+        wanted = self._order[len(chosen)]
+        cards = self._node.cards
+        self.steps += len(cards) // _CARDS_PER_STEP
+        free = self._rooms_during(wanted, chosen) if wanted.phase is Phase.INIT else rooms
+        candidates = [i for i in self._eligible_for(wanted) if has_room(cards[i].kind, free[i], wanted)]
+        if len(candidates) < wanted.count:
+            return
+        tried = set()
+        for choice in self._choices(wanted, free, candidates, chosen):
+            self.steps += 1 + len(choice) * (4 + len(chosen)) // 16
+            if self.steps > MAX_STEPS and not self._is_greedy:
+                return
+            signature = tuple(sorted(self._signature(card, chosen) for card in choice))
+            if signature not in tried:
+                tried.add(signature)
+                after = rooms if wanted.phase is Phase.INIT else self._given(rooms, wanted, choice)
+                yield from self.walk(after, [*chosen, choice])
+                self._is_greedy = False
+
+    def _eligible_for(self, wanted: SliceRequest) -> list[int]:
+        key = wanted.vendor, wanted.whole, id(wanted.filter)  # A pod's containers share a filter.
+        if key not in self._eligible:
+            self.steps += len(self._node.cards)
+            self._eligible[key] = [i for i, card in enumerate(self._node.cards) if is_eligible(card, wanted)]
+        return self._eligible[key]
+
+    def _choices(
+        self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[Choice]
+    ) -> Iterator[Choice]:
+        if wanted.phase is Phase.INIT:  # On the pod's own cards it costs the least.
+            own = {card for choice in chosen for card in choice}
+            yield from choices_in_order(self._node, wanted, [card for card in candidates if card in own])
+        if self._chooser is None:
+            tightest = sorted(candidates, key=lambda card: free[card].memory_mib)
+            yield from choices_in_order(self._node, wanted, tightest)
+        else:
+            self.steps += _STEPS_PER_RANKING
+            yield from self._chooser(wanted, free, candidates)
+
+    def _signature(self, position: int, chosen: list[Choice]) -> tuple[object, ...]:
+        """Describe a card so that two with the same description could be swapped without effect."""
+        card = self._node.cards[position]
+        users = [position in choice for choice in chosen]
+        return id(card.kind), card.numa, self._rooms_at_start[position], tuple(users)
+
+    def _rooms_during(self, init: SliceRequest, chosen: list[Choice]) -> Sequence[Room]:
+        """Work out the rooms while an init container runs: only the sidecars before it have started."""
+        rooms = self._rooms_at_start
+        for wanted, choice in zip(self._order, chosen, strict=False):
+            if wanted.phase is Phase.SIDECAR and wanted.position < init.position:
+                self.steps += 1
+                rooms = self._given(rooms, wanted, choice)
+        return rooms
+
+    def _given(self, rooms: Sequence[Room], wanted: SliceRequest, choice: Choice) -> list[Room]:
+        after = list(rooms)
+        for card in choice:
+            memory_mib = wanted.memory_on(self._node.cards[card].kind.memory_mib)
+            after[card] = after[card].less(memory_mib, wanted.cores)
+        return after
+
+    def _allocation(self, chosen: list[Choice]) -> Allocation:
+        containers = []
+        for wanted, choice in zip(self._order, chosen, strict=True):
+            cards = [self._node.cards[card] for card in sorted(choice)]
+            slices = tuple(Slice(c.uuid, wanted.memory_on(c.kind.memory_mib), wanted.cores) for c in cards)
+            containers.append(ContainerSlices(wanted.vendor, wanted.position, wanted.phase, slices))
+        return tuple(sorted(containers, key=lambda each: each.position))

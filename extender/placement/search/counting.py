@@ -1,0 +1,82 @@
+"""Counting how many pods the free room could hold at most, without placing any.
+
+A count is an upper bound, so what it refuses cannot fit. For pods of one slice it is exact.
+"""
+
+import numpy as np
+
+from extender.devices.requests import HostRequest, PodRequest, SliceRequest
+from extender.placement.eligibility import Eligibility
+from extender.placement.ledger.columns import Amounts, Cards, Mask, Rows, per_node
+from extender.placement.ledger.view import HOST_LIMIT, LedgerView
+from extender.placement.search.containers import packing_order
+from extender.values.requests import Phase
+
+UNLIMITED = 2**31  # pods on one node
+_SIZES_COUNTED = 4  # Each costs a pass over the cards, and leaving one out only loosens the bound.
+
+
+def has_enough_cards(cards: Cards, candidates: Mask, wanted: SliceRequest) -> Mask:
+    """Mark the nodes on which the candidates are enough distinct cards for one container."""
+    if wanted.count == 1 or not wanted.filter.numa_bind:
+        return per_node(candidates) >= wanted.count
+    mask = np.zeros(candidates.shape[1], np.bool_)
+    for numa in np.unique(cards.numa[candidates]):
+        mask |= per_node(candidates & (cards.numa == numa)) >= wanted.count
+    return mask
+
+
+def counted_slices(request: PodRequest) -> list[SliceRequest]:
+    """Choose the slices of a request to count by: its largest few sizes, and its smallest."""
+    by_size: dict[tuple[object, ...], SliceRequest] = {}
+    for each in packing_order(request):
+        size = each.vendor, each.count, each.memory_mib, each.percentage, each.cores, each.phase is Phase.INIT
+        by_size.setdefault(size, each)
+    sizes = list(by_size.values())
+    return sizes if len(sizes) <= _SIZES_COUNTED else [*sizes[: _SIZES_COUNTED - 1], sizes[-1]]
+
+
+def slices_needed(request: PodRequest, unit: SliceRequest) -> int:
+    """Count the slices, each at least as large as `unit`, that one pod has booked at a time."""
+    larger = [each for each in request.slices if _is_at_least(each, unit)]
+    running = sum(each.count for each in larger if each.phase is not Phase.INIT)
+    return max([running, *(each.count for each in larger)])
+
+
+def slices_free(ledger: LedgerView, eligibility: Eligibility, unit: SliceRequest, rows: Rows) -> Amounts:
+    """Count the slices like `unit` that each of the rows has room for."""
+    by_card = ledger.cards.take(rows).slices_that_fit(unit) * eligibility.cards(unit).take(rows, axis=1)
+    free: Amounts = by_card.sum(axis=0, dtype=np.int64)
+    return free
+
+
+def pods_by_cards(ledger: LedgerView, eligibility: Eligibility, request: PodRequest, rows: Rows) -> Amounts:
+    """Count the most pods that the cards of each of the rows could take."""
+    cards = ledger.cards.take(rows)
+    pods = np.full(len(rows), UNLIMITED, np.int64)
+    for unit in counted_slices(request):
+        by_card = cards.slices_that_fit(unit) * eligibility.cards(unit).take(rows, axis=1)
+        np.minimum(pods, by_card.sum(axis=0, dtype=np.int64) // slices_needed(request, unit), out=pods)
+        pods *= has_enough_cards(cards, by_card > 0, unit)
+    return pods
+
+
+def pods_by_host(ledger: LedgerView, host: HostRequest, rows: Rows) -> Amounts:
+    """Count the pods that the cpu, memory and other plain resources of each of the rows could take."""
+    pods = np.full(len(rows), UNLIMITED, np.int64)
+    for resource, amount in host:
+        if amount and pods.any():
+            free = np.maximum(ledger.free(resource).take(rows), 0)
+            np.minimum(pods, free // min(amount, HOST_LIMIT), out=pods)
+    return pods
+
+
+def _is_at_least(one: SliceRequest, unit: SliceRequest) -> bool:
+    """Whether a slice can use only cards that `unit` can, and takes no less of any."""
+    same_measure = bool(one.memory_mib) == bool(unit.memory_mib)
+    return (
+        (one.vendor, one.whole, one.filter) == (unit.vendor, unit.whole, unit.filter)
+        and same_measure
+        and one.memory_on(100) >= unit.memory_on(100)
+        and one.cores >= unit.cores
+    )

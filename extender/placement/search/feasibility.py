@@ -1,0 +1,175 @@
+"""Which nodes have cards for a pod, in one short step.
+
+The cheap tests come first. Columns settle nearly every node, and the exact search gets the few that remain.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from extender.devices.requests import PodRequest, SliceRequest
+from extender.placement.eligibility import Eligibility
+from extender.placement.ledger.columns import Cards, Floats, Ints, Mask, Rows, per_node
+from extender.placement.ledger.view import LedgerView
+from extender.placement.resource_quotas import Allowance
+from extender.placement.search.containers import StepCounter, fits
+from extender.placement.search.counting import has_enough_cards, pods_by_cards
+from extender.placement.search.greedy import GreedyFit
+from extender.values.requests import Phase
+
+MAX_CONTAINERS_TIMES_NODES = 15_000  # tried in columns at once
+_MAX_NODES_VISITED = 500  # one by one, of which only those in different states are searched
+_STEPS_PER_UNIT_OF_WORK = 20
+
+
+class Feasibility(NamedTuple):
+    """Both masks are indexed like the rows that were asked about."""
+
+    fits: Mask
+    undecided: Mask  # The limits were reached before these were searched.
+    work: int
+
+
+def feasibility(
+    ledger: LedgerView, eligibility: Eligibility, request: PodRequest, rows: Rows, allowance: Allowance | None
+) -> Feasibility:
+    """Decide for each of the rows whether its cards can serve the request. At least one is decided."""
+    if len(request.slices) < 2:
+        certain = _fits_alone(ledger, eligibility, request, rows)
+        unsure = np.zeros(len(rows), np.bool_)
+    else:
+        certain = _certainly_fits(ledger, eligibility, request, rows)
+        unsure = ~certain
+        unsure[unsure] = pods_by_cards(ledger, eligibility, request, rows[unsure]) > 0
+        _settle_greedily(ledger, eligibility, request, rows, certain, unsure)
+    if allowance:
+        surely, possibly = affordable(ledger, request, rows, allowance)
+        unsure = (unsure | (certain & ~surely)) & possibly
+        certain &= surely
+    steps = _settle_exactly(ledger, eligibility, request, rows, allowance, certain, unsure)
+    work = ledger.scan_work * max(1, len(request.slices)) + steps // _STEPS_PER_UNIT_OF_WORK
+    return Feasibility(certain, unsure, work)
+
+
+def affordable(
+    ledger: LedgerView, request: PodRequest, rows: Rows, allowance: Allowance
+) -> tuple[Mask, Mask]:
+    """Mark the rows where the allowance covers the most that the pod could be charged, and the least."""
+    cards = ledger.cards.take(rows)
+    surely, possibly = np.ones((2, len(rows)), np.bool_)
+    for vendor, (memory_mib, cores) in allowance.items():
+        of_vendor = np.array([kind is not None and kind.vendor is vendor for kind in ledger.kinds])[
+            cards.kind
+        ]
+        largest = (cards.memory_mib * of_vendor).max(axis=0)
+        smallest = np.where(of_vendor, cards.memory_mib, largest).min(axis=0)
+        every = [wanted for wanted in request.slices if wanted.vendor is vendor]
+        running = [wanted for wanted in every if wanted.phase is not Phase.INIT]
+        surely &= _is_covered(every, largest, memory_mib, cores)
+        possibly &= _is_covered(running, smallest, memory_mib, cores)
+    return surely, possibly
+
+
+def _is_covered(slices: list[SliceRequest], card_mib: Ints, memory_mib: float, cores: float) -> Mask:
+    """Mark the nodes on which slices of cards this large would stay within the MiB and the cores."""
+    charged = np.zeros(len(card_mib), np.int64)
+    for wanted in slices:
+        charged += wanted.count * np.int64(wanted.memory_on(card_mib))
+    return (charged <= memory_mib) & (sum(wanted.count * wanted.cores for wanted in slices) <= cores)
+
+
+def _fits_alone(ledger: LedgerView, eligibility: Eligibility, request: PodRequest, rows: Rows) -> Mask:
+    """Decide for a pod of at most one slice, for which the columns are exact."""
+    if not request.slices:
+        return np.ones(len(rows), np.bool_)
+    (wanted,) = request.slices
+    eligible = eligibility.cards(wanted)
+    if len(rows) * 8 >= len(ledger.nodes):  # Gathering rows costs more than comparing them, unless few.
+        return has_enough_cards(ledger.cards, eligible & ledger.cards.with_room(wanted), wanted)[rows]
+    cards = ledger.cards.take(rows)
+    return has_enough_cards(cards, eligible[:, rows] & cards.with_room(wanted), wanted)
+
+
+def _certainly_fits(ledger: LedgerView, eligibility: Eligibility, request: PodRequest, rows: Rows) -> Mask:
+    """Mark the rows where each container has so many cards to choose from that the rest cannot take all."""
+    needed, cards = sum(wanted.count for wanted in request.slices), ledger.cards
+    if needed > len(cards.kind) or any(wanted.filter.numa_bind for wanted in request.slices):
+        return np.zeros(len(rows), np.bool_)
+    mask = np.ones(len(ledger.nodes), np.bool_)
+    for wanted in request.slices:
+        mask &= per_node(eligibility.cards(wanted) & cards.with_room(wanted)) >= needed
+    return mask[rows]
+
+
+def _settle_greedily(
+    ledger: LedgerView, eligibility: Eligibility, request: PodRequest, rows: Rows, certain: Mask, unsure: Mask
+) -> None:
+    """Move rows out of `unsure` where the greedy order succeeds, or the totals show that nothing can."""
+    positions = _roomiest(ledger, rows, unsure, MAX_CONTAINERS_TIMES_NODES // len(request.slices))
+    if len(positions):
+        greedy = GreedyFit(ledger, eligibility, request, rows[positions], _tightest)
+        possible = _totals_fit(greedy)
+        certain[positions] = possible & greedy.placed & _greedy_is_enough(request)
+        unsure[positions] = possible & ~certain[positions]
+
+
+def _settle_exactly(
+    ledger: LedgerView,
+    eligibility: Eligibility,
+    request: PodRequest,
+    rows: Rows,
+    allowance: Allowance | None,
+    certain: Mask,
+    unsure: Mask,
+) -> int:
+    """Search unsure rows one by one until the steps run out, and return the steps that were taken."""
+    if not unsure.any():
+        return 0
+    counter = StepCounter()
+    one_of_each = {(wanted.vendor, wanted.whole): wanted for wanted in request.slices}
+    eligible = [eligibility.cards(wanted) for wanted in one_of_each.values()]
+    by_state: dict[bytes, bool] = {}
+    for position in _roomiest(ledger, rows, unsure, _MAX_NODES_VISITED).tolist():
+        row = rows[position]
+        state = b"".join([ledger.cards.block[:, :, row].tobytes(), *(e[:, row].tobytes() for e in eligible)])
+        if state not in by_state and not counter.is_spent:
+            by_state[state] = fits(ledger.node_at(row), ledger.rooms_at(row), request, allowance, counter)
+        if state in by_state:
+            certain[position], unsure[position] = by_state[state], False
+    return counter.steps
+
+
+def _roomiest(ledger: LedgerView, rows: Rows, among: Mask, limit: int) -> Rows:
+    """Return up to `limit` positions of the mask, those whose nodes have the most free memory first."""
+    positions = np.flatnonzero(among)
+    free = np.maximum(ledger.cards.free_memory_mib.take(rows[positions], axis=1), 0).sum(axis=0)
+    return positions[np.argsort(-free, kind="stable")[:limit]]
+
+
+def _totals_fit(greedy: GreedyFit) -> Mask:
+    """Mark the rows where each container fits alone, and the cards that any could use have room for all."""
+    cards, request = greedy.before, greedy.request
+    mask = np.ones(len(greedy.rows), np.bool_)
+    useful = np.zeros(cards.kind.shape, np.bool_)
+    for wanted in request.slices:
+        candidates = greedy.eligible(wanted) & cards.with_room(wanted)
+        mask &= has_enough_cards(cards, candidates, wanted)
+        if wanted.phase is not Phase.INIT:
+            useful |= candidates
+    running = [wanted for wanted in request.slices if wanted.phase is not Phase.INIT]
+    slots, memory_mib, cores = (cards.free * useful).sum(axis=1)
+    mask &= slots >= sum(wanted.count for wanted in running)
+    mask &= memory_mib >= sum(wanted.count * wanted.memory_mib for wanted in running)
+    mask &= cores >= sum(wanted.count * wanted.cores for wanted in running)
+    return mask
+
+
+def _greedy_is_enough(request: PodRequest) -> bool:
+    """Whether success in `GreedyFit` proves a fit, which it does unless what it leaves out matters."""
+    phases = {wanted.phase for wanted in request.slices}
+    bound = any(wanted.filter.numa_bind and wanted.count > 1 for wanted in request.slices)
+    return not bound and not {Phase.INIT, Phase.SIDECAR} <= phases
+
+
+def _tightest(cards: Cards, wanted: SliceRequest) -> Floats:
+    return cards.free_memory_mib.astype(np.float64)

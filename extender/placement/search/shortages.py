@@ -1,0 +1,107 @@
+"""What a gang that has no place is short of, as values."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from extender.devices.requests import HostRequest, PodRequest
+from extender.placement.diagnosis import group_by_refusal
+from extender.placement.ledger.columns import Rows
+from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.view import LedgerView
+from extender.placement.placer import Placer
+from extender.placement.refusals import Refusal
+from extender.placement.search.gangs import Lacking, Shortfall
+from extender.values.steps import Steps
+
+_REFUSALS_KEPT = 3
+
+
+@dataclass(frozen=True)
+class NoMatchingNodes:
+    """No node matches the pod's selector, affinity and tolerations."""
+
+
+@dataclass(frozen=True)
+class HostShortage:
+    """The cards would do, but their nodes lack cpu, memory or another plain resource."""
+
+    needed: HostRequest  # by one pod: the resource that no node has enough of, or else all of them
+    most_free: int | None  # of that one resource, on a node whose cards would do
+    with_cards: bool  # The pod asks for cards.
+
+
+@dataclass(frozen=True)
+class CardShortage:
+    """No node has the cards for the next pod."""
+
+    refusals: tuple[Refusal, ...]  # the commonest first
+    most_free_mib: int | None  # on one card that the pod may use
+
+
+@dataclass(frozen=True)
+class CountShortage:
+    """There is room for some pods, but counting shows that it is too little for all."""
+
+    request: PodRequest
+    lacking: Lacking
+
+
+Shortage = NoMatchingNodes | HostShortage | CardShortage | CountShortage
+
+
+def depends_on_bookings(shortage: Shortage) -> bool:
+    """Whether other pods' leaving could end the shortage. If not, only a change of nodes can."""
+    if isinstance(shortage, CardShortage):
+        return not all(refusal.never for refusal in shortage.refusals)
+    return not isinstance(shortage, NoMatchingNodes)
+
+
+def find_shortage(placer: Placer[Simulation], shortfall: Shortfall, namespace: str) -> Steps[Shortage]:
+    """Work out why the next pod had no place where the gang stopped. The simulation is left as it was."""
+    simulation, request = placer.ledger, shortfall.pod_set.request
+    rows = np.flatnonzero(shortfall.pod_set.allowed)
+    if not len(rows):
+        return NoMatchingNodes()
+    if shortfall.counted and shortfall.room:
+        return CountShortage(request, shortfall.counted)
+    checkpoint = simulation.checkpoint()
+    for planned in shortfall.placed:
+        simulation.plan(planned.placement.booking)
+        yield 1
+    fits, undecided, work = placer.feasibility(request, rows, namespace)
+    yield work
+    shortage: Shortage
+    if not fits.any():
+        groups = group_by_refusal(placer, request, rows, namespace, undecided)
+        shortage = CardShortage(_most_telling(groups), _most_free_mib(placer, request, rows))
+    elif shortfall.counted and simulation.hosts_with_room(request.host)[rows[fits]].any():
+        shortage = CountShortage(request, shortfall.counted)  # The other pod sets need the room.
+    else:
+        shortage = _host_shortage(simulation, request, rows[fits])
+    yield work
+    yield from simulation.rollback(checkpoint)
+    return shortage
+
+
+def _most_telling(groups: list[tuple[Refusal, Rows]]) -> tuple[Refusal, ...]:
+    """Choose the commonest refusals. One that could change says more than a node that could never serve."""
+    counts: Counter[Refusal] = Counter()
+    for refusal, positions in [group for group in groups if not group[0].never] or groups:
+        counts[refusal] += len(positions)
+    return tuple(refusal for refusal, _ in counts.most_common(_REFUSALS_KEPT))
+
+
+def _most_free_mib(placer: Placer[LedgerView], request: PodRequest, rows: Rows) -> int | None:
+    eligible = placer.eligibility.cards(request.slices[0])[:, rows]
+    if not eligible.any():
+        return None
+    return max(0, int(placer.ledger.cards.free_memory_mib[:, rows][eligible].max()))
+
+
+def _host_shortage(ledger: LedgerView, request: PodRequest, rows: Rows) -> HostShortage:
+    for resource, amount in request.host:
+        if (most := max(0, int(ledger.free(resource)[rows].max()))) < amount:
+            return HostShortage(((resource, amount),), most, bool(request.slices))
+    return HostShortage(request.host, None, bool(request.slices))

@@ -1,0 +1,77 @@
+"""The text of refusals. Each begins with HAMi's name for its cause, where HAMi has one."""
+
+from extender.devices.requests import SliceRequest
+from extender.placement.refusals import Cause, Refusal
+from extender.placement.search.containers import MAX_STEPS
+
+_WITHOUT_FIGURES = {
+    Cause.NOT_TOGETHER_NOW: "ContainersNotFit: the containers fit the free room one by one, but not together",
+    Cause.NEVER_TOGETHER: (
+        "ContainersNotFit: the containers do not fit the node's cards together, even when those are empty"
+    ),
+    Cause.SEARCH_LIMIT: (
+        f"ContainersNotFit: the search for the containers' cards reached its limit of {MAX_STEPS} steps"
+    ),
+    Cause.UNREADABLE_ALLOCATION: (
+        "UnreadableAllocation: the cards count as taken, since a pod's allocation cannot be read"
+    ),
+    Cause.UNKNOWN_NODE: "node unregistered: it is not known to vgpu-extender yet",
+    Cause.INTERNAL_ERROR: "SetAside: vgpu-extender failed on this pod, and its log has the details",
+    Cause.NOT_SHAREABLE: (
+        "CardNotShareable: the node runs the vendor's own device plugin, which gives whole cards only"
+    ),
+    Cause.TYPE_MISMATCH: "CardTypeMismatch: the pod's annotations exclude this type or mode",
+    Cause.UUID_MISMATCH: "CardUuidMismatch: the pod's annotations exclude these cards",
+    Cause.NO_SLOTS: "CardTimeSlicingExhausted: the cards are registered with no slots",
+}
+
+
+def describe_refusal(refusal: Refusal) -> str:
+    cause, wanted = refusal.cause, refusal.wanted
+    if cause in _WITHOUT_FIGURES:
+        return _WITHOUT_FIGURES[cause]
+    if cause is Cause.RESOURCE_QUOTA:
+        limits = ", ".join(f"limits.{resource}: {limit}" for resource, limit in refusal.limits)
+        return f"ResourceQuotaNotFit: the pod would exceed the ResourceQuota of its namespace ({limits})"
+    if wanted is None:
+        return refusal.detail
+    return _never(cause, wanted, refusal.has) if refusal.never else _not_now(cause, wanted)
+
+
+def describe_memory(wanted: SliceRequest) -> str:
+    """Say how much of one card's memory a container asks for."""
+    if wanted.memory_mib:
+        return f"{wanted.memory_mib} MiB"
+    return "all of its memory" if wanted.percentage == 100 else f"{wanted.percentage} percent of its memory"
+
+
+def _never(cause: Cause, wanted: SliceRequest, has: int) -> str:
+    noun = wanted.vendor.noun
+    each = f" on each of {wanted.count} {noun}s" if wanted.count > 1 else ""
+    match cause:
+        case Cause.NO_CARDS:
+            return f"node unregistered: it has no {wanted.vendor.type_name} cards"
+        case Cause.TOO_FEW_CARDS:
+            return f"NodeInsufficientDevice: needs {wanted.count} distinct {noun}s, the node has {has}"
+        case Cause.CARDS_TOO_SMALL:
+            needs = f"needs {wanted.memory_mib} MiB{each}"
+            return f"CardInsufficientMemory: {needs}, the node's {noun}s have {has} MiB"
+        case Cause.TOO_FEW_CORES:
+            return f"CardInsufficientCore: needs {wanted.cores} cores{each}, the node's {noun}s have {has}"
+        case _:
+            return f"NumaNotFit: no NUMA node has {wanted.count} suitable {noun}s"
+
+
+def _not_now(cause: Cause, wanted: SliceRequest) -> str:
+    noun = wanted.vendor.noun
+    where = " on one NUMA node" if wanted.filter.numa_bind else ""
+    none = f"no {noun} has" if wanted.count == 1 else f"fewer than {wanted.count} {noun}s{where} have"
+    if cause is Cause.NO_FREE_MEMORY:
+        return f"CardInsufficientMemory: {none} {describe_memory(wanted)} free now"
+    if cause is Cause.NO_FREE_CORES and wanted.cores:
+        return f"CardInsufficientCore: {none} {wanted.cores} cores free now"
+    if cause is Cause.NO_FREE_CORES:
+        return f"CardComputeUnitsExhausted: {none} both the memory and any cores free now"
+    if wanted.filter.mutex or wanted.cores == 100 or wanted.whole:
+        return f"ExclusiveDeviceAllocateConflict: {none} been left idle, and the pod needs it to itself"
+    return f"CardTimeSlicingExhausted: {none} both the room and a free slot now"

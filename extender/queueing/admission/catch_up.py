@@ -1,0 +1,70 @@
+"""What changes and the passing of time leave for the admission cycle to do before it judges anyone."""
+
+from collections.abc import Callable
+
+from extender.placement.ledger.holds import Holds
+from extender.placement.ledger.ledger import Ledger, RoomChanged
+from extender.placement.ledger.pods import PodBookings
+from extender.placement.search.repair import HoldRepair, HoldsFailed
+from extender.queueing.admission.reasons import Wake
+from extender.queueing.manager import QueueManager
+from extender.values.bus import Bus
+from extender.values.steps import Steps
+
+
+class CatchUp:
+    """A watch event must take only a moment, so whatever it would set off for thousands is left to this."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        holds: Holds,
+        pods: PodBookings,
+        repair: HoldRepair,
+        manager: QueueManager,
+        bus: Bus,
+        clock: Callable[[], float],
+    ) -> None:
+        self.ledger = ledger
+        self._holds = holds
+        self._pods = pods
+        self._repair = repair
+        self._manager = manager
+        self._clock = clock
+        self._nodes_revision = ledger.table.revision
+        self._has_new_room = False
+        bus.subscribe(RoomChanged, self._on_room)
+        bus.subscribe(HoldsFailed, lambda notice: manager.set_aside_for(*notice))
+
+    def run(self) -> Steps[None]:
+        yield from self._manager.reindex()
+        while departure := self._manager.take_departure():
+            pod_set, leaving_until = departure
+            yield from self._pods.disown(self._holds.pods_of(pod_set), leaving_until)
+            yield 1
+        yield from self.ledger.finish_releases()
+        yield from self._repair.run()  # Those who are admitted already come before those who wait.
+        if self._has_new_room:
+            self._has_new_room = False
+            self._manager.wake(self._manager.pending, Wake.ROOM)
+        if self._nodes_revision != self.ledger.table.revision:
+            self._nodes_revision = self.ledger.table.revision
+            self._manager.wake(self._manager.pending, Wake.SETUP)
+
+    def expire(self) -> Steps[None]:
+        """Give Workloads that were set aside another try, and have old nominations planned again."""
+        manager, now = self._manager, self._clock()
+        for key in [*manager.set_aside_keys, *manager.nominated]:
+            yield 1
+            entry = manager.entries.get(key)
+            if entry is not None and entry.setback is not None and entry.setback.retry_at <= now:
+                manager.undo(key)
+            elif entry is not None and entry.nomination is not None and entry.pending_in is not None:
+                peers = manager.pending[entry.pending_in].class_of(key)
+                if manager.catalog.why_inadmissible(entry.workload.queue):
+                    manager.undo(key)
+                elif peers is not None and entry.nomination.replan_at <= now:
+                    manager.activate(entry.pending_in, peers)
+
+    def _on_room(self, _notice: RoomChanged) -> None:
+        self._has_new_room = True

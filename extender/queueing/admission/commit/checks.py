@@ -1,0 +1,96 @@
+"""What both kinds of commit ask of the live state."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from extender.placement.ledger.bookings import cards_still_fit, combined, host_fits, rooms_left
+from extender.placement.ledger.entries import NominationOwner, Preemptor
+from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
+from extender.placement.placer import Placer
+from extender.placement.search.gangs import Plan, PlannedPod
+from extender.queueing.admission.candidates import names_of
+from extender.queueing.admission.ordering import Attempt
+from extender.queueing.admission.outcomes import Assignment
+from extender.queueing.manager import QueueManager
+from extender.queueing.quota.tree import QuotaTree
+from extender.values.selectors import NodeRules
+from extender.values.steps import Steps, in_batches
+
+PodsOnNode = list[PlannedPod]
+
+
+class LiveChecks:
+    """Compares one attempt's assignment with the state as it is at each call."""
+
+    def __init__(
+        self, placer: Placer[Ledger], manager: QueueManager, attempt: Attempt, assignment: Assignment
+    ) -> None:
+        self._placer = placer
+        self._manager = manager
+        self._attempt = attempt
+        self._admission = assignment.admission
+        self._left_out = {attempt.workload.key, *attempt.left_out}
+        self.rules: Mapping[str, NodeRules] = {  # by pod set, where its pods may run on their flavors
+            spec.name: manager.catalog.rules_on(spec.template.rules, assigned.flavors.values())
+            for spec, assigned in zip(attempt.workload.pod_sets, self._admission.assignments, strict=True)
+        }
+
+    def is_current(self) -> bool:
+        """Whether the Workload, its queue and its flavors are still as they were judged, quota aside."""
+        catalog, workload, judged = self._manager.catalog, self._attempt.workload, self._attempt.queue
+        entry, queue = self._manager.entries.get(workload.key), catalog.cluster_queues.get(judged.name)
+        if entry is None or entry.workload is not workload or entry.pending_in is None or queue is None:
+            return False
+        flavors = {name for each in self._admission.assignments for name in each.flavors.values()}
+        return (
+            catalog.cluster_queue_of(workload.queue) == queue.name
+            and not catalog.why_inadmissible(workload.queue)
+            and catalog.selects(queue, workload.key.namespace)
+            and (queue is judged or replace(queue, quotas=judged.quotas) == judged)
+            and all(catalog.flavors[name] == self._attempt.flavors[name] for name in flavors)
+        )
+
+    def quota(self) -> QuotaTree:
+        """Copy the live quota, without the nominations that must not hinder the Workload."""
+        quota = self._manager.reservations.tree.copy()
+        for key in self._left_out:
+            reservation = self._manager.reservations.get(key)
+            if reservation is not None and reservation.nominated:
+                quota.add(reservation.cluster_queue, reservation.usage, -1)
+        return quota
+
+    def are_free(self, pods: PodsOnNode, awaited: Collection[Preemptor], *, check_host: bool) -> bool:
+        """Whether the places on one node are free, or will be once those who are awaited have gone."""
+        ledger = self._placer.ledger
+        together = combined([placement.booking for _, placement in pods])
+        node = ledger.node(together.node)
+        if node is None:
+            return False
+        for name in {pod_set.name for pod_set, _ in pods}:
+            if not self._placer.eligibility.nodes(self.rules[name])[ledger.rows[node.name]]:
+                return False
+        others = []
+        for owner, entry in ledger.entries_on(node.name).items():
+            is_left_out = isinstance(owner, NominationOwner) and owner.preemptor in self._left_out
+            if not is_left_out and not any(name in awaited for name in names_of(owner, entry)):
+                others.append(entry.booking)
+        has_host = not check_host or host_fits(node, others, together.host)
+        return has_host and cards_still_fit(node, rooms_left(node, others), together)
+
+
+def batches_by_node(plan: Plan) -> Steps[list[list[PodsOnNode]]]:
+    """Group a plan's pods by node, and the nodes into batches that one step can check and book."""
+    by_node: dict[str, PodsOnNode] = {}
+    for batch in in_batches(plan):
+        for planned in batch:
+            by_node.setdefault(planned.placement.booking.node, []).append(planned)
+        yield 1
+    batches: list[list[PodsOnNode]] = []
+    pods_in_batch = BOOKINGS_PER_STEP
+    for pods in by_node.values():
+        if pods_in_batch >= BOOKINGS_PER_STEP:
+            batches.append([])
+            pods_in_batch = 0
+        batches[-1].append(pods)
+        pods_in_batch += len(pods)
+    return batches

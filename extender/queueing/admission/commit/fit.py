@@ -1,0 +1,118 @@
+"""Giving a Workload that fits its holds and its quota."""
+
+from collections.abc import Callable
+
+from extender.devices.vendors import Vendor
+from extender.placement.ledger.holds import Holds
+from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
+from extender.placement.ledger.pods import PodBookings
+from extender.placement.placer import Placer
+from extender.placement.search.repair import HoldRepair
+from extender.queueing.admission.commit.checks import LiveChecks, batches_by_node
+from extender.queueing.admission.ordering import Attempt
+from extender.queueing.admission.outcomes import Assignment
+from extender.queueing.entries import Assumption
+from extender.queueing.manager import QueueManager
+from extender.queueing.model.held_cards import MAX_BYTES, encode_held_cards, stored_bytes
+from extender.queueing.model.status import HeldCards
+from extender.queueing.model.workloads import Workload
+from extender.values.steps import Steps, in_batches
+
+
+class FitCommitter:
+    """Books the holds, and then checks and reserves the quota in one step.
+
+    For a gang of up to `BOOKINGS_PER_STEP` pods whose places are all still free, that step does both.
+    """
+
+    def __init__(
+        self,
+        placer: Placer[Ledger],
+        holds: Holds,
+        pods: PodBookings,
+        repair: HoldRepair,
+        manager: QueueManager,
+        clock: Callable[[], float],
+    ) -> None:
+        self._placer = placer
+        self._holds = holds
+        self._pods = pods
+        self._repair = repair
+        self._manager = manager
+        self._clock = clock
+
+    def commit(self, attempt: Attempt, assignment: Assignment) -> Steps[bool]:
+        """Say whether the Workload got its quota. If not, it is left with no holds either."""
+        workload, admission = attempt.workload, assignment.admission
+        checks = LiveChecks(self._placer, self._manager, attempt, assignment)
+        for key in workload.pod_set_keys():  # Any pods that it has are from an earlier admission.
+            yield from self._pods.disown(self._holds.pods_of(key))
+        reserved = False
+        try:
+            if assignment.plan and not (yield from self._hold(workload, assignment, checks)):
+                return False
+            held_cards = yield from self._held_cards(workload)
+            if (
+                checks.is_current()
+                and checks.quota().fits(admission.cluster_queue, admission.usage())
+                and not self._exceeds_resource_quota(workload)
+            ):
+                assumption = Assumption(admission, self._clock(), workload.generation, held_cards)
+                self._manager.reserve_quota(workload.key, assumption)
+                reserved = True
+            return reserved
+        finally:
+            for key in () if reserved else workload.pod_set_keys():
+                self._holds.close(key)
+
+    def _hold(self, workload: Workload, assignment: Assignment, checks: LiveChecks) -> Steps[bool]:
+        """Hold the places that are still free, find others for the rest, and say whether all have one."""
+        batches = yield from batches_by_node(assignment.plan)
+        for spec, assigned in zip(workload.pod_sets, assignment.admission.assignments, strict=True):
+            key = workload.pod_set_key(spec.name)
+            self._holds.open(key, spec.template.request, checks.rules[spec.name], assigned.pods)
+        for number, batch in enumerate(batches):
+            if number:
+                yield BOOKINGS_PER_STEP
+            if not checks.is_current():
+                return False
+            for pods in batch:
+                for pod_set, placement in pods if checks.are_free(pods, (), check_host=True) else ():
+                    self._holds.add(workload.pod_set_key(pod_set.name), placement)
+        for key in workload.pod_set_keys():
+            yield from self._repair.complete(key)
+        return all(self._holds.missing(key) <= 0 for key in workload.pod_set_keys())
+
+    def _held_cards(self, workload: Workload) -> Steps[list[HeldCards]]:
+        """Encode as many of the Workload's holds as its status has room for."""
+        pod_sets = [
+            self._holds.pod_sets[key] for key in workload.pod_set_keys() if key in self._holds.pod_sets
+        ]
+        owners = [owner for held in pod_sets for owner in held.holds]
+        encoded, size = [], 0
+        for number, batch in enumerate(in_batches(owners, BOOKINGS_PER_STEP)):
+            if number:
+                yield 2
+            for owner in batch:
+                entry = self._placer.ledger.entries.get(owner)
+                if entry is not None and entry.request is not None:
+                    encoded.append(encode_held_cards(owner.pod_set.pod_set, entry.request, entry.placement))
+                    size += stored_bytes(encoded[-1])
+                if size > MAX_BYTES:
+                    return encoded
+        return encoded
+
+    def _exceeds_resource_quota(self, workload: Workload) -> bool:
+        """Whether pods that came since the snapshot have used up the namespace's ResourceQuota."""
+        ledger = self._placer.ledger
+
+        def use(namespace: str, vendor: Vendor) -> tuple[int, int]:
+            memory_mib, cores = ledger.namespace_use(namespace, vendor)
+            nominated_mib, nominated_cores = ledger.nominated_use(namespace, vendor)
+            return memory_mib - nominated_mib, cores - nominated_cores
+
+        return any(
+            self._placer.quotas.is_exceeded(workload.key.namespace, self._holds.pod_sets[key].request, use)
+            for key in workload.pod_set_keys()
+            if self._holds.by_node(key)
+        )

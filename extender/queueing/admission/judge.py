@@ -1,0 +1,111 @@
+"""Making one attempt: a snapshot, and the right kind of judgement on it, within a work budget."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from extender.placement.ledger.ledger import Ledger
+from extender.placement.placer import Placer
+from extender.queueing.admission.candidates import BookingFinder
+from extender.queueing.admission.lent_quota import KeptForHeads
+from extender.queueing.admission.nominator import MAX_PODS, Nominator
+from extender.queueing.admission.outcomes import NoFit, Outcome
+from extender.queueing.admission.pending import EquivalenceClass
+from extender.queueing.admission.reasons import NamespaceNotSelected, Wake
+from extender.queueing.admission.snapshot import Snapshot, Snapshots
+from extender.queueing.admission.starvation import Starvation
+from extender.queueing.manager import QueueManager
+from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.status import Admission
+from extender.queueing.model.workloads import Workload
+from extender.queueing.quota.charges import Charges
+from extender.values.steps import Steps, within_budget
+
+# The work budget of one attempt, in the units of `values.steps`. It grows with what there is to do.
+BASE_WORK = 50_000
+WORK_PER_POD = 200
+WORK_PER_BOOKING = 20
+
+
+class Judge:
+    """Decides what a waiting Workload should get. It reads the live state, and changes none of it."""
+
+    def __init__(
+        self,
+        placer: Placer[Ledger],
+        snapshots: Snapshots,
+        manager: QueueManager,
+        finder: BookingFinder,
+        charges: Charges,
+        clock: Callable[[], float],
+    ) -> None:
+        self.kept_for_heads = KeptForHeads(manager)
+        self.starvation = Starvation(manager)
+        self.snapshots = snapshots
+        self._placer = placer
+        self._manager = manager
+        self._finder = finder
+        self._charges = charges
+        self._clock = clock
+
+    def nominator(self, snapshot: Snapshot, workload: Workload, queue: ClusterQueue) -> Nominator:
+        return Nominator(snapshot, self._manager.reservations, self._finder, self._charges, workload, queue)
+
+    def work_budget(self, workload: Workload) -> int:
+        pods = min(sum(spec.pods for spec in workload.pod_sets), MAX_PODS)
+        others = len(self._placer.ledger.entries) + len(self._manager.entries)
+        return BASE_WORK + WORK_PER_POD * pods + WORK_PER_BOOKING * others
+
+    def nothing_new_for(self, queue: ClusterQueue, peers: EquivalenceClass) -> Steps[bool]:
+        """Whether a woken class would fail as it did before, which is much cheaper to tell than to try it."""
+        if peers.no_fit is None or peers.tried_at is None:
+            return False
+        changes = self._manager.pending[queue.name].changes_since(peers.tried_at) & peers.no_fit.wake
+        workload = peers.workloads[0]
+        depends_on_all_nodes = (
+            queue.preempts
+            or workload.key in self._manager.nominated
+            or workload.key.namespace in self._placer.quotas
+        )
+        if changes != Wake.ROOM or depends_on_all_nodes:
+            return not changes
+        for spec in workload.pod_sets:
+            ledger = self._placer.ledger
+            rows = np.flatnonzero(
+                (ledger.changed_at > peers.ledger_revision) & ledger.table.mask_of(ledger.table.in_use)
+            )
+            fits, undecided, work = self._placer.feasibility(spec.template.request, rows)
+            if fits.any() or undecided.any():
+                return False
+            yield work
+        return True
+
+    def judge(
+        self, snapshot: Snapshot, workload: Workload, queue: ClusterQueue, last: NoFit | None
+    ) -> Steps[Outcome | None]:
+        """Judge a Workload, or raise `WorkLimitError`. None: it goes on waiting for its nomination."""
+        if not self._manager.catalog.selects(queue, workload.key.namespace):
+            return NoFit((NamespaceNotSelected(),), Wake.SETUP)
+        nominator = self.nominator(snapshot, workload, queue)
+        entry = self._manager.entries.get(workload.key)
+        nomination = entry and entry.nomination
+        if nomination and last is not None and self._clock() < nomination.replan_at:
+            search: Steps[Outcome | None] = nominator.recheck_nomination(nomination.admission)
+        else:
+            search = self._nominate(nominator, workload, queue, nomination.admission if nomination else None)
+        return (yield from within_budget(search, self.work_budget(workload)))
+
+    def _nominate(
+        self, nominator: Nominator, workload: Workload, queue: ClusterQueue, nominated_for: Admission | None
+    ) -> Steps[Outcome]:
+        def try_once() -> Steps[Outcome]:
+            outcome = yield from nominator.nominate(nominated_for)
+            if isinstance(outcome, NoFit) and self.starvation.is_chosen(queue.name, workload.key):
+                return (yield from nominator.collect(outcome)) or outcome
+            return outcome
+
+        outcome = yield from try_once()
+        borrows = not isinstance(outcome, NoFit) and outcome.assignment.borrowing
+        if borrows and self.kept_for_heads.charge_to(nominator.snapshot.quota, queue.name):
+            return (yield from try_once())
+        return outcome

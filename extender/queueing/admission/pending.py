@@ -1,0 +1,182 @@
+"""One ClusterQueue's waiting Workloads, and the sweep that tries them in order.
+
+Workloads that ask for the same thing form an equivalence class. Only the first of a class is tried, and when
+it does not fit the whole class is inadmissible, so ten thousand copies of a Job cost as much as one.
+
+A sweep tries the active classes in order. A change that comes during a sweep wakes the inadmissible classes
+only when the sweep is over, or else a busy cluster would keep it from ever reaching the back of the queue.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from operator import attrgetter
+
+from extender.queueing.admission.outcomes import NoFit
+from extender.queueing.admission.reasons import Wake
+from extender.queueing.model.workloads import Order, Workload
+from extender.values.objects import Key
+
+MAX_WOKEN_AHEAD = 32
+
+_ORDER = attrgetter("order")
+_NOTHING = Wake(0)
+
+
+@dataclass(eq=False)
+class EquivalenceClass:
+    key: Hashable
+    order: Order  # of its first Workload
+    workloads: list[Workload] = field(default_factory=list)
+    inadmissible: bool = False
+    no_fit: NoFit | None = None  # from the last try
+    tried_at: int | None = None  # `Pending.wakes` when that try began; None if it is no guide to the next
+    ledger_revision: int = 0  # that it was tried on
+    gave_way: bool = False  # Its first Workload fitted, and let those ahead of it try once more.
+    collections: int = 0  # times that it was chosen to collect room
+    never_fits_at: int | None = None  # `Pending.wakes` when it was found not to fit even an empty cluster
+
+
+class Pending:
+    """Keeps the classes sorted: the active ones in one list, and the others by what would wake them."""
+
+    def __init__(self) -> None:
+        self.classes: dict[Hashable, EquivalenceClass] = {}
+        self.wakes = 0  # counts the calls of `wake`
+        self._class_of: dict[Key, EquivalenceClass] = {}
+        self._nominated: dict[EquivalenceClass, None] = {}
+        self._active: list[EquivalenceClass] = []
+        self._inadmissible: dict[tuple[Wake, bool], list[EquivalenceClass]] = {}  # see `_list_of`
+        self._last_wake = dict.fromkeys(Wake, 0)
+        self._deferred = _NOTHING
+        self._tries_left = 0  # until the sweep counts as over, even if classes are still active
+
+    def __len__(self) -> int:
+        return len(self._class_of)
+
+    def class_of(self, key: Key) -> EquivalenceClass | None:
+        return self._class_of.get(key)
+
+    def in_order(self) -> list[Workload]:
+        return list(heapq.merge(*(each.workloads for each in self.classes.values()), key=_ORDER))
+
+    def add(self, workload: Workload, *, nominated: bool) -> None:
+        """Add a Workload. One that is nominated is a class of its own, since room is kept for it alone."""
+        key: Hashable = workload.key.namespace, workload.priority, workload.pod_sets, workload.has_pods
+        key = workload.uid if nominated else key
+        peers = self.classes.get(key)
+        if peers is None:
+            peers = self.classes[key] = EquivalenceClass(key, workload.order)
+            insort(self._active, peers, key=_ORDER)
+        insort(peers.workloads, workload, key=_ORDER)
+        self._class_of[workload.key] = peers
+        if nominated:
+            self._nominated[peers] = None
+        if peers.workloads[0] is workload:
+            self.activate(peers)  # Being older, it may have the right to preempt.
+
+    def remove(self, workload: Workload) -> None:
+        peers = self._class_of.pop(workload.key)
+        position = bisect_left(peers.workloads, workload.order, key=_ORDER)
+        del peers.workloads[position]
+        if position == 0:
+            self._unlist(peers)
+            peers.gave_way = False
+            if peers.workloads:
+                self._list(peers)
+            else:
+                del self.classes[peers.key]
+                self._nominated.pop(peers, None)
+
+    def replace(self, workload: Workload) -> None:
+        """Take a newer record that differs in nothing that admission depends on."""
+        workloads = self._class_of[workload.key].workloads
+        workloads[bisect_left(workloads, workload.order, key=_ORDER)] = workload
+
+    def head(self, *, strict: bool) -> EquivalenceClass | None:
+        """Return the class to try next, if any. When the sweep is over, this begins the next."""
+        if self._deferred and (self._tries_left <= 0 or self._first_active(strict=strict) is None):
+            self._begin_sweep()
+        self._tries_left -= 1
+        return self._first_active(strict=strict)
+
+    def mark_inadmissible(self, peers: EquivalenceClass, no_fit: NoFit, tried_at: int, revision: int) -> None:
+        self._unlist(peers)
+        peers.inadmissible, peers.no_fit, peers.gave_way = True, no_fit, False
+        peers.tried_at, peers.ledger_revision = tried_at, revision
+        self._list(peers)
+
+    def activate(self, peers: EquivalenceClass) -> None:
+        """Have one class tried in the present sweep, whether or not anything has changed."""
+        self._unlist(peers)
+        peers.inadmissible, peers.tried_at = False, None
+        self._list(peers)
+
+    def wake(self, change: Wake) -> None:
+        """Note a change. The classes that wait for it are tried in the next sweep."""
+        self.wakes += 1
+        self._last_wake[change] = self.wakes
+        if not self._deferred:
+            self._tries_left = 2 * len(self.classes)
+        self._deferred |= change
+
+    def changes_since(self, wakes: int) -> Wake:
+        changes = _NOTHING
+        for change, last in self._last_wake.items():
+            if last > wakes:
+                changes |= change
+        return changes
+
+    def wake_ahead_of(self, peers: EquivalenceClass) -> bool:
+        """Wake at once the first few classes ahead of one that fits, and say whether there were any.
+
+        What it is about to take may have been freed during the sweep, after they had their try.
+        """
+        lists = [classes for (wake, _), classes in self._inadmissible.items() if wake & self._deferred]
+        ahead = takewhile(lambda other: other.order < peers.order, heapq.merge(*lists, key=_ORDER))
+        woken = [other for other in islice(ahead, MAX_WOKEN_AHEAD) if self._has_news(other)]
+        for other in woken:
+            self._unlist(other)
+            other.inadmissible = False
+            self._list(other)
+        return bool(woken)
+
+    def _has_news(self, peers: EquivalenceClass) -> bool:
+        if peers.no_fit is None or peers.tried_at is None:
+            return True
+        return bool(peers.no_fit.wake & self.changes_since(peers.tried_at))
+
+    def _begin_sweep(self) -> None:
+        for (wake, _), classes in self._inadmissible.items():
+            if wake & self._deferred:
+                for peers in classes:
+                    peers.inadmissible = False
+                self._active += classes
+                classes.clear()
+        self._active.sort(key=_ORDER)
+        self._deferred = _NOTHING
+
+    def _first_active(self, *, strict: bool) -> EquivalenceClass | None:
+        if not self._active:
+            return None
+        first = self._active[0]
+        blockers = [classes[0] for (_, blocks), classes in self._inadmissible.items() if blocks and classes]
+        if not strict or all(first.order < blocker.order for blocker in blockers):
+            return first
+        # The blocker may be waiting for the very room that is nominated, so a nominee may pass it.
+        return next((each for each in self._nominated if not each.inadmissible), None)
+
+    def _list_of(self, peers: EquivalenceClass) -> list[EquivalenceClass]:
+        if not peers.inadmissible or peers.no_fit is None:
+            return self._active
+        return self._inadmissible.setdefault((peers.no_fit.wake, peers.no_fit.blocks_strict_fifo), [])
+
+    def _list(self, peers: EquivalenceClass) -> None:
+        peers.order = peers.workloads[0].order
+        insort(self._list_of(peers), peers, key=_ORDER)
+
+    def _unlist(self, peers: EquivalenceClass) -> None:
+        classes = self._list_of(peers)
+        del classes[classes.index(peers, bisect_left(classes, peers.order, key=_ORDER))]

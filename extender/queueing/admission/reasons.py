@@ -1,0 +1,82 @@
+"""Why a Workload does not fit, as values, and what could change that. `queueing.wording` gives the text."""
+
+from dataclasses import dataclass
+from enum import Flag, auto
+
+from extender.placement.search.shortages import Shortage, depends_on_bookings
+from extender.values.selectors import Taint
+
+
+class Wake(Flag):
+    """The kinds of change after which a Workload that did not fit is worth another try."""
+
+    SETUP = auto()  # of nodes, queues, flavors, namespaces or ResourceQuotas. It wakes every Workload.
+    QUOTA = auto()  # Usage has changed in its cohort.
+    ROOM = auto()  # A booking has left a node.
+
+
+@dataclass(frozen=True)
+class NamespaceNotSelected:
+    pass
+
+
+@dataclass(frozen=True)
+class TooManyPods:
+    pods: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class UncoveredResource:
+    pod_set: str
+    resource: str
+
+
+@dataclass(frozen=True)
+class UntoleratedTaint:
+    pod_set: str
+    flavor: str
+    taint: Taint
+
+
+@dataclass(frozen=True)
+class AffinityMismatch:
+    pod_set: str
+    flavor: str
+
+
+@dataclass(frozen=True)
+class QuotaShortage:
+    pod_set: str
+    flavor: str
+    resource: str
+    earlier: int  # asked by the pod sets before this one
+    amount: int
+    available: int
+    maximum: int  # if the whole cohort were idle
+
+    @property
+    def needed(self) -> int:
+        return self.earlier + self.amount
+
+
+@dataclass(frozen=True)
+class NoPlace:
+    pod_set: str
+    flavors: tuple[str, ...]  # those that select its nodes
+    pods: int
+    room: int  # for this many of them
+    shortage: Shortage
+
+
+PodSetReason = UncoveredResource | UntoleratedTaint | AffinityMismatch | QuotaShortage | NoPlace
+Reason = NamespaceNotSelected | TooManyPods | PodSetReason
+
+
+def wake_of(reason: Reason) -> Wake:
+    """Return the changes that could end this reason."""
+    if isinstance(reason, QuotaShortage) and reason.needed <= reason.maximum:
+        return Wake.SETUP | Wake.QUOTA
+    if isinstance(reason, NoPlace) and depends_on_bookings(reason.shortage):
+        return Wake.SETUP | Wake.ROOM
+    return Wake.SETUP

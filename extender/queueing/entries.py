@@ -1,0 +1,55 @@
+"""A Workload's one entry in the `QueueManager`: its record, its phase, and our decision if it has one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from extender.queueing.admission.outcomes import Eviction
+from extender.queueing.model.phases import Phase
+from extender.queueing.model.status import Admission, HeldCards
+from extender.queueing.model.workloads import Workload
+
+
+class Nomination(NamedTuple):
+    admission: Admission
+    at: float
+    replan_at: float
+    awaited: int  # how many Workloads and pods must go first
+    collecting: bool  # It waits for work to end by itself.
+
+
+class Assumption(NamedTuple):
+    admission: Admission
+    at: float
+    generation: int  # of the Workload that was judged
+    held_cards: Sequence[HeldCards]
+
+
+class Setback(NamedTuple):
+    """What went wrong with a Workload that is set aside."""
+
+    reason: str
+    message: str
+    retry_at: float
+
+
+@dataclass
+class WorkloadEntry:
+    workload: Workload
+    phase: Phase
+    nomination: Nomination | None = None  # while NOMINATED
+    assumption: Assumption | None = None  # while ASSUMED, and while EVICTING if it is still not stored
+    eviction: Eviction | None = None  # while EVICTING
+    setback: Setback | None = None  # while SET_ASIDE
+    pending_in: str | None = None  # the ClusterQueue in whose order it stands
+
+    def drop_outdated_decisions(self) -> None:
+        """Keep only the decisions that the phase calls for."""
+        if self.phase is not Phase.NOMINATED:
+            self.nomination = None
+        if self.phase not in (Phase.ASSUMED, Phase.EVICTING) or self.workload.admission is not None:
+            self.assumption = None
+        if self.phase is not Phase.EVICTING:
+            self.eviction = None
+        if self.phase is not Phase.SET_ASIDE:
+            self.setback = None

@@ -1,0 +1,331 @@
+"""The queues and every Workload's entry, with the indexes that are derived from those.
+
+A decision takes effect here at once, and is written to the API server afterwards. Every change to an entry
+goes through `_change`, which takes the entry out of the indexes, gives it its new phase, and puts it back.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from extender.placement.ledger.entries import PodSetKey
+from extender.placement.ledger.holds import Holds
+from extender.placement.ledger.nominations import Nominations
+from extender.queueing import keys
+from extender.queueing.admission.outcomes import Eviction, NoFit
+from extender.queueing.admission.pending import EquivalenceClass, Pending
+from extender.queueing.admission.reasons import Wake
+from extender.queueing.entries import Assumption, Nomination, Setback, WorkloadEntry
+from extender.queueing.model.catalog import Catalog
+from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
+from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from extender.queueing.model.workloads import Workload
+from extender.queueing.notices import PreemptionStored, QueueFiguresChanged, WorkDue, WorkloadChanged
+from extender.queueing.quota.reservations import Reservation, Reservations
+from extender.values.bus import Bus, SetAside
+from extender.values.objects import Key
+from extender.values.steps import Steps
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+SET_ASIDE_SECONDS = 300
+_DEPARTURE_SECONDS = 30  # for the pod watch to show that an evicted Workload's pods are terminating
+
+
+class QueueManager:
+    """Takes in what the API server shows and what the admission cycle decides."""
+
+    def __init__(self, holds: Holds, nominations: Nominations, bus: Bus, clock: Callable[[], float]) -> None:
+        self.catalog = Catalog()
+        self.reservations = Reservations(self.catalog)
+        self.entries: dict[Key, WorkloadEntry] = {}
+        # Read these, but leave changing them to this class.
+        self.pending: dict[str, Pending] = {}  # by ClusterQueue
+        self.nominated: dict[Key, None] = {}  # in order of precedence
+        self.set_aside_keys: set[Key] = set()
+        self.unready: set[Key] = set()  # They have quota, and their pods are not ready yet.
+        self.members: dict[Key, set[Key]] = {}  # by LocalQueue, those that wait or have quota
+        self.waiting: Counter[Key] = Counter()  # by LocalQueue
+        self._holds = holds
+        self._nominations = nominations
+        self._bus = bus
+        self._clock = clock
+        self._due: set[str] = set()  # ClusterQueues that may have a head to try
+        self._to_reindex: set[Key] = set()
+        self._departures: dict[PodSetKey, float] = {}  # oldest first
+
+    # What the API server shows.
+
+    def set_flavor(self, name: str, flavor: Flavor | None) -> None:
+        if _update(self.catalog.flavors, name, flavor):
+            self.wake(self.pending, Wake.SETUP)
+
+    def set_cohort(self, name: str, cohort: Cohort | None) -> None:
+        if _update(self.catalog.cohorts, name, cohort):
+            self.reservations.quotas_changed()
+            self.wake(self.pending, Wake.SETUP)
+
+    def set_cluster_queue(self, name: str, queue: ClusterQueue | None) -> None:
+        if _update(self.catalog.cluster_queues, name, queue):
+            self.reservations.quotas_changed()
+            self.wake(self.pending, Wake.SETUP)
+
+    def set_local_queue(self, key: Key, queue: LocalQueue | None) -> None:
+        """Record the queue. Its Workloads follow in `reindex`, since there can be thousands."""
+        if _update(self.catalog.local_queues, key, queue):
+            self._to_reindex |= self.members.get(key, set())
+            self._bus.publish(WorkDue())
+
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        if _update(self.catalog.namespaces, name, labels):
+            self.wake_namespace(name)
+
+    def set_workload(self, key: Key, workload: Workload | None) -> None:
+        entry = self.entries.get(key)
+        if entry is not None and (workload is None or workload.uid != entry.workload.uid):
+            self._remove(entry)
+            entry = None
+        if workload is None or (entry is not None and entry.workload == workload):
+            return
+        if entry is None:
+            entry = self.entries[key] = WorkloadEntry(workload, Phase.INACTIVE)
+            self._observe(entry, workload)
+        elif entry.pending_in is not None and entry.workload == replace(
+            workload, generation=entry.workload.generation
+        ):
+            entry.workload = workload
+            self.pending[entry.pending_in].replace(workload)
+        else:
+            self._observe(entry, workload)
+
+    # What we decide.
+
+    def nominate(self, key: Key, nomination: Nomination, *, goes_last: bool = False) -> None:
+        """Keep quota for a Workload that has to wait for others to leave."""
+        if goes_last:
+            self.nominated.pop(key, None)
+        self.entries[key].nomination = nomination
+        self._decide(self.entries[key], Trigger.NOMINATE)
+
+    def reserve_quota(self, key: Key, assumption: Assumption) -> None:
+        self.entries[key].assumption = assumption
+        self._decide(self.entries[key], Trigger.RESERVE_QUOTA)
+
+    def evict(self, key: Key, eviction: Eviction) -> None:
+        self.entries[key].eviction = eviction
+        self._decide(self.entries[key], Trigger.EVICT)
+
+    def undo(self, key: Key) -> None:
+        """Take back whatever was decided about a Workload and is not stored."""
+        entry = self.entries.get(key)
+        if entry is not None and allows(entry.phase, Trigger.UNDO):
+            undone = next_phase(entry.phase, Trigger.UNDO)
+            self._change(entry, entry.workload, next_phase(undone, self._seen_as(entry.workload)))
+
+    def set_aside(self, key: Key, setback: Setback) -> None:
+        """Stop trying a waiting Workload until it is edited or its time to retry has come."""
+        entry = self.entries.get(key)
+        if entry is not None and allows(entry.phase, Trigger.SET_ASIDE):
+            entry.setback = setback
+            self._decide(entry, Trigger.SET_ASIDE)
+
+    def set_aside_for(self, key: Key, error: Exception) -> None:
+        """Report that our own code failed on a Workload, and set it aside if it is waiting."""
+        uid = self.entries[key].workload.uid if key in self.entries else ""
+        self._bus.publish(SetAside(f"{keys.GROUP}/v1beta2", "Workload", key, uid, error))
+        message = f"vgpu-extender failed on this Workload ({type(error).__name__}), and will try it again"
+        self.set_aside(key, Setback("SetAside", message, self._clock() + SET_ASIDE_SECONDS))
+
+    # For the admission cycle.
+
+    def wake(self, cluster_queues: Iterable[str], change: Wake) -> None:
+        for name in cluster_queues:
+            if self.pending.get(name):
+                self.pending[name].wake(change)
+                self._due.add(name)
+        self._bus.publish(WorkDue())
+
+    def wake_namespace(self, namespace: str) -> None:
+        queues = {self.catalog.cluster_queue_of(key) for key in self.members if key.namespace == namespace}
+        self.wake(queues, Wake.SETUP)
+
+    def activate(self, cluster_queue: str, peers: EquivalenceClass) -> None:
+        self.pending[cluster_queue].activate(peers)
+        self._due.add(cluster_queue)
+
+    def heads(self) -> Steps[list[tuple[str, EquivalenceClass]]]:
+        """Take the class that is next in each active ClusterQueue that has one to try."""
+        heads = []
+        for name in sorted(self._due):
+            queue, pending = self.catalog.cluster_queues.get(name), self.pending[name]
+            is_active = queue is not None and not self.catalog.why_inactive(queue)
+            head = pending.head(strict=queue.strict_fifo) if queue and is_active else None
+            if head is None:
+                self._due.discard(name)
+            else:
+                heads.append((name, head))
+            yield 1
+        return heads
+
+    def reindex(self) -> Steps[None]:
+        """Move the Workloads whose LocalQueue has changed."""
+        keys_to_move, self._to_reindex = self._to_reindex, set()
+        try:
+            while keys_to_move:
+                if (entry := self.entries.get(keys_to_move.pop())) is not None:
+                    self._observe(entry, entry.workload)
+                yield 1
+        finally:
+            self._to_reindex |= keys_to_move
+
+    def take_departure(self) -> tuple[PodSetKey, float] | None:
+        """Take a pod set whose eviction has ended, with the time until which its pods count as leaving."""
+        key = next(iter(self._departures), None)
+        return None if key is None else (key, self._departures.pop(key))
+
+    def no_fit_of(self, key: Key) -> NoFit | None:
+        """Return why a pending Workload was not admitted, if it or its like has been tried."""
+        name = self.entries[key].pending_in
+        peers = None if name is None else self.pending[name].class_of(key)
+        return None if peers is None else peers.no_fit
+
+    def _decide(self, entry: WorkloadEntry, decision: Trigger) -> None:
+        self._change(entry, entry.workload, next_phase(entry.phase, decision))
+
+    def _observe(self, entry: WorkloadEntry, workload: Workload) -> None:
+        """Move an entry to where its stored object puts it."""
+        phase, assumption = entry.phase, entry.assumption
+        if phase is Phase.SET_ASIDE and workload.generation != entry.workload.generation:
+            phase = next_phase(phase, Trigger.UNDO)
+        # An assumed admission stands until it is stored, unless an edit has made its write fail for certain.
+        if not (assumption and workload.waiting and workload.generation == assumption.generation):
+            phase = next_phase(phase, self._seen_as(workload))
+        if entry.eviction is not None and phase is Phase.EVICTED:
+            self._bus.publish(PreemptionStored(workload.key, entry.eviction))
+        self._change(entry, workload, phase)
+
+    def _change(self, entry: WorkloadEntry, workload: Workload, phase: Phase) -> None:
+        before = entry.phase
+        self._unlist(entry)
+        entry.workload, entry.phase = workload, phase
+        entry.drop_outdated_decisions()
+        self._list(entry)
+        self._bus.publish(WorkloadChanged(workload.key, before, phase))
+
+    def _seen_as(self, workload: Workload) -> Trigger:
+        local = self.catalog.local_queues.get(workload.queue)
+        is_usable = local is not None and local.stop_policy == "None" and not workload.problem
+        if workload.seen_as is Trigger.SEEN_PENDING and not is_usable:
+            return Trigger.SEEN_BLOCKED
+        return workload.seen_as
+
+    def _remove(self, entry: WorkloadEntry) -> None:
+        key = entry.workload.key
+        self._unlist(entry)
+        del self.entries[key]
+        self._to_reindex.discard(key)
+        self._drop_nomination(key)
+        self._set_reservation(key, None)
+        self._bus.publish(WorkloadChanged(key, entry.phase, None))
+
+    def _unlist(self, entry: WorkloadEntry) -> None:
+        workload, key = entry.workload, entry.workload.key
+        self.unready.discard(key)
+        self.set_aside_keys.discard(key)
+        if entry.pending_in is not None:
+            self.pending[entry.pending_in].remove(workload)
+            self._due.add(entry.pending_in)  # It may have been blocking a StrictFIFO queue.
+            entry.pending_in = None
+        if key in self.members.get(workload.queue, ()):
+            self.members[workload.queue].remove(key)
+            self.waiting[workload.queue] -= workload.waiting
+            if not self.members[workload.queue]:
+                del self.members[workload.queue], self.waiting[workload.queue]
+        self._publish_figures(workload)
+
+    def _list(self, entry: WorkloadEntry) -> None:
+        workload, key, phase = entry.workload, entry.workload.key, entry.phase
+        if phase is Phase.NOMINATED:
+            self.nominated[key] = None
+        else:
+            self._drop_nomination(key)
+        if phase is Phase.SET_ASIDE:
+            self.set_aside_keys.add(key)
+        reservation = _reservation_of(entry)
+        self._set_reservation(key, reservation)
+        if workload.waiting or workload.admission:
+            self.members.setdefault(workload.queue, set()).add(key)
+            self.waiting[workload.queue] += workload.waiting
+        if reservation and not reservation.nominated and workload.has_pods and not workload.pods_ready:
+            self.unready.add(key)
+        if phase in (Phase.PENDING, Phase.NOMINATED):
+            name = entry.pending_in = self.catalog.cluster_queue_of(workload.queue)
+            if name not in self.pending:
+                self.pending[name] = Pending()
+            self.pending[name].add(workload, nominated=phase is Phase.NOMINATED)
+            self._due.add(name)
+        self._publish_figures(workload)
+
+    def _publish_figures(self, workload: Workload) -> None:
+        admission = workload.admission
+        name = admission.cluster_queue if admission else self.catalog.cluster_queue_of(workload.queue)
+        self._bus.publish(QueueFiguresChanged(workload.queue, name))
+
+    def _drop_nomination(self, key: Key) -> None:
+        self.nominated.pop(key, None)
+        self._nominations.drop(key)
+
+    def _set_reservation(self, key: Key, after: Reservation | None) -> None:
+        """Replace a reservation, give back the holds that it no longer needs, and wake its cohort."""
+        before = self.reservations.get(key)
+        self.reservations.set(key, after)
+        if after is not None and not after.nominated:
+            for pod_set in after.workload.pod_set_keys():
+                self._departures.pop(pod_set, None)
+        if before is None:
+            return
+        needed = {} if after is None or after.evicted else {s.name: s.pods for s in after.workload.pod_sets}
+        for pod_set in before.workload.pod_set_keys():
+            if pod_set.pod_set in needed:
+                self._holds.shrink(pod_set, needed[pod_set.pod_set])
+            else:
+                self._holds.close(pod_set)
+            if after is None and before.evicted:
+                self._note_departure(pod_set)
+        # Freed quota can let others in, and so can a new chance to preempt.
+        if after is None or _as_others_see_it(after) != _as_others_see_it(before):
+            self.wake(self.reservations.tree.cohort_members(before.cluster_queue), Wake.QUOTA)
+
+    def _note_departure(self, pod_set: PodSetKey) -> None:
+        now = self._clock()
+        while self._departures and next(iter(self._departures.values())) < now:
+            self.take_departure()  # A standby never takes them.
+        self._departures[pod_set] = now + _DEPARTURE_SECONDS
+
+
+def _reservation_of(entry: WorkloadEntry) -> Reservation | None:
+    workload, decision = entry.workload, entry.assumption or entry.nomination
+    admission = workload.admission or (decision.admission if decision else None)
+    if admission is None:
+        return None
+    usage = admission.usage({spec.name: spec.pods for spec in workload.pod_sets})
+    since = decision.at if decision else workload.reserved_at
+    return Reservation(workload, entry.phase, admission.cluster_queue, usage, since)
+
+
+def _as_others_see_it(reservation: Reservation) -> tuple[object, ...]:
+    """Return the parts of a reservation on which another Workload's attempt depends."""
+    return reservation.usage, reservation.evicted, reservation.workload.priority
+
+
+def _update(mapping: dict[K, V], key: K, value: V | None) -> bool:
+    """Set a value, or remove it with None, and say whether that changed anything."""
+    if mapping.get(key) == value:
+        return False
+    if value is None:
+        del mapping[key]
+    else:
+        mapping[key] = value
+    return True

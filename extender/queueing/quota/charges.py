@@ -1,0 +1,110 @@
+"""What one pod is charged: what the cards will give it, through Kueue's transformations."""
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from extender.devices.requests import SliceRequest
+from extender.queueing.model.templates import Template
+from extender.queueing.settings import QueueingSettings, Transformation
+from extender.values.quantities import to_amount
+from extender.values.requests import Quantities, container_requests, containers_of, pod_requests
+
+
+class Charge(NamedTuple):
+    amounts: Mapping[str, int]
+    written: frozenset[str]  # These must be covered by the queue. The rest are charged only where they are.
+
+
+class Charges:
+    """Works out charges, and remembers them, since most templates come many times."""
+
+    def __init__(self, settings: QueueingSettings) -> None:
+        self.settings = settings
+        self._replaced = {each.input for each in settings.transformations if each.replace}
+        self.of_pod = lru_cache(maxsize=16384)(self._of_pod)
+
+    def _of_pod(self, template: Template, card_sizes: tuple[int, ...]) -> Charge:
+        """Charge one pod. `card_sizes` has for each slice the MiB of the card that a percentage is of."""
+        if self.settings.kueue_arithmetic:
+            requests = {
+                name: q for name, q in pod_requests(template.spec).items() if not self._excluded(name)
+            }
+            amounts = self._amounts(requests, self.settings.transformations, {})
+            return Charge(amounts, frozenset(amounts))
+        given = self._per_container(template, card_sizes, implied=True)
+        written = self._per_container(template, card_sizes, implied=False)
+        amounts = {name: amount for name, amount in given.items() if amount or name in written}
+        return Charge(
+            amounts, frozenset(name for name, amount in written.items() if amount and name in amounts)
+        )
+
+    def _per_container(
+        self, template: Template, card_sizes: tuple[int, ...], *, implied: bool
+    ) -> dict[str, int]:
+        """Charge container by container. With `implied`, what the user did not write is charged too."""
+        spec = template.spec
+        containers = [container for _, container in containers_of(spec)]
+        requests = [container_requests(container) for container in containers]
+        for wanted, size in zip(template.request.slices, card_sizes, strict=True):
+            requests[wanted.position] = _as_given(requests[wanted.position], wanted, size, implied=implied)
+        requests_of = dict(zip(map(id, containers), requests, strict=True))
+        active = [each for each in self.settings.transformations if self._applies(each, implied=implied)]
+        multiplied = [each for each in active if each.multiply_by]
+        only_containers = {part: spec.get(part) for part in ("initContainers", "containers")}
+        products = pod_requests(only_containers, lambda each: _outputs(requests_of[id(each)], multiplied))
+        # Without a multiplier a transformation is linear, so it can take the total, overhead included.
+        total = pod_requests(spec, lambda each: requests_of[id(each)])
+        return self._amounts(total, [each for each in active if not each.multiply_by], products)
+
+    def _applies(self, transformation: Transformation, *, implied: bool) -> bool:
+        """Whether a transformation is used in spite of `excludeResourcePrefixes`.
+
+        The prefix nvidia.com/gpu also matches nvidia.com/gpumem, which a queue may still want counted.
+        """
+        prefixes = [p for p in self.settings.exclude_resource_prefixes if transformation.input.startswith(p)]
+        return not prefixes or (implied and prefixes == [transformation.multiply_by])
+
+    def _amounts(
+        self, total: Quantities, transformations: Iterable[Transformation], products: Quantities
+    ) -> dict[str, int]:
+        """Transform a pod's total, and add the `products` of the transformations made for each container."""
+        outputs = _outputs(total, transformations)
+        for name, quantity in products.items():
+            outputs[name] = outputs.get(name, 0) + quantity
+        charged = {n: q for n, q in total.items() if n not in self._replaced and not self._excluded(n)}
+        for name, quantity in outputs.items():
+            charged[name] = charged.get(name, 0) + max(quantity, Fraction(0))
+        return {name: to_amount(name, quantity) for name, quantity in sorted(charged.items())}
+
+    def _excluded(self, name: str) -> bool:
+        return name.startswith(self.settings.exclude_resource_prefixes)
+
+
+def _as_given(requests: Quantities, wanted: SliceRequest, card_mib: int, *, implied: bool) -> Quantities:
+    """Replace a container's card resources with what it will be given, or with the written part of that."""
+    vendor = wanted.vendor
+    given = {
+        vendor.count_resource: Fraction(wanted.count),
+        vendor.memory_resource: Fraction(wanted.memory_on(card_mib), vendor.memory_factor),
+        vendor.cores_resource: Fraction(wanted.cores),
+    }
+    if implied:
+        return requests | given
+    written = {name: quantity for name, quantity in given.items() if requests.get(name)}
+    if wanted.whole:  # The pod webhook writes these cores, so on a pod they need not be the user's.
+        written.pop(vendor.cores_resource, None)
+    # A percentage alone must not get a card from a queue that covers none.
+    written = written or {vendor.count_resource: given[vendor.count_resource]}
+    return {name: quantity for name, quantity in requests.items() if name not in vendor.resources} | written
+
+
+def _outputs(requests: Quantities, transformations: Iterable[Transformation]) -> Quantities:
+    outputs: Quantities = {}
+    for each in transformations:
+        if each.input in requests:
+            product = requests[each.input] * requests.get(each.multiply_by, 1)
+            for name, factor in each.outputs.items():
+                outputs[name] = outputs.get(name, 0) + product * factor
+    return outputs

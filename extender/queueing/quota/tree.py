@@ -1,0 +1,121 @@
+"""The quota tree: ClusterQueues under cohorts under cohorts, with borrowing and lending limits."""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from typing import Self
+
+from extender.queueing.model.queues import ClusterQueue, Cohort, FlavorResource, Quota, Usage, reaches_cycle
+
+
+class QuotaNode:
+    """One ClusterQueue or cohort. It does not change once the tree is built."""
+
+    def __init__(self, name: str, quotas: Mapping[FlavorResource, Quota], parent: "QuotaNode | None") -> None:
+        self.name = name
+        self.quotas = quotas
+        self.parent = parent
+        self.path: list[QuotaNode] = [self, *parent.path] if parent else [self]  # from here to the root
+        self.total: Usage = {pair: quota.nominal for pair, quota in quotas.items()}  # with what children lend
+
+    def kept(self, pair: FlavorResource) -> int:
+        """Return the part of the total that the lending limit keeps from the rest of the tree."""
+        limit = self.quotas[pair].lending_limit if pair in self.quotas else None
+        return 0 if limit is None else max(0, self.total[pair] - limit)
+
+
+class QuotaTree:
+    """The quotas, and what is used of each. A search works on a copy, which costs almost nothing."""
+
+    def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> None:
+        """Build the tree with no usage. Queues under a cycle of cohorts are left out."""
+        self.queues = _build_nodes(queues, cohorts)
+        self._members: dict[QuotaNode, list[str]] = {}  # by root
+        for name, node in self.queues.items():
+            self._members.setdefault(node.path[-1], []).append(name)
+        # A cohort's usage is what its children use beyond what they keep. A node's usage is replaced as a
+        # whole, never edited, so that copies can share it.
+        self._used: dict[QuotaNode, Usage] = {}
+
+    def copy(self) -> Self:
+        tree = copy(self)
+        tree._used = self._used.copy()
+        return tree
+
+    def cohort_members(self, queue: str) -> list[str]:
+        """List the ClusterQueues that share quota with this one, itself included."""
+        return self._members[self.queues[queue].path[-1]] if queue in self.queues else []
+
+    def add(self, queue: str, usage: Usage, sign: int = 1) -> None:
+        """Charge a ClusterQueue or, with a `sign` of -1, give quota back."""
+        changes = {pair: sign * amount for pair, amount in usage.items()}
+        for node in self.queues[queue].path if queue in self.queues else ():
+            used = self._used[node] = dict(self._used.get(node, ()))
+            for pair, amount in changes.items():
+                before, kept = used.get(pair, 0), node.kept(pair)
+                used[pair] = before + amount
+                changes[pair] = max(0, before + amount - kept) - max(0, before - kept)
+
+    def used(self, node: QuotaNode, pair: FlavorResource) -> int:
+        return self._used[node].get(pair, 0) if node in self._used else 0
+
+    def is_borrowing(self, node: QuotaNode, pair: FlavorResource) -> bool:
+        return self.used(node, pair) > node.total.get(pair, 0)
+
+    def available(self, queue: str, pair: FlavorResource, *, when_idle: bool = False) -> int:
+        """Work out what a ClusterQueue could still use, borrowing included. Kueue has the same formula."""
+        *below, root = self.queues[queue].path
+        available = root.total.get(pair, 0) - (0 if when_idle else self.used(root, pair))
+        for node in reversed(below):
+            total, kept = node.total.get(pair, 0), node.kept(pair)
+            used = 0 if when_idle else self.used(node, pair)
+            if pair in node.quotas and (limit := node.quotas[pair].borrowing_limit) is not None:
+                available = min(available, total - kept - max(0, used - kept) + limit)
+            available = max(0, kept - used) + max(0, available)
+        return available
+
+    def fits(self, queue: str, usage: Usage) -> bool:
+        return all(not amount or amount <= self.available(queue, pair) for pair, amount in usage.items())
+
+    def borrowing_height(self, queue: str, pair: FlavorResource, amount: int) -> int:
+        """Count how far up the tree the quota for this much more would come from: 0 is the queue's own."""
+        path = self.queues[queue].path
+        for height, node in enumerate(path[:-1]):
+            used = self.used(node, pair)
+            if not amount or used + amount <= node.total.get(pair, 0):
+                return height
+            amount -= max(0, node.kept(pair) - used)
+        return len(path) - 1
+
+    def borrowing(self, queue: str, usage: Usage) -> int:
+        """Measure how much this usage would borrow: 0 if not at all.
+
+        The heights are added up over the flavors, so that a flavor that need not borrow always counts.
+        """
+        heights: dict[str, int] = {}
+        for pair, amount in usage.items():
+            heights[pair[0]] = max(heights.get(pair[0], 0), self.borrowing_height(queue, pair, amount))
+        return sum(heights.values())
+
+
+def _build_nodes(queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> dict[str, QuotaNode]:
+    inner: dict[str, QuotaNode] = {}
+
+    def cohort_node(name: str) -> QuotaNode | None:
+        if name and name not in inner:
+            cohort = cohorts.get(name) or Cohort(name, "", {})  # Naming a cohort is enough to create it.
+            inner[name] = QuotaNode(name, cohort.quotas, cohort_node(cohort.parent))
+        return inner.get(name)
+
+    for name in cohorts:
+        if not reaches_cycle(name, cohorts):
+            cohort_node(name)
+    leaves = {
+        queue.name: QuotaNode(queue.name, queue.quotas, cohort_node(queue.cohort))
+        for queue in queues
+        if not reaches_cycle(queue.cohort, cohorts)
+    }
+    for node in sorted([*leaves.values(), *inner.values()], key=lambda node: -len(node.path)):
+        if node.parent is not None:
+            for pair, total in node.total.items():
+                node.parent.total[pair] = node.parent.total.get(pair, 0) + total - node.kept(pair)
+    return leaves

@@ -1,0 +1,63 @@
+"""Holding again, after a restart, the places that admitted Workloads record."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from extender.placement.ledger.bookings import Booking, cards_still_fit, rooms_left
+from extender.placement.ledger.entries import BookingState, PodSetKey
+from extender.placement.ledger.holds import Holds
+from extender.placement.ledger.ledger import Ledger
+from extender.queueing.manager import QueueManager
+from extender.queueing.model.held_cards import decode_held_cards
+from extender.queueing.model.status import HeldCards
+from extender.values.objects import Key
+from extender.values.steps import Steps, in_batches
+
+
+def restore_holds(
+    ledger: Ledger, holds: Holds, manager: QueueManager, key: Key, held_cards: Sequence[HeldCards]
+) -> Steps[None]:
+    """Hold the recorded places that are still free and still needed. `HoldRepair` finds any that are missing.
+
+    A Workload that records none was admitted on quota alone, perhaps by Kueue, and is left so.
+    """
+    entry = manager.entries.get(key)
+    if not held_cards or entry is None or entry.workload.admission is None or entry.workload.evicted:
+        return
+    specs = {spec.name: spec for spec in entry.workload.pod_sets}
+    for name, pods, flavors, _ in entry.workload.admission.assignments:
+        if (spec := specs.get(name)) is not None:
+            rules = manager.catalog.rules_on(spec.template.rules, flavors.values())
+            holds.open(PodSetKey(key, name), spec.template.request, rules, min(pods, spec.pods))
+    for name in specs:
+        own = [held for held in held_cards if held["podSet"] == name]
+        yield from _restore_pod_set(ledger, holds, PodSetKey(key, name), own)
+
+
+def _restore_pod_set(
+    ledger: Ledger, holds: Holds, key: PodSetKey, held_cards: list[HeldCards]
+) -> Steps[None]:
+    in_use: Counter[object] = Counter()  # by the pod set's own pods
+    for batch in in_batches(list(holds.pods_of(key))):
+        in_use.update(_place_of(ledger.entries[pod].booking) for pod in batch if pod in ledger.entries)
+        yield 1
+    for held in held_cards:
+        yield 1
+        node = ledger.node(held["node"])
+        if holds.missing(key) <= 0:
+            return
+        request = holds.pod_sets[key].request
+        placement = decode_held_cards(held, node, request, key.workload.namespace) if node else None
+        if node is None or placement is None:
+            continue
+        if in_use[_place_of(placement.booking)]:
+            in_use[_place_of(placement.booking)] -= 1
+            continue
+        entries = ledger.entries_on(node.name).values()
+        others = [entry.booking for entry in entries if entry.state is not BookingState.NOMINATED]
+        if cards_still_fit(node, rooms_left(node, others), placement.booking):
+            holds.add(key, placement)
+
+
+def _place_of(booking: Booking) -> object:
+    return booking.node, frozenset(booking.usage)

@@ -1,0 +1,139 @@
+"""The text of the admission cycle's reasons and evictions, in Kueue's words where it has them."""
+
+from extender.devices.requests import HostRequest, SliceRequest
+from extender.placement.search.gangs import Lacking
+from extender.placement.search.shortages import (
+    CardShortage,
+    CountShortage,
+    HostShortage,
+    NoMatchingNodes,
+)
+from extender.placement.wording import describe_memory, describe_refusal
+from extender.queueing import keys
+from extender.queueing.admission.outcomes import Eviction, NoFit, PreemptionCause
+from extender.queueing.admission.reasons import (
+    AffinityMismatch,
+    NamespaceNotSelected,
+    NoPlace,
+    PodSetReason,
+    QuotaShortage,
+    TooManyPods,
+    UncoveredResource,
+    UntoleratedTaint,
+)
+from extender.queueing.entries import Nomination
+from extender.values.quantities import MAX_AMOUNT, format_amount
+
+_WITHOUT_FIT_CHECK = f'annotate the ClusterQueue with {keys.CHECK_FIT}: "false"'
+_CAUSES = {
+    PreemptionCause.IN_CLUSTER_QUEUE: "prioritization in the ClusterQueue",
+    PreemptionCause.IN_COHORT_RECLAMATION: "reclamation within the cohort",
+    PreemptionCause.IN_COHORT_RECLAIM_WHILE_BORROWING: "reclamation within the cohort while borrowing",
+}
+
+
+def describe_wait(no_fit: NoFit, nomination: Nomination | None = None) -> str:
+    """Say why a Workload waits."""
+    sentences = []
+    by_pod_set: dict[str, set[str]] = {}
+    for reason in no_fit.reasons:
+        if isinstance(reason, NamespaceNotSelected):
+            sentences.append("workload namespace doesn't match ClusterQueue selector")
+        elif isinstance(reason, TooManyPods):
+            sentences.append(
+                f"the workload has {reason.pods} pods, and at most {reason.limit} can be given places "
+                f"(to admit on quota alone, {_WITHOUT_FIT_CHECK})"
+            )
+        else:
+            by_pod_set.setdefault(reason.pod_set, set()).add(_describe_reason(reason))
+    for name, clauses in by_pod_set.items():
+        sentences.append(f"couldn't assign flavors to pod set {name}: {', '.join(sorted(clauses))}")
+    message = "; ".join(sentences)
+    if nomination is None:
+        return message
+    if nomination.collecting:
+        return f"{message}. Collecting room as it frees, after a long wait"
+    return f"{message}. Pending the preemption of {nomination.awaited} workload(s)"
+
+
+def describe_work_limit(units: int) -> str:
+    return (
+        f"the search for the workload's places reached its limit of {units} units of work, and will be tried "
+        f"again later; use fewer pod sets or containers, or {_WITHOUT_FIT_CHECK}"
+    )
+
+
+def describe_eviction(eviction: Eviction) -> str:
+    preemptor = eviction.preemptor
+    if preemptor is None:
+        return "An earlier leader admitted it late, after its quota had gone to others"
+    return (
+        f"Preempted to accommodate a workload (UID: {preemptor.uid}, JobUID: {preemptor.job_uid}) "
+        f"due to {_CAUSES[eviction.cause]}; preemptor path: /{'/'.join(eviction.preemptor_path)}; "
+        f"preemptee path: /{'/'.join(eviction.victim_path)}"
+    )
+
+
+def describe_no_place(reason: NoPlace) -> str:
+    where = f" in flavor {'+'.join(reason.flavors)}" if reason.flavors else ""
+    progress = f" (room for {reason.room} of {reason.pods} pods)" if reason.pods > 1 else ""
+    match reason.shortage:
+        case NoMatchingNodes():
+            advice = f"for an autoscaled pool, {_WITHOUT_FIT_CHECK}"
+            return f"no nodes{where} match the pod's selector and tolerations ({advice})"
+        case CardShortage(refusals, most_free_mib):
+            causes = " and ".join(dict.fromkeys(map(describe_refusal, refusals)))
+            most = "" if most_free_mib is None else f" (the most free on one card is {most_free_mib} MiB)"
+            return f"insufficient free cards{where}{progress}: {causes}{most}"
+        case HostShortage() as shortage:
+            return f"insufficient room on the nodes{where}{progress}: {_describe_host_shortage(shortage)}"
+        case CountShortage(request, Lacking.CARDS):
+            needs = [f"{s.count} x {s.vendor.noun} with {_describe_size(s)}" for s in request.slices]
+            return f"insufficient free cards{where}{progress}: each pod needs {', '.join(needs)}"
+        case CountShortage(request):
+            needs = _describe_host(request.host) or ["a node with room for another pod"]
+            return f"insufficient room on the nodes{where}{progress}: each pod needs {', '.join(needs)}"
+
+
+def _describe_reason(reason: PodSetReason) -> str:
+    match reason:
+        case UncoveredResource():
+            return f"resource {reason.resource} unavailable in ClusterQueue"
+        case UntoleratedTaint(_, flavor, taint):
+            return f"untolerated taint {{{taint.key} {taint.value} {taint.effect} <nil>}} in flavor {flavor}"
+        case AffinityMismatch():
+            return f"flavor {reason.flavor} doesn't match node affinity"
+        case QuotaShortage():
+            return _describe_quota_shortage(reason)
+        case NoPlace():
+            return describe_no_place(reason)
+
+
+def _describe_quota_shortage(reason: QuotaShortage) -> str:
+    def figure(amount: int) -> str:
+        return format_amount(reason.resource, min(amount, MAX_AMOUNT))
+
+    what = f"for {reason.resource} in flavor {reason.flavor}"
+    if reason.needed <= reason.maximum:
+        return f"insufficient unused quota {what}, {figure(reason.needed - reason.available)} more needed"
+    return (
+        f"insufficient quota {what}, previously considered podsets requests ({figure(reason.earlier)}) + "
+        f"current podset request ({figure(reason.amount)}) > maximum capacity ({figure(reason.maximum)})"
+    )
+
+
+def _describe_host_shortage(shortage: HostShortage) -> str:
+    if shortage.most_free is None:
+        return f"no node has all of {', '.join(_describe_host(shortage.needed))} free"
+    ((resource, amount),) = shortage.needed
+    nodes = "a node with free cards" if shortage.with_cards else "a node"
+    needed, free = format_amount(resource, amount), format_amount(resource, shortage.most_free)
+    return f"a pod needs {needed} {resource} and the most free on {nodes} is {free}"
+
+
+def _describe_host(host: HostRequest) -> list[str]:
+    return [f"{format_amount(name, amount)} {name}" for name, amount in host if name != "pods"]
+
+
+def _describe_size(wanted: SliceRequest) -> str:
+    return describe_memory(wanted) + (f" and {wanted.cores} cores" if wanted.cores else "")

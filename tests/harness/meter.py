@@ -1,0 +1,28 @@
+"""Measuring work by counting function calls, which unlike time is the same on every machine."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Meter:
+    """Counts the calls of Python and built-in functions in each step."""
+
+    def __init__(self) -> None:
+        self.steps: list[int] = []
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        calls = 0
+
+        def count_call(frame, event, argument):
+            nonlocal calls
+            if event == "call" or event == "c_call":
+                calls += 1
+
+        sys.setprofile(count_call)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+            self.steps.append(calls)

@@ -1,0 +1,146 @@
+"""Random cohorts, policies and cards, with a plain and slow account of what fits them."""
+
+import random
+from collections import Counter
+from typing import NamedTuple
+
+from extender.values.conditions import is_true
+from tests.queueing.objects import GPU, MEMORY
+from tests.queueing.oracle import Tree
+from tests.queueing.world import World, key
+
+SIZES = {"t4": 15360, "a10": 23028}
+SLOTS = 10
+PAIRS = [(flavor, resource) for flavor in SIZES for resource in (GPU, MEMORY)]
+
+
+class Job(NamedTuple):
+    queue: str
+    priority: int
+    pods: int
+    min_pods: int | None
+    mib: int | None  # None: a whole card
+    cards: int = 1  # for each pod. Only whole cards come in numbers.
+
+    def charge(self, flavor, pods):
+        cards = pods * self.cards
+        return {(flavor, GPU): cards, (flavor, MEMORY): cards * (self.mib or SIZES[flavor])}
+
+
+class RandomWorld(World):
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.jobs = {}
+        super().__init__(starvation_seconds=rng.choice([None, None, 5]))
+        for number in range(rng.randint(1, 4)):
+            flavor = rng.choice(["t4", "t4", "a10"])
+            self.node(f"n{number}", rng.randint(1, 3), flavor, SIZES[flavor])
+        self.cohort("root", rng.choice([None, self._quotas(limits=False)]))
+        for name in ("left", "right"):
+            self.cohort(name, rng.choice([None, self._quotas(limits=True)]), parentName="root")
+        for number in range(rng.randint(1, 4)):
+            self.random_queue(f"q{number}")
+
+    def _quotas(self, *, limits):
+        def quota(unit):
+            nominal = self.rng.randint(0, 4)
+            borrowing, lending = (self.rng.choice([None, None, self.rng.randint(0, n)]) for n in (3, nominal))
+            values = (nominal, borrowing, lending) if limits else (nominal,)
+            return tuple(value and value * unit for value in values)
+
+        return {flavor: {GPU: quota(2), MEMORY: quota(8000)} for flavor in SIZES}
+
+    def random_queue(self, name):
+        choice = self.rng.choice
+        cohort = choice(["", "root", "left", "left", "right"])
+        reclaim = choice(["Never", "LowerPriority", "Any", "Any"])
+        borrow = {"policy": choice(["Never", "LowerPriority"]), "maxPriorityThreshold": choice([None, 0])}
+        flavors = {
+            field: choice(["MayStopSearch", "TryNextFlavor"]) for field in ("whenCanBorrow", "whenCanPreempt")
+        }
+        if set(flavors.values()) == {"TryNextFlavor"}:
+            flavors["preference"] = choice([None, "PreemptionOverBorrowing"])
+        self.queue(
+            name,
+            self._quotas(limits=bool(cohort)),
+            cohortName=cohort,
+            queueingStrategy=choice(["BestEffortFIFO"] * 4 + ["StrictFIFO"]),
+            flavorFungibility=flavors,
+            preemption={
+                "withinClusterQueue": choice(["Never", "LowerPriority", "LowerOrNewerEqualPriority"]),
+                "reclaimWithinCohort": reclaim,
+                "borrowWithinCohort": {} if reclaim == "Never" else borrow,
+            },
+        )
+
+    def submit_job(self, job):
+        name = f"w{len(self.jobs)}"
+        self.jobs[name] = job
+        self.submit(name, job.queue, job.pods, job.priority, job.min_pods, gpu=job.cards, gpumem=job.mib)
+
+    def charges(self):
+        """By Workload that has a stored admission."""
+        return {
+            name: self.jobs[name].charge(self.flavor_of(name), self.assignment(name)["count"])
+            for name, obj in self.objects.items()
+            if "admission" in obj["status"] and not is_true(obj, "Finished")
+        }
+
+    def tree(self, charges):
+        usage = Counter()
+        for name, charge in charges.items():
+            usage.update({(self.jobs[name].queue, *pair): amount for pair, amount in charge.items()})
+        return Tree(self.specs, self.cohorts, usage)
+
+    def fits(self, job, flavor, pods, charges, bookings):
+        tree = self.tree(charges)
+        uses = [use for booking in bookings for use in booking.usage]
+        room = 0
+        for node in self.nodes.values():
+            slices = 0
+            for card in node.cards if node.labels["flavor"] == flavor else ():
+                taken = [use.memory_mib for use in uses if use.uuid == card.uuid]
+                by_memory = (SIZES[flavor] - sum(taken)) // (job.mib or SIZES[flavor])
+                slices += 0 if card.kind.unusable else max(0, min(by_memory, SLOTS - len(taken)))
+            room += slices // job.cards
+        charge = job.charge(flavor, pods)
+        return room >= pods and all(n <= tree.available(job.queue, pair) for pair, n in charge.items())
+
+    def may_evict(self, name, victim):
+        """Whether the preemptor's policies allow it this victim, going by priority and age."""
+        job, other = self.jobs[name], self.jobs[victim]
+        policy = self.specs[job.queue]["preemption"]
+        is_newer_equal = other.priority == job.priority and int(victim[1:]) > int(name[1:])
+        return {
+            "Any": True,
+            "Never": False,
+            "LowerPriority": other.priority < job.priority,
+            "LowerOrNewerEqualPriority": other.priority < job.priority or is_newer_equal,
+        }[policy["withinClusterQueue" if other.queue == job.queue else "reclaimWithinCohort"]]
+
+    def nominations(self):
+        return {each.name: self.queues.entries[each].nomination for each in self.queues.nominated}
+
+    def nominated_places(self, name):
+        return {owner: self.ledger.entries[owner].booking for owner in self.engine.nominations.of(key(name))}
+
+    def has_strict_queue(self):
+        return any(spec["queueingStrategy"] == "StrictFIFO" for spec in self.specs.values())
+
+    def check_nobody_waits_for_nothing(self):
+        charges = self.charges() | {
+            k: nomination.admission.usage() for k, nomination in self.nominations().items()
+        }
+        assert self.settings.starvation_seconds or not self.nominations()
+        for name in self.objects:
+            job = self.jobs[name]
+            if self.record(name).waiting and self.specs[job.queue]["queueingStrategy"] != "StrictFIFO":
+                others = {n: charge for n, charge in charges.items() if n != name}
+                bookings = [
+                    e.booking for o, e in self.ledger.entries.items() if o not in self.nominated_places(name)
+                ]
+                for flavor in SIZES:
+                    pods = job.min_pods or job.pods
+                    tree = self.tree(others | {name: job.charge(flavor, pods)})
+                    if not (self.has_strict_queue() and any(tree.borrows(job.queue, pair) for pair in PAIRS)):
+                        assert not self.fits(job, flavor, pods, others, bookings), f"{name} fits {flavor}"
