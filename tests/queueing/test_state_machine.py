@@ -1,0 +1,333 @@
+"""The engine under any order of events, which also come in the middle of its searches and commits.
+
+Safety is checked after every rule. At the end the events stop, and whatever fits must be admitted.
+"""
+
+import sys
+from collections import Counter
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from extender.devices.allocations import CardUse
+from extender.devices.vendors import NVIDIA
+from extender.placement.ledger.bookings import Booking
+from extender.placement.ledger.entries import PodOwner
+from extender.queueing.model.phases import Phase
+from extender.queueing.notices import WorkloadChanged
+from tests.queueing.random_world import SIZES, SLOTS, Job, RandomWorld
+from tests.queueing.world import Pod, key
+
+PICK = st.integers(0, 11)  # which of the candidates that there are at the time
+STEPS = st.sampled_from([0, 0, 1, 3, 6, 10, 15, 25, 40, 70])  # of the admission cycle, after an event
+SLICES = st.sampled_from([None, None, 2000, 4000, 7680, 12000])
+SEEN = Counter()
+
+
+def pick(number, candidates):
+    """Choose one of the candidates, as a list that is empty if there are none."""
+    candidates = list(candidates)
+    return [candidates[number % len(candidates)]] if candidates else []
+
+
+class EventfulWorld(RandomWorld):
+    """Checks each admission and eviction, and knows which Workloads may have lost their places."""
+
+    def __init__(self, seed):
+        self.at_risk = set()
+        self.reprioritized = set()
+        self.disturbed_round = None
+        super().__init__(seed)
+        self.shapes = {name: (len(node.cards), node.labels["flavor"]) for name, node in self.nodes.items()}
+
+    def restart(self):
+        super().restart()
+        self.engine.bus.subscribe(WorkloadChanged, self._check_decision)
+
+    def take_over(self):
+        if self.at_risk:  # A hold that has moved is restored to where it was, which another may have by now.
+            self.disturb()
+        super().take_over()
+
+    def disturb(self):
+        """Note an event that can spoil holds, those that the present round is booking included."""
+        self.at_risk |= {reservation.workload.key.name for reservation in self.queues.reservations.all()}
+        self.disturbed_round = self.round
+
+    def write(self, name):
+        before = self.charges()
+        super().write(name)
+        if name not in before and name in self.charges():
+            tree = self.tree(before)
+            for pair, amount in self.charges()[name].items():
+                assert amount <= tree.available(self.jobs[name].queue, pair), f"{name} is over the quota"
+
+    def schedule(self, pending, rows):
+        decision = super().schedule(pending, rows)
+        if decision.placement:
+            booking = self.pods[pending.uid].booking
+            usable = {card.uuid for card in self.nodes[booking.node].cards if not card.kind.unusable}
+            assert {use.uuid for use in booking.usage} <= usable
+        return decision
+
+    def start_pods(self, name):
+        refusals = self.create_pods(name)
+        assert not refusals or name in self.at_risk, f"{name} is admitted, but cannot run: {refusals}"
+
+    def memory_in_use(self, uuid):
+        return [use.memory_mib for pod in self.pods.values() for use in pod.booking.usage if use.uuid == uuid]
+
+    def settle(self):
+        """Let everyone act until nothing more happens, even with the passing of time."""
+        for _ in range(50):
+            before = repr((self.objects, self.pods))
+            self.wait(11)
+            self.drive(self.engine.pods.expire(self.now))
+            self.decide()
+            for name in self.admitted():
+                self.start_pods(name)
+            for name in self.stopping():
+                self.release(name)
+            for uid in self.terminating():
+                self.end_pod(uid)
+            self.decide()
+            if repr((self.objects, self.pods)) == before:
+                return
+        raise AssertionError(f"it never settles: {self.evictions[-12:]}")
+
+    def _check_decision(self, notice):
+        name = notice.key.name
+        if notice.after is notice.before:
+            return
+        if notice.after is Phase.ASSUMED:
+            self.at_risk.discard(name)
+            if self.round is self.disturbed_round:
+                self.at_risk.add(name)
+            (assignment,) = self.queues.entries[notice.key].assumption.admission.assignments
+            job = self.jobs[name]
+            assert (job.min_pods or job.pods) <= assignment.pods <= job.pods
+            SEEN["partial admissions" if assignment.pods < job.pods else "admissions"] += 1
+            SEEN["gangs"] += assignment.pods > 2
+        elif notice.after is Phase.EVICTING:
+            preemptor, tree = self.preemptor_of[name], self.tree({})
+            assert name in self.reprioritized or self.may_evict(preemptor, name)
+            assert tree.path(self.jobs[name].queue)[-1] == tree.path(self.jobs[preemptor].queue)[-1]
+            SEEN["evictions"] += 1
+
+
+class EngineMachine(RuleBasedStateMachine):
+    """Each rule is one event, and then a few steps of the admission cycle."""
+
+    world = None
+
+    @initialize(seed=st.integers(0, 2**16), running=st.integers(0, 8))
+    def set_up(self, seed, running):
+        self.world = world = EventfulWorld(seed)
+        self.unqueued = 0
+        for _ in range(running):
+            world.submit_job(
+                Job(world.rng.choice(list(world.specs)), 0, 1, None, world.rng.choice([None, 7680]))
+            )
+        world.decide()
+
+    def go_on(self, steps):
+        SEEN["interruptions"] += self.world.round is not None
+        for _ in range(steps):
+            self.world.advance()
+
+    @rule(
+        queue=PICK,
+        priority=st.integers(0, 2),
+        pods=st.sampled_from([1, 1, 2, 3, 4, 7]),
+        is_elastic=st.booleans(),
+        mib=SLICES,
+        cards=st.sampled_from([1, 1, 2]),
+        steps=STEPS,
+    )
+    def submit(self, queue, priority, pods, is_elastic, mib, cards, steps):
+        (name,) = pick(queue, self.world.specs)
+        self.world.submit_job(Job(name, priority, pods, 1 if is_elastic else None, mib, 1 if mib else cards))
+        self.go_on(steps)
+
+    @rule(queue=PICK, pods=st.integers(1, 5), mib=SLICES, steps=STEPS)
+    def submit_urgent(self, queue, pods, mib, steps):
+        self.submit(queue, 3, pods, False, mib, 1, steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def store_a_decision(self, which, steps):
+        for name in pick(which, self.world.unwritten):
+            self.world.write(name)
+        self.go_on(steps)
+
+    @rule()
+    def let_the_cycle_finish(self):
+        self.world.decide()
+
+    @rule(which=PICK, steps=STEPS)
+    def start_pods(self, which, steps):
+        for name in pick(which, self.world.admitted()):
+            self.world.start_pods(name)
+        self.go_on(steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def finish(self, which, steps):
+        for name in pick(which, self.world.admitted()):
+            self.world.finish(name)
+        self.go_on(steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def delete(self, which, steps):
+        world = self.world
+        for name in pick(which, world.objects):
+            del world.objects[name]
+            world.unwritten.pop(name, None)
+            world.queues.set_workload(key(name), None)
+            for uid in world.pods_of(name):
+                world.pods[uid].terminating = True
+                world.show_pod(uid)
+        self.go_on(steps)
+
+    @rule(which=PICK, priority=st.integers(0, 3), steps=STEPS)
+    def change_priority(self, which, priority, steps):
+        world = self.world
+        for name in pick(which, world.objects):
+            world.jobs[name] = world.jobs[name]._replace(priority=priority)
+            world.reprioritized.add(name)
+            obj = world.objects[name]
+            obj["spec"]["priority"] = priority
+            obj["metadata"]["generation"] = obj["metadata"].get("generation", 1) + 1
+            world.publish(name)
+        self.go_on(steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def stop_an_evicted_job(self, which, steps):
+        for name in pick(which, self.world.stopping()):
+            self.world.release(name)
+        self.go_on(steps)
+
+    @rule(which=PICK, only_terminating=st.booleans(), steps=STEPS)
+    def end_a_pod(self, which, only_terminating, steps):
+        for uid in pick(which, self.world.terminating() if only_terminating else self.world.pods):
+            self.world.end_pod(uid)
+        self.go_on(steps)
+
+    @rule(mib=SLICES, binds=st.booleans(), steps=STEPS)
+    def schedule_an_unqueued_pod(self, mib, binds, steps):
+        world, self.unqueued = self.world, self.unqueued + 1
+        pending = world.unqueued(f"unqueued-{self.unqueued}", gpu=1, gpumem=mib)
+        if binds:
+            SEEN["unqueued pods"] += bool(world.schedule(pending, world.rows()).placement)
+        else:
+            world.engine.scheduler.filter(pending, world.rows(), world.now)
+        self.go_on(steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def bind_a_pod_behind_our_back(self, which, steps):
+        """It takes a card that no pod has, whatever is held there."""
+        world, self.unqueued = self.world, self.unqueued + 1
+        idle = [(n, c) for n in world.nodes.values() for c in n.cards if not world.memory_in_use(c.uuid)]
+        for node, card in pick(which, idle):
+            world.disturb()
+            uid, use = f"foreign-{self.unqueued}", CardUse(NVIDIA, card.uuid, 1, 9000, 0)
+            world.pods[uid] = Pod(None, Booking(node.name, "ns", (), (use,)))
+            world.show_pod(uid)
+        self.go_on(steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def lose_a_node(self, which, steps):
+        world = self.world
+        for name in pick(which, world.nodes):
+            world.disturb()
+            del world.nodes[name]
+            world.ledger.remove_node(name)
+            for uid in [uid for uid, pod in world.pods.items() if pod.booking.node == name]:
+                world.end_pod(uid)
+            SEEN["lost nodes"] += 1
+        self.go_on(steps)
+
+    @rule(which=PICK, broken=st.none() | st.integers(0, 1), steps=STEPS)
+    def register_a_node(self, which, broken, steps):
+        """A node that was lost comes back, or one of a node's cards fails or recovers."""
+        world = self.world
+        (name,) = pick(which, world.shapes)
+        cards, flavor = world.shapes[name]
+        if broken is not None:
+            world.disturb()
+            SEEN["lost cards"] += 1
+        world.node(name, [{"memory": SIZES[flavor], "health": n != broken} for n in range(cards)], flavor)
+        self.go_on(steps)
+
+    @rule(steps=STEPS)
+    def wait(self, steps):
+        self.world.wait(6)
+        self.world.drive(self.world.engine.pods.expire(self.world.now))
+        self.go_on(steps)
+
+    @rule(keeps_process=st.booleans(), steps=STEPS)
+    def restart(self, keeps_process, steps):
+        """Decisions that are not stored are lost, whether the process ends or only the lead."""
+        world = self.world
+        if keeps_process:
+            if world.round is not None:
+                world.round.close()
+            world.round = None
+            world.drive(world.engine.step_down())
+            assert all(entry.state.is_firm for entry in world.ledger.entries.values())
+            world.unwritten.clear()
+            world.take_over()
+        else:
+            world.restart()
+        SEEN["restarts"] += 1
+        self.go_on(steps)
+
+    @invariant()
+    def no_card_is_overcommitted(self):
+        for node in self.world.nodes.values():
+            for card in node.cards:
+                taken = self.world.memory_in_use(card.uuid)
+                assert sum(taken) <= card.kind.memory_mib
+                assert len(taken) <= SLOTS
+
+    @invariant()
+    def the_ledger_has_exactly_the_bound_pods(self):
+        firm = {owner: e.booking for owner, e in self.world.ledger.entries.items() if e.state.is_firm}
+        assert firm == {PodOwner(uid): pod.booking for uid, pod in self.world.pods.items()}
+
+    def teardown(self):
+        """Whatever fits is admitted, at each stage of the cluster's emptying. Then nothing is left booked."""
+        world = self.world
+        if world is None or sys.exception() is not None:
+            return
+        while True:
+            world.settle()
+            world.check_nobody_waits_for_nothing()
+            self.no_card_is_overcommitted()
+            if world.admitted():
+                world.finish(world.admitted()[0])
+            elif world.pods:
+                world.end_pod(next(iter(world.pods)))
+            else:
+                break
+        assert not world.ledger.entries
+        assert not world.queues.reservations.all()
+
+
+@pytest.mark.parametrize("small_steps", [False, True], ids=["as it is", "with every gang a large one"])
+def test_the_engine_is_safe_and_admits_whatever_fits(monkeypatch, small_steps):
+    for name, module in list(sys.modules.items()) if small_steps else ():
+        for constant in ("BOOKINGS_PER_STEP", "SCORED_PODS"):
+            if name.startswith("extender.") and hasattr(module, constant):
+                monkeypatch.setattr(module, constant, 1)
+    SEEN.clear()
+    run_state_machine_as_test(EngineMachine, settings=settings(stateful_step_count=60))
+    print(SEEN)
+    assert len(SEEN) == 9
+    assert min(SEEN.values()) >= 20
