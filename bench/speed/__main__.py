@@ -1,14 +1,14 @@
-"""python -m bench.speed [latency] [relist] [throughput] [backlog]"""
+"""python -m bench.speed [latency] [relist] [throughput] [backlog] [worst-case]"""
 
 import argparse
 import os
 import platform
 import sys
 
-from bench.speed import backlog, latency, relist, throughput
+from bench.speed import backlog, latency, relist, throughput, worst_case
 from bench.speed.report import Report
 
-PARTS = ("latency", "relist", "throughput", "backlog")
+PARTS = ("latency", "relist", "throughput", "backlog", "worst-case")
 
 
 def main() -> int:
@@ -32,6 +32,8 @@ def main() -> int:
         throughput.measure(report)
     if "backlog" in parts:
         backlog.measure(report, arguments.workloads)
+    if "worst-case" in parts:
+        worst_case.measure(report)
     return int(report.missed)
 
 
