@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from extender.placement.ledger.entries import Preemptor
 from extender.queueing.admission.outcomes import Eviction
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.status import Admission, HeldCards
@@ -11,14 +12,18 @@ from extender.queueing.model.workloads import Workload
 
 
 class Nomination(NamedTuple):
+    """The quota that is kept for a Workload while others leave. Its places are in the ledger."""
+
     admission: Admission
     at: float
     replan_at: float
-    awaited: int  # how many Workloads and pods must go first
+    awaited: Sequence[Preemptor]  # the Workloads and pods that must go first
     collecting: bool  # It waits for work to end by itself.
 
 
 class Assumption(NamedTuple):
+    """An admission that we have decided on, and that is not stored yet."""
+
     admission: Admission
     at: float
     generation: int  # of the Workload that was judged

@@ -53,7 +53,7 @@ def describe_wait(no_fit: NoFit, nomination: Nomination | None = None) -> str:
         return message
     if nomination.collecting:
         return f"{message}. Collecting room as it frees, after a long wait"
-    return f"{message}. Pending the preemption of {nomination.awaited} workload(s)"
+    return f"{message}. Pending the preemption of {len(nomination.awaited)} workload(s)"
 
 
 def describe_work_limit(units: int) -> str:

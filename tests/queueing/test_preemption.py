@@ -3,7 +3,7 @@
 import pytest
 
 from tests.queueing.objects import GPU, HALF, MEMORY
-from tests.queueing.world import World
+from tests.queueing.world import World, key
 
 OWN = {"withinClusterQueue": "LowerPriority"}
 ANY = {"reclaimWithinCohort": "Any"}
@@ -194,3 +194,41 @@ def test_collecting_does_not_make_a_queue_a_borrower():
     world.run()
     world.start("outsider", queue="other", gpu=1)
     assert world.evictions == []
+
+
+def collecting_on_one_of_40_nodes():
+    world = World(starvation_seconds=60)
+    for number in range(40):
+        world.node(f"n{number}", 4)
+    world.queue("q", {"t4": 999})
+    for number in range(160):
+        world.submit(f"small-{number}", gpu=1)
+    world.run()
+    world.start("large", gpu=4)
+    world.wait(61)
+    world.run()
+    (place,) = world.engine.nominations.of(key("large"))
+    return world, place.node
+
+
+def test_a_collector_keeps_what_it_has_collected_while_newer_work_starts_elsewhere():
+    world, node = collecting_on_one_of_40_nodes()
+    first_on = {pod.booking.node: pod.pod_set.workload.name for pod in world.pods.values()}
+    for number, name in enumerate(first_on.values()):
+        world.finish(name)
+        world.start(f"newer-{number}", gpu=1)
+    for _ in range(3):
+        world.wait(11)
+        world.run()
+        world.finish(next(p.pod_set.workload.name for p in world.pods.values() if p.booking.node == node))
+        world.run()
+    assert "large" in world.admitted()
+
+
+def test_a_collector_leaves_a_node_that_is_cordoned():
+    world, node = collecting_on_one_of_40_nodes()
+    world.node(node, 4, taints=[{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}])
+    world.wait(11)
+    world.run()
+    (place,) = world.engine.nominations.of(key("large"))
+    assert place.node != node

@@ -12,6 +12,7 @@ from extender.queueing.admission.candidates import names_of
 from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Assignment
 from extender.queueing.manager import QueueManager
+from extender.queueing.model.status import Admission
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps, in_batches
@@ -30,9 +31,14 @@ class LiveChecks:
         self._attempt = attempt
         self._admission = assignment.admission
         self._left_out = {attempt.workload.key, *attempt.left_out}
-        self.rules: Mapping[str, NodeRules] = {  # by pod set, where its pods may run on their flavors
-            spec.name: manager.catalog.rules_on(spec.template.rules, assigned.flavors.values())
-            for spec, assigned in zip(attempt.workload.pod_sets, self._admission.assignments, strict=True)
+        self.rules = self.rules_under(assignment.admission)
+
+    def rules_under(self, admission: Admission) -> Mapping[str, NodeRules]:
+        """Work out by pod set where the Workload's pods may run on the flavors of an admission."""
+        catalog, specs = self._manager.catalog, self._attempt.workload.pod_sets
+        return {
+            spec.name: catalog.rules_on(spec.template.rules, assigned.flavors.values())
+            for spec, assigned in zip(specs, admission.assignments, strict=True)
         }
 
     def is_current(self) -> bool:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.bookings import Placement, cards_still_fit, rooms_left
+from extender.placement.ledger.entries import NominationOwner, PodOwner, Preemptor
 from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
 from extender.placement.ledger.nominations import Nominations
 from extender.placement.placer import Placer
@@ -16,6 +17,7 @@ from extender.queueing.entries import Nomination
 from extender.queueing.manager import QueueManager
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
+from extender.values.selectors import NodeRules
 from extender.values.steps import Steps, in_batches
 
 # A nomination is planned again on the clock, as a victim can get stuck without notice. It does not move in
@@ -47,11 +49,13 @@ class PreemptCommitter:
         """Say whether the Workload now only has to wait. If not, it must be judged again."""
         key, assignment = attempt.workload.key, preempt.assignment
         checks = LiveChecks(self._placer, self._manager, attempt, assignment)
+        if preempt.collecting and (yield from self._keep_collecting(key, preempt, checks)):
+            return True
         moves = yield from self._moves(key, assignment.plan)
         if not checks.is_current():
             return False
         now = self._clock()
-        nomination = Nomination(assignment.admission, now, now, len(preempt.awaited), preempt.collecting)
+        nomination = Nomination(assignment.admission, now, now, preempt.awaited, preempt.collecting)
         self._manager.nominate(key, nomination, goes_last=preempt.collecting and moves)
         places_hold = yield from self._nominate_places(key, preempt, checks, book=moves)
         if not preempt.collecting and not (
@@ -69,6 +73,45 @@ class PreemptCommitter:
             return False
         self._manager.nominate(key, nomination._replace(replan_at=self._clock() + REPLAN_SECONDS))
         return True
+
+    def _keep_collecting(self, key: Key, proposal: Preempt, checks: LiveChecks) -> Steps[bool]:
+        """Leave a collecting Workload where it is, unless it would wait for fewer elsewhere. True: it stays.
+
+        A move gives up the room that it has collected, and two that kept moving would both starve.
+        """
+        entry = self._manager.entries.get(key)
+        nomination = entry.nomination if entry else None
+        if nomination is None or not nomination.collecting:
+            return False
+        still_there = 0
+        for batch in in_batches(nomination.awaited):
+            still_there += sum(map(self._is_still_there, batch))
+            yield 1
+        if not 0 < still_there <= len(proposal.awaited):
+            return False
+        rules = list(checks.rules_under(nomination.admission).values())
+        for owner in list(self._nominations.of(key)):
+            if not self._is_usable(owner, rules):
+                return False
+            yield 1
+        if not checks.is_current() or key not in self._manager.nominated:
+            return False
+        self._manager.nominate(key, nomination._replace(replan_at=self._clock() + REPLAN_SECONDS))
+        return True
+
+    def _is_still_there(self, name: Preemptor) -> bool:
+        if isinstance(name, Key):
+            return self._manager.reservations.get(name) is not None
+        return PodOwner(name) in self._placer.ledger.entries
+
+    def _is_usable(self, owner: NominationOwner, rules: Sequence[NodeRules]) -> bool:
+        """Whether a nominated place's cards are still there, on a node that some pod set may use."""
+        ledger = self._placer.ledger
+        entry, node = ledger.entries.get(owner), ledger.node(owner.node)
+        if entry is None or node is None:
+            return False
+        is_allowed = any(self._placer.eligibility.nodes(each)[ledger.rows[node.name]] for each in rules)
+        return is_allowed and cards_still_fit(node, rooms_left(node, ()), entry.booking)
 
     def _moves(self, key: Key, plan: Plan) -> Steps[bool]:
         """Whether a plan differs from the places that the Workload is nominated for."""
