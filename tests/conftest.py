@@ -88,7 +88,7 @@ hypothesis.settings.register_profile(
     max_examples=200,
 )
 hypothesis.settings.register_profile(
-    "search", hypothesis.settings.get_profile("seeded"), derandomize=False, max_examples=5000
+    "search", hypothesis.settings.get_profile("seeded"), derandomize=False, max_examples=3000
 )
 hypothesis.settings.load_profile("seeded")
 

@@ -224,3 +224,25 @@ def test_equal_workloads_cost_one_attempt_however_many_wait():
     world.decide()
     assert world.attempts == 2
     assert "insufficient free cards" in world.message("w199")
+
+
+def test_partial_admission_wakes_for_cards_though_the_whole_job_is_over_the_quota():
+    world = one_flavor(2, quota=2)
+    world.queue("other", {"t4": 2})
+    world.start("holder", queue="other", gpu=2)
+    world.start("w", pods=4, min_pods=1, gpu=1)
+    assert world.admitted() == ["holder"]
+    world.finish("holder")
+    world.run()
+    assert len(world.pods_of("w")) == 2
+
+
+def test_room_that_frees_during_a_sweep_goes_to_the_workload_that_is_first_in_line():
+    world = one_flavor(1)
+    world.start("running", gpu=1)
+    for number in range(3):
+        world.submit(f"w{number}", gpu=1, gpumem=9000 + number)
+    world.attempt()
+    world.finish("running")
+    world.run()
+    assert world.admitted() == ["w0"]

@@ -13,7 +13,8 @@ from extender.sync.mode import DevicePluginMode
 from extender.values import selectors
 from extender.webhooks import routes
 from extender.webhooks.pods import PodHook
-from tests.harness import container, pod
+from tests.controllers.admission import add_queue, pending, start
+from tests.harness import container, job, pod
 
 
 @pytest.fixture
@@ -138,4 +139,9 @@ def test_absurd_figures_are_refused_while_everyone_else_runs(cluster):
     largest = {"gpu": 1, "gpumem": 2**24}
     cluster.unschedulable(cluster.create(pod("largest", **largest)), "needs 16777216 MiB")
     cluster.create(pod("bypassing", gpu="1e40", **bypassing))
+    cluster.unschedulable("bypassing", "at most 10000")
     cluster.running(cluster.create(pod("ordinary", gpumem=1000)))
+    add_queue(cluster)
+    cluster.create(job("absurd", queue="q", gpu="1e40"))
+    pending(cluster, "absurd", "at most 10000")
+    start(cluster, "next", gpu=1, gpumem=1000)

@@ -40,7 +40,7 @@ class Scheduler:
         self._measuring = measuring
         cluster = watch_cluster(Informers(None), world.engine, load_settings(ConfigPaths()))
         preemptor = PodPreemptor(None, world.engine, cluster, None, enabled=False)
-        self._handlers = ExtenderHandlers(world.engine, cluster, preemptor)
+        self.handlers = ExtenderHandlers(world.engine, cluster, preemptor)
         for number in range(scaled(5000, scale)):
             name, mib = f"n{number}", 1000 + number
             world.node(name, 8, labels={"rank": str(number)})
@@ -58,7 +58,7 @@ class Scheduler:
         """Answer filter, and then prioritize if several nodes are left."""
         call = NodesCall(stored(obj), list(self.world.nodes), None)
         with self._measuring():
-            reply = self._handlers.filter(call)
+            reply = self.handlers.filter(call)
         assert not self.world.set_aside, self.world.set_aside
         if len(reply["NodeNames"]) > 1:
             asyncio.run(self._prioritize(NodesCall(obj, reply["NodeNames"], None)))
@@ -66,13 +66,14 @@ class Scheduler:
 
     async def _prioritize(self, call):
         with self._measuring():
-            assert self._handlers.prioritize(call)
+            assert self.handlers.prioritize(call)
 
 
 def refused_pod_of_high_priority(scale, measuring):
     reply = Scheduler(scale, measuring).filter(pod("urgent", gpu=1, spec={"priority": 1000}))
     assert not reply["NodeNames"]
-    assert all(reason.endswith(PREEMPTION_IS_OFF) for reason in reply["FailedNodes"].values())
+    (reason,) = set(reply["FailedNodes"].values())
+    assert reason.endswith(PREEMPTION_IS_OFF)
 
 
 def most_containers_that_fit(scale, measuring):
