@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import stdev
 
 from extender.devices.vendors import DeviceSettings
-from extender.replay.comparison import Comparison, Plan
+from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import POLICIES, named
 from extender.replay.sources import load
 from extender.replay.trace import TraceError
@@ -56,7 +56,7 @@ def measure(folder: Path, trace: str, policy: str) -> tuple[float, float]:
     began = time.process_time()
     scenario = load(files, DeviceSettings())
     loaded = time.process_time()
-    comparison = Comparison(scenario, [named(policy)], Plan(seeds=SEEDS))
+    comparison = Comparison(scenario, [named(policy)], ReplayPlan(seeds=SEEDS))
     (result,) = comparison.run()["results"]
     seconds = loaded - began + (time.process_time() - loaded) / len(SEEDS)
     curve = dict(result["curve"])

@@ -29,6 +29,12 @@ groups:
         annotations:
           summary: "Pods on {{ $labels.device_uuid }} of node {{ $labels.node }} have more memory than the card."
           description: Find them with `vgpu-extender status`. Another scheduler bound them, or the card has shrunk.
+      - alert: VgpuExtenderObjectSetAside
+        expr: increase(vgpu_extender_set_aside_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "vgpu-extender failed on a {{ $labels.kind }}, which waits while the others go on."
+          description: This is a bug. The log names the object and has the traceback; please report both.
       - alert: VgpuExtenderSlowFilter
         expr: >-
           histogram_quantile(0.99, sum by (le) (rate(vgpu_extender_verb_duration_seconds_bucket{verb="filter"}[5m]))) > 0.1

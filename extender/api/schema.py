@@ -42,17 +42,17 @@ ATOMIC = Keywords({"x-kubernetes-map-type": "atomic"})
 
 
 def keyed_by(*keys: str) -> Keywords:
-    """A list whose items are unique in, and merged by, these fields."""
+    """Mark a list whose items are unique in, and merged by, these fields."""
     return Keywords({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [*keys]})
 
 
 def check(rule: str, message: str, field: str = "") -> Keywords:
-    """A CEL rule. A failure is reported on `field`, a path below the value that is checked."""
+    """Make a CEL rule. A failure is reported on `field`, a path below the value that is checked."""
     return Keywords({_RULES: [{"rule": rule, "message": message} | ({"fieldPath": field} if field else {})]})
 
 
 def checks(*rules: Keywords) -> ConfigDict:
-    """The `model_config` of a model whose rules span several fields."""
+    """Make the `model_config` of a model whose rules span several fields."""
     return ConfigDict(json_schema_extra={_RULES: [rule for each in rules for rule in each.keywords[_RULES]]})
 
 

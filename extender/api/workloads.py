@@ -123,7 +123,10 @@ def _frozen(field: str, unchanged: str, message: str = "field is immutable") -> 
 
 
 def _fixed_part_of_class(spec: str) -> str:
-    """In either spelling: a PriorityClass's name, '*' for any WorkloadPriorityClass, or '' for no class."""
+    """Build the CEL for the part of a Workload's priority class that may not change.
+
+    In either spelling that is a PriorityClass's name, '*' for any WorkloadPriorityClass, or '' for no class.
+    """
     ref, name, source = (f"{spec}.priorityClass{part}" for part in ("Ref", "Name", "Source"))
     return (
         f"(has({ref}) ? ({ref}.kind == 'PriorityClass' ? {ref}.name : '*')"

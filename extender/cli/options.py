@@ -24,7 +24,7 @@ OwnNamespace = Annotated[str, typer.Option("--namespace", help="The namespace th
 
 @contextmanager
 def exiting_on(*errors: type[Exception]) -> Iterator[None]:
-    """For errors whose message is meant for the user."""
+    """Turn these errors into a message and an exit code, since their text is meant for the user."""
     try:
         yield
     except errors as error:

@@ -82,7 +82,10 @@ async def _take_stock(informers: Informers, writer: TraceWriter, began: float) -
 
 
 async def _follow(informers: Informers, seconds: float | None, save: Callable[[], None]) -> None:
-    """The file is written here and not by subscribers, so that a full disk ends the command."""
+    """Watch until the time is up, saving as it goes.
+
+    The file is written here and not by subscribers, so that a full disk ends the command.
+    """
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)

@@ -19,7 +19,7 @@ from extender.cli.options import HamiConfig, KueueConfig, exiting_on
 from extender.cli.queue_files import read_queue_objects
 from extender.config.files import ConfigError
 from extender.config.settings import ConfigPaths, Settings, load_settings
-from extender.replay.comparison import Comparison, Plan
+from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import POLICIES, Contender, named
 from extender.replay.queued import Queued
 from extender.replay.sources import load as load_scenario
@@ -71,7 +71,7 @@ def replay(
         if queues:
             objects = [obj for path in queues for obj in read_queue_objects(path)]
             plan = replace(
-                plan, queueing=settings.queueing, admission=partial(Queued, objects, settings.devices)
+                plan, queueing=settings.queueing, starter=partial(Queued, objects, settings.devices)
             )
         scenario = load_scenario(files, settings.devices, timed=plan.mode == "timed")
         if plan.mode == "load":
@@ -100,12 +100,12 @@ def _files(nodes: Path | None, pods: Path | None) -> tuple[Path, Path] | None:
     return (nodes, pods) if nodes and pods else None
 
 
-def _plan(*, fill: bool, timed: bool, load: float | None, seeds: list[str]) -> Plan:
+def _plan(*, fill: bool, timed: bool, load: float | None, seeds: list[str]) -> ReplayPlan:
     """Check the flags that choose the mode, and expand the ranges of seeds."""
     if fill + timed + (load is not None or bool(seeds)) > 1:
         raise typer.BadParameter("choose one mode: --fill, or --load and --seed, or --timed and --queues")
     if fill or timed:
-        return Plan("fill" if fill else "timed")
+        return ReplayPlan("fill" if fill else "timed")
     if load is not None and not 10 <= load <= 1000:
         raise typer.BadParameter(f"--load is a percentage from 10 to 1000, such as 130, not {load:g}")
     numbers: list[int] = []
@@ -117,7 +117,7 @@ def _plan(*, fill: bool, timed: bool, load: float | None, seeds: list[str]) -> P
         if len(numbers) + len(span) > _MAX_SEEDS:
             raise typer.BadParameter(f"--seed takes at most {_MAX_SEEDS} seeds in all")
         numbers += span
-    return Plan("load", load or Plan.load, tuple(dict.fromkeys(numbers)) or Plan.seeds)
+    return ReplayPlan("load", load or ReplayPlan.load, tuple(dict.fromkeys(numbers)) or ReplayPlan.seeds)
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

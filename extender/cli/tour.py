@@ -189,7 +189,7 @@ def _pod_spec(limits: Json) -> Json:
 
 
 def _refusal(obj: Json, kind: str) -> str:
-    """The message of a false condition, without what kube-scheduler adds about its own preemption."""
+    """Return a false condition's message, without what kube-scheduler adds about its own preemption."""
     condition = find_condition(obj, kind) or {}
     message: str = condition["message"] if condition.get("status") == "False" else ""
     return message.partition(" no new claims")[0].partition(" preemption:")[0]

@@ -157,7 +157,7 @@ class _ConfigurationV1Beta1(_Configuration):
 
 
 def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, list[str]]:
-    """The settings, and a warning for each thing in the file that has no effect here."""
+    """Read Kueue's Configuration, with a warning for each thing in it that has no effect here."""
     content = unwrap_config_map(read_mapping(path), _CONFIG_MAP_KEY, path)
     if content.get("kind") != "Configuration":
         raise ConfigError(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.devices.inventory import MAX_CARDS, MAX_FIGURE
 from extender.devices.vendors import Vendor
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 # Whoever may edit a pod can forge its allocation. These allow 64 containers with a slice of every card each.
 MAX_SLICES = 64 * MAX_CARDS
@@ -32,7 +32,7 @@ class ContainerSlices(NamedTuple):
 
     vendor: Vendor
     position: int
-    phase: Phase
+    phase: ContainerPhase
     slices: tuple[Slice, ...]
 
 
@@ -58,12 +58,12 @@ def usage_of(allocation: Allocation, *, initialized: bool = False) -> tuple[Card
     running: dict[str, tuple[int, int, int]] = {}
     peak: dict[str, tuple[Vendor, int, int, int]] = {}
     for vendor, _, phase, slices in sorted(allocation, key=lambda each: each.position):
-        if phase is Phase.INIT and initialized:
+        if phase is ContainerPhase.INIT and initialized:
             continue
         for uuid, memory_mib, cores in slices:
             slots_before, memory_before, cores_before = running.get(uuid, (0, 0, 0))
             slots, total_mib, total_cores = slots_before + 1, memory_before + memory_mib, cores_before + cores
-            if phase is not Phase.INIT:
+            if phase is not ContainerPhase.INIT:
                 running[uuid] = slots, total_mib, total_cores
             _, most_slots, most_mib, most_cores = peak.get(uuid) or (vendor, 0, 0, 0)
             peak[uuid] = (
@@ -94,7 +94,7 @@ def encode_allocation(allocation: Allocation, container_count: int) -> dict[Vend
     return {vendor: ";".join(texts) + ";" for vendor, texts in slots.items()}
 
 
-def decode_allocation(vendor: Vendor, text: str, asking: Sequence[tuple[int, Phase]]) -> Allocation:
+def decode_allocation(vendor: Vendor, text: str, asking: Sequence[tuple[int, ContainerPhase]]) -> Allocation:
     """Read one vendor's annotation. `asking` lists the containers that ask for that vendor's cards.
 
     HAMi's releases disagree on empty slots, so slots are paired with containers by order, not by position.
@@ -111,7 +111,7 @@ def decode_allocation(vendor: Vendor, text: str, asking: Sequence[tuple[int, Pha
         raise AllocationError("it names no card")
     if len(slots) != len(asking):
         # Up to 2.8 HAMi left out init containers. Whatever else happened, charging all for life is safe.
-        asking = [(position, Phase.APP) for position in range(len(slots))]
+        asking = [(position, ContainerPhase.APP) for position in range(len(slots))]
     return tuple(
         ContainerSlices(vendor, *container, slices) for container, slices in zip(asking, slots, strict=True)
     )

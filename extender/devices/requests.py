@@ -15,7 +15,7 @@ from extender.devices.preferences import Preferences, read_preferences
 from extender.devices.vendors import DeviceSettings, Vendor
 from extender.values.objects import Json
 from extender.values.quantities import MIB, NANOS, QuantityError, nanos_to_amount, parse_nanos, parse_quantity
-from extender.values.requests import Phase, containers_of, overlay, pod_nanos
+from extender.values.requests import ContainerPhase, containers_of, overlay, pod_nanos
 
 Size = TypeVar("Size", int, NDArray[np.int32])
 HostRequest = tuple[tuple[str, int], ...]
@@ -50,7 +50,7 @@ class SliceRequest:
     percentage: int = 100
     cores: int = 0
     position: int = 0  # of the container, init containers first
-    phase: Phase = Phase.APP
+    phase: ContainerPhase = ContainerPhase.APP
     filter: CardFilter = CardFilter()
 
     @property
@@ -131,7 +131,7 @@ def _count_entries(pod_or_container: Json) -> int:
 
 
 def _read_slices(
-    vendor: Vendor, containers: list[tuple[Phase, Json]], accepted: CardFilter, warnings: list[str]
+    vendor: Vendor, containers: list[tuple[ContainerPhase, Json]], accepted: CardFilter, warnings: list[str]
 ) -> list[SliceRequest]:
     """Read what each container asks of one vendor. It stops at the first that is one too many."""
     slices = []
@@ -225,7 +225,7 @@ def asks_for(vendor: Vendor, container: Json) -> bool:
 
 
 def read_size(
-    vendor: Vendor, container: Json, warnings: list[str], phase: Phase = Phase.APP
+    vendor: Vendor, container: Json, warnings: list[str], phase: ContainerPhase = ContainerPhase.APP
 ) -> tuple[int, int, int, int] | None:
     """Apply HAMi's defaults to one container.
 
@@ -307,10 +307,10 @@ def uncounted_request(spec: Json, request: PodRequest) -> str | None:
     return None
 
 
-def _check_simple(vendor: Vendor, where: str, phase: Phase, count: int) -> None:
+def _check_simple(vendor: Vendor, where: str, phase: ContainerPhase, count: int) -> None:
     """Refuse the slices that a plugin with `Vendor.simple_slices` cannot make."""
     sizing = f"{vendor.memory_resource} and {vendor.cores_resource}"
-    if phase is not Phase.APP:
+    if phase is not ContainerPhase.APP:
         raise RequestError(f"{where}: an init container cannot share a {vendor.noun}; remove {sizing}")
     if count > 1:
         raise RequestError(

@@ -22,7 +22,7 @@ from extender.placement.pod_scheduler import PendingPod
 from extender.sync.cluster import Cluster, PodChanged
 from extender.sync.pods import Pod, read_pending_pod
 from extender.values.objects import Json, Key, annotations_of
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 from extender.values.selectors import NodeRules, parse_node_rules
 
 T = TypeVar("T")
@@ -266,7 +266,7 @@ class ClaimCache:
         )
 
     def _usage(self, slices: list[Slice]) -> tuple[CardUse, ...]:
-        return usage_of((ContainerSlices(self._vendor, 0, Phase.APP, tuple(slices)),))
+        return usage_of((ContainerSlices(self._vendor, 0, ContainerPhase.APP, tuple(slices)),))
 
 
 def _discard(index: dict[str, set[T]], name: str, member: T) -> None:

@@ -15,7 +15,7 @@ from extender.devices.vendors import Vendor
 from extender.dra.slices import DRIVER
 from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.values.quantities import MIB, parse_amount
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 # On our claims. Unlike the owner reference, these outlive a deletion that orphans the claim.
 POD_UID = "vgpu-extender/pod-uid"
@@ -80,10 +80,11 @@ def _request(number: int, piece: Slice) -> Json:
 
 
 def read_claim(obj: Json, vendor: Vendor) -> Claim:
+    """Decode a ResourceClaim, with the cards that it has been allocated."""
     metadata, status, annotations = obj["metadata"], obj.get("status") or {}, annotations_of(obj)
     allocation = status.get("allocation")
     try:
-        pinned = decode_allocation(vendor, annotations.get(PINNED, ""), [(0, Phase.APP)])[0].slices
+        pinned = decode_allocation(vendor, annotations.get(PINNED, ""), [(0, ContainerPhase.APP)])[0].slices
     except AllocationError:
         pinned = ()
     return Claim(

@@ -12,7 +12,7 @@ import orjson
 from extender.devices.requests import PodRequest, RequestError, written_resources
 from extender.devices.vendors import DeviceSettings
 from extender.values.objects import Json, annotations_of
-from extender.values.requests import Phase, containers_of
+from extender.values.requests import ContainerPhase, containers_of
 
 # By container name, the resources that were taken out.
 REQUESTS = "vgpu-extender/requests"
@@ -29,7 +29,7 @@ def check_expressible(request: PodRequest) -> None:
         vendor, accepted = wanted.vendor, wanted.filter
         if vendor.type_name != WORD:
             raise RequestError(f"{vendor.count_resource}: in dra mode only NVIDIA cards can be claimed")
-        if wanted.phase is Phase.INIT:
+        if wanted.phase is ContainerPhase.INIT:
             raise RequestError(
                 "in dra mode an init container cannot ask for a GPU: a claim lasts as long as its pod"
             )
@@ -64,7 +64,7 @@ def rewrite(
 
 
 def undo_rewrite(pod: Json) -> None:
-    """For a pod made from a rewritten one's YAML, which must not share its claims."""
+    """Change a rewritten pod back, in place. One made from another's YAML must not share its claims."""
     spec = pod["spec"] = with_requests(pod)["spec"]
     annotations_of(pod).pop(REQUESTS, None)
     _drop(spec, "resourceClaims", _REFERENCE)
@@ -74,7 +74,7 @@ def undo_rewrite(pod: Json) -> None:
 
 
 def with_requests(pod: Json) -> Json:
-    """A pod or a pod template as its author wrote it. The argument is not changed."""
+    """Return a pod or a pod template as its author wrote it. The argument is not changed."""
     if REQUESTS not in annotations_of(pod):
         return pod
     try:
@@ -90,7 +90,7 @@ def with_requests(pod: Json) -> Json:
 
 
 def claim_names(spec: Json) -> dict[int, str]:
-    """By the position of the container that uses each."""
+    """Find the names of the pod's claims, by the position of the container that uses each."""
     return {
         int(position): entry["resourceClaimName"]
         for entry in spec.get("resourceClaims") or ()

@@ -20,6 +20,7 @@ class ResourceSlice(NamedTuple):
 
 
 def read_slice(obj: Json, vendor: Vendor) -> ResourceSlice:
+    """Decode a ResourceSlice into the cards that it advertises."""
     spec = obj["spec"]
     cards = {}
     for position, device in enumerate(spec.get("devices") or ()):

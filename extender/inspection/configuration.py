@@ -26,7 +26,7 @@ class Configuration(NamedTuple):
 
 
 async def find_config_map(client: Client, name: str, namespaces: Iterable[str]) -> Json | None:
-    """Not in just any namespace, where a tenant could have made one of that name."""
+    """Look for a ConfigMap in these namespaces only. Elsewhere a tenant could have made one of that name."""
     for namespace in dict.fromkeys(namespaces):
         with suppress(ForbiddenError):
             if found := await client.find(CONFIG_MAPS, Key(namespace, name)):
@@ -37,7 +37,7 @@ async def find_config_map(client: Client, name: str, namespaces: Iterable[str]) 
 async def find_configuration(
     client: Client, paths: ConfigPaths, namespace: str = "kube-system"
 ) -> Configuration:
-    """The webhooks tell where we are installed. If they do not, `namespace` is tried."""
+    """Read the installed settings, from the namespace that our webhooks name or else from `namespace`."""
     with suppress(ForbiddenError, NotFoundError, KeyError):
         registration = await client.get(MUTATING_WEBHOOKS, Key("", REGISTRATION))
         namespace = registration["webhooks"][0]["clientConfig"]["service"]["namespace"]
@@ -50,7 +50,7 @@ async def find_configuration(
 
 
 def settings_in(config_maps: Mapping[str, Json], paths: ConfigPaths) -> Settings:
-    """`config_maps` stand in for the fields of `paths` that they are keyed by."""
+    """Load settings from ConfigMaps, each in place of the field of `paths` that it is keyed by."""
     origins = {}
     with tempfile.TemporaryDirectory() as folder:
         for field, obj in config_maps.items():

@@ -30,6 +30,7 @@ class Diagnosis(NamedTuple):
 
 
 async def diagnose(client: Client, paths: ConfigPaths, namespace: str, scheduler: Path | None) -> Diagnosis:
+    """Run every check, and put the findings that block first."""
     settings, source, installed = await _configuration(client, paths, namespace)
     namespace = key_of(installed).namespace if installed else namespace
     findings = [

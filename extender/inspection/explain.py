@@ -122,6 +122,7 @@ def _conditions(workload: Json, **wanted: str) -> Iterator[Fact]:
 def _waiting(
     subject: _Subject, obj: Json, settings: Settings, listed: ListedCluster | None
 ) -> Iterator[Fact]:
+    """Explain a waiting Workload: by judging it if the cluster could be listed, else by its status."""
     templates = TemplateReader(settings.devices)
     own = read_workload(obj, templates, settings.queueing)
     yield Fact("Workload", own.key.name)
@@ -146,6 +147,7 @@ def _waiting(
 
 
 def _pods(subject: _Subject, settings: Settings, listed: ListedCluster | None) -> Iterator[Fact]:
+    """Say where the bound pods run, and why the first unbound one has no node."""
     bound = [pod for pod in subject.pods if pod["spec"].get("nodeName")]
     unbound = [pod for pod in subject.pods if not pod["spec"].get("nodeName")]
     if bound:

@@ -43,6 +43,7 @@ async def _peers(client: Client, settings: Settings, namespace: str) -> AsyncIte
 
 
 async def _crds(client: Client, settings: Settings, _namespace: str) -> AsyncIterator[Finding]:
+    """Check that Kueue's CRDs are in versions that we read, and whose Helm release they belong to."""
     crds = await client.items(CRDS) if settings.queueing.enabled else []
     crds = [crd for crd in crds if crd["spec"]["group"] == GROUP]
     if alpha := [
@@ -90,7 +91,7 @@ async def _webhooks(client: Client, settings: Settings, namespace: str) -> Async
 
 
 def _hooks(registration: Json) -> dict[str, object]:
-    """What each webhook is called for."""
+    """List what each webhook is called for."""
     return {hook["name"]: hook.get("matchConditions") for hook in registration.get("webhooks") or ()}
 
 

@@ -116,6 +116,7 @@ def queues(listed: ListedCluster) -> Iterator[Finding]:
 
 
 def _queue_problems(listed: ListedCluster, queue: ClusterQueue) -> Iterator[tuple[str, str, bool]]:
+    """Yield each reason why a queue cannot admit, with advice and whether it blocks a switch to us."""
     catalog, settings = listed.queues.catalog, listed.settings.queueing
     if inactive := catalog.why_inactive(queue):
         ours = inactive == queue.unsupported or inactive[0] == "TopologyNotFound"

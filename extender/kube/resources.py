@@ -15,7 +15,7 @@ class Resource:
     plural: str
 
     def path(self, key: Key, subresource: str = "") -> str:
-        """The path of an object or, with an empty name, of a collection."""
+        """Build the path of an object or, with an empty name, of a collection."""
         root = "/api" if self.api_version == "v1" else "/apis"
         scope = f"/namespaces/{quote(key.namespace, safe='')}" if key.namespace else ""
         tail = "".join(f"/{quote(part, safe='')}" for part in (self.plural, key.name, subresource) if part)

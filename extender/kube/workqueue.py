@@ -53,7 +53,7 @@ class WorkQueue(Generic[K]):
             timer[1].cancel()
 
     def failures(self, key: K) -> int:
-        """How many times in a row the key has failed."""
+        """Count the times in a row that the key has failed."""
         return self._failures.get(key, 0)
 
     async def run(self, keys: Callable[[], list[K]] = list) -> None:

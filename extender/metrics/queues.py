@@ -29,6 +29,7 @@ _Samples = dict[str, list[Sample]]
 
 
 def queue_gauges(queues: QueueManager) -> Iterator[str]:
+    """Yield Kueue's gauges for every ClusterQueue and LocalQueue. An empty piece only offers a pause."""
     samples: _Samples = defaultdict(list)
     catalog = queues.catalog
     untried: Counter[Key] = Counter()

@@ -37,6 +37,7 @@ def restore_holds(
 def _restore_pod_set(
     ledger: Ledger, holds: Holds, key: PodSetKey, held_cards: list[HeldCards]
 ) -> Steps[None]:
+    """Hold a pod set's recorded places, but for those that its own pods have or others have taken."""
     in_use: Counter[object] = Counter()  # by the pod set's own pods
     for batch in in_batches(list(holds.pods_of(key))):
         in_use.update(_place_of(ledger.entries[pod].booking) for pod in batch if pod in ledger.entries)

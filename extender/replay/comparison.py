@@ -13,25 +13,25 @@ from extender.replay.first_fit import FirstFit
 from extender.replay.runs import Run, Tick, fill
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.summary import summarize, summarize_cluster
-from extender.replay.timed import Admission, Clock, by_arrival, play
+from extender.replay.timed import Clock, Starter, by_arrival, play
 from extender.values.objects import Json
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     """How the pods are offered."""
 
     mode: str = "load"  # or fill, or timed
     load: float = 130
     seeds: Sequence[int] = (42,)
     queueing: QueueingSettings = field(default_factory=QueueingSettings)
-    admission: Callable[[Engine, Sequence[Pod]], Admission] = FirstFit
+    starter: Callable[[Engine, Sequence[Pod]], Starter] = FirstFit
 
 
 class Comparison:
     """Runs each contender on each order of the pods, and keeps the runs."""
 
-    def __init__(self, scenario: Scenario, contenders: Sequence[Contender], plan: Plan) -> None:
+    def __init__(self, scenario: Scenario, contenders: Sequence[Contender], plan: ReplayPlan) -> None:
         self.scenario = scenario
         self.runs: dict[str, list[Run]] = {}
         self._contenders = contenders
@@ -80,5 +80,5 @@ class Comparison:
         clock = Clock()
         engine = contender.engine(self.scenario, nodes, self._plan.queueing, clock)
         if self._plan.mode == "timed":
-            return play(self.scenario, engine, clock, pods, self._plan.admission(engine, pods), tick)
+            return play(self.scenario, engine, clock, pods, self._plan.starter(engine, pods), tick)
         return fill(self.scenario, engine, pods, tick)

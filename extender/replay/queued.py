@@ -134,6 +134,7 @@ class Queued:
                 self._priorities[key.name] = int(obj["value"])
 
     def _create_workload(self, gang: _Gang, now: float) -> None:
+        """Create a gang's Workload, with one pod set for each group of equal pods."""
         alike = defaultdict(list)
         for number in gang.numbers:
             alike[self._pods[number].request, self._pods[number].rules].append(number)

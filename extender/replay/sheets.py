@@ -62,7 +62,7 @@ class Row:
 
 
 def read_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
-    """The rows under the header, which is the first line that names every required column."""
+    """Read the rows under the header, which is the first line that names every required column."""
     delimiter, header_line, header = _find_header(path, text, required)
     for line, cells in _records(path, text, delimiter):
         if line <= header_line or not any(cells) or _names(cells) == header:

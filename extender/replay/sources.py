@@ -13,7 +13,7 @@ from extender.replay.trace import Trace, read_text
 
 
 def load(files: tuple[Path, Path] | None, devices: DeviceSettings, *, timed: bool = False) -> Scenario:
-    """The nodes of the first file and the pods of the second, or with no files the generated trace."""
+    """Read the nodes of the first file and the pods of the second. Without files, generate a trace."""
     vendor = devices.vendors[0]
     if files is None:
         return Scenario(generate(vendor), devices)

@@ -27,7 +27,7 @@ class Clock:
         return self.now
 
 
-class Admission(Protocol):
+class Starter(Protocol):
     """Decides when pods start, and books and releases their room. Pods are known by their numbers."""
 
     def arrive(self, number: int, now: float) -> None: ...
@@ -47,7 +47,7 @@ def by_arrival(pods: Sequence[Pod]) -> list[Pod]:
 
 
 def play(
-    scenario: Scenario, engine: Engine, clock: Clock, pods: Sequence[Pod], admission: Admission, tick: Tick
+    scenario: Scenario, engine: Engine, clock: Clock, pods: Sequence[Pod], starter: Starter, tick: Tick
 ) -> Run:
     """Run pods, which are in order of arrival. An evicted pod starts again from the beginning."""
     run = Run([(pod, None) for pod in pods])
@@ -64,13 +64,13 @@ def play(
             if running.get(number) == end:
                 del running[number]
                 cards -= pods[number].cards
-                admission.leave(number, now)
+                starter.leave(number, now)
         while arrived < len(pods) and pods[arrived].arrival <= now:
             learn(engine, pods[arrived])
-            admission.arrive(arrived, now)
+            starter.arrive(arrived, now)
             arrived += 1
             tick()
-        for number, placement in admission.settle(now):
+        for number, placement in starter.settle(now):
             pod, record = pods[number], run.queues[pods[number].queue]
             if placement is None:
                 del running[number]
@@ -91,7 +91,7 @@ def play(
         if latest is None:
             record = run.queues[pod.queue]
             record.never_started += 1
-            record.reason = record.reason or f"{pod.name}: {admission.why_waiting(number)}"
+            record.reason = record.reason or f"{pod.name}: {starter.why_waiting(number)}"
     _chart(run, history, pods[-1].arrival)
     return run
 

@@ -36,7 +36,7 @@ class Extender:
         self.install(*self.manifests())
 
     def manifests(self, webhook_port: int = 0) -> tuple[list[Json], Json]:
-        """The cluster's objects, and the KubeSchedulerConfiguration."""
+        """Render the cluster's objects, and the KubeSchedulerConfiguration."""
         with ThreadPoolExecutor() as pool:
             cluster = pool.submit(
                 self._render,

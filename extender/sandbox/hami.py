@@ -58,7 +58,7 @@ class Slice(NamedTuple):
 
 
 def plugins_on(node: Json) -> dict[str, Vendor]:
-    """The HAMi plugins of a node, by the resource that each advertises."""
+    """Find the HAMi plugins of a node, by the resource that each advertises."""
     annotations = annotations_of(node)
     renamed = annotations.get(keys.COUNT_RESOURCE)
     return {renamed or vendor.count_resource: vendor for vendor in VENDORS if vendor.register in annotations}

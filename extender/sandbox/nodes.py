@@ -17,7 +17,7 @@ _COMMA_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "
 
 
 def objects_of(group: NodeGroup) -> list[Json]:
-    """The group's Nodes and, for DRA, the DeviceClass and ResourceSlices."""
+    """Build the group's Nodes and, for DRA, the DeviceClass and ResourceSlices."""
     objects = [node_object(group, name) for name in group.names]
     if group.kind == "dra":
         objects += [_device_class(), *(_resource_slice(name, _cards(group, name)) for name in group.names)]
@@ -25,7 +25,7 @@ def objects_of(group: NodeGroup) -> list[Json]:
 
 
 def node_object(group: NodeGroup, name: str = "") -> Json:
-    """The Node called `name`, by default the group's own name."""
+    """Build the Node called `name`, which is by default the group's own name."""
     name = name or group.name
     cards = _cards(group, name)
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}

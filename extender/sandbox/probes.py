@@ -25,7 +25,7 @@ def request(
     tls: ssl.SSLContext | None = None,
     timeout: float = 60,
 ) -> Reply:
-    """A GET or, with a body, a POST."""
+    """Send a GET or, with a body, a POST."""
     connection = (
         HTTPSConnection(HOST, port, timeout=timeout, context=tls)
         if tls

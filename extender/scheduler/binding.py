@@ -110,6 +110,7 @@ class Binder:
         return placement
 
     async def _write_binding(self, key: Key, pod: PendingPod, node: str, placement: Placement) -> None:
+        """Write the Binding with the pod's allocation, trying again if the pod has changed meanwhile."""
         for attempt in range(1, _ATTEMPTS + 1):
             record = await self._unbound(key, pod.uid, fresh=attempt > 1)
             # Nothing is awaited from these checks until the Binding is on its way.

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class Evictor:
+    """Evicts pods, or asks with a dry run whether it could."""
+
     def __init__(self, client: Client, cluster: Cluster) -> None:
         self._client = client
         self._cluster = cluster

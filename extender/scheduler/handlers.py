@@ -158,6 +158,7 @@ class ExtenderHandlers:
         return obj["spec"].get("schedulerName") in (None, self._cluster.scheduler_name)
 
     def _filter(self, call: NodesCall, pod: PendingPod, reply: _Reply) -> None:
+        """Decide for a pod with cards, and keep what prioritize, waking and preemption will need."""
         rows = self._rows(call.names)
         known, unknown = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
         rows, scheduler, now = rows[known], self._engine.scheduler, time.monotonic()

@@ -20,7 +20,7 @@ from extender.queueing.keys import POD_SET, WORKLOAD
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.values.quantities import parse_amount
-from extender.values.requests import Phase, containers_of
+from extender.values.requests import ContainerPhase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
 
@@ -54,6 +54,7 @@ class Pod:
 
 
 def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str) -> Pod:
+    """Decode a pod into its record. An invalid request or allocation is recorded, not raised."""
     metadata, spec, annotations = obj["metadata"], obj["spec"], annotations_of(obj)
     phase = (obj.get("status") or {}).get("phase", "Pending")
     finished = phase in ("Succeeded", "Failed")
@@ -136,7 +137,7 @@ def _booking(
     return Booking(node, sys.intern(obj["metadata"]["namespace"]), host, usage, tuple(unnamed)), problem
 
 
-def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, Phase], int]:
+def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, ContainerPhase], int]:
     """Return the cards that each container counts. Kubelet calls the plugin for these containers alone."""
     name = vendor.count_resource
     return {
@@ -154,4 +155,4 @@ def _is_initialized(obj: Json) -> bool:
     done = {
         s["name"] for s in statuses if ((s.get("state") or {}).get("terminated") or {}).get("exitCode") == 0
     }
-    return all(c["name"] in done for phase, c in containers_of(obj["spec"]) if phase is Phase.INIT)
+    return all(c["name"] in done for phase, c in containers_of(obj["spec"]) if phase is ContainerPhase.INIT)

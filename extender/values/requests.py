@@ -13,7 +13,7 @@ Quantities = dict[str, Fraction]
 Number = TypeVar("Number", int, Fraction)
 
 
-class Phase(Enum):
+class ContainerPhase(Enum):
     """When a container runs: before the others, from its start to the pod's end, or as the app."""
 
     INIT = "init"
@@ -21,11 +21,14 @@ class Phase(Enum):
     APP = "app"
 
 
-def containers_of(spec: Json) -> Iterator[tuple[Phase, Json]]:
+def containers_of(spec: Json) -> Iterator[tuple[ContainerPhase, Json]]:
     """Yield a pod's containers with their phases. Init containers come first, as in HAMi's annotations."""
     for container in spec.get("initContainers") or ():
-        yield Phase.SIDECAR if container.get("restartPolicy") == "Always" else Phase.INIT, container
-    yield from zip(repeat(Phase.APP), spec.get("containers") or ())
+        yield (
+            ContainerPhase.SIDECAR if container.get("restartPolicy") == "Always" else ContainerPhase.INIT,
+            container,
+        )
+    yield from zip(repeat(ContainerPhase.APP), spec.get("containers") or ())
 
 
 def parse_quantities(values: Mapping[str, object] | None) -> Quantities:
@@ -76,7 +79,7 @@ def _peak(
     running: dict[str, Number] = {}
     peak: dict[str, Number] = {}
     for phase, container in containers_of(spec):
-        keeps_running = phase is not Phase.INIT
+        keeps_running = phase is not ContainerPhase.INIT
         for name, quantity in of_container(container).items():
             total = running[name] + quantity if name in running else quantity
             if keeps_running:

@@ -40,6 +40,7 @@ class PodHook:
         await run_paced(self._mutate(review))
 
     def _mutate(self, review: Review) -> Steps[None]:
+        """Check a new pod, and route it to our profile if it is ours to place."""
         pod = review.object
         scheduler = pod["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
         if labels_of(pod).get(keys.WEBHOOK) == "ignore":

@@ -5,9 +5,9 @@ import pytest
 from extender.devices.allocations import AllocationError, decode_allocation, encode_allocation, usage_of
 from extender.devices.inventory import read_node
 from extender.devices.vendors import NVIDIA, DeviceSettings
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
-INIT, SIDECAR, APP = Phase
+INIT, SIDECAR, APP = ContainerPhase
 CARD = '"id":"GPU-a","count":10,"devmem":15360,"devcore":100,"type":"NVIDIA-Tesla T4"'
 COMMAS = "GPU-a,10,15360,100,NVIDIA-Tesla T4,0,true"
 

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from extender.devices.vendors import NVIDIA, DeviceSettings
-from extender.replay.comparison import Comparison, Plan
+from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import POLICIES, named
 from extender.replay.generated import generate
 from extender.replay.scenario import Scenario
@@ -75,7 +75,9 @@ def test_fgd_keeps_room_for_pods_that_it_has_read_in_advance(folder):
 
 def test_value_beats_the_baselines_on_the_generated_mix():
     scenario = Scenario(generate(NVIDIA), DeviceSettings())
-    summary = Comparison(scenario, [named(name) for name in ("value", "fgd", "hami")], Plan(load=105)).run()
+    summary = Comparison(
+        scenario, [named(name) for name in ("value", "fgd", "hami")], ReplayPlan(load=105)
+    ).run()
     value, *baselines = (result["curve"][100][1] for result in summary["results"])
     assert value > max(baselines) + 1
 

@@ -22,7 +22,7 @@ from extender.devices.cards import CardKind
 from extender.devices.vendors import NVIDIA, DeviceSettings
 from extender.kube.large_json import decode_in_steps
 from extender.kube.pacing import run_paced
-from extender.replay.comparison import Comparison, Plan
+from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import named
 from extender.replay.objects import node_object, pod_object
 from extender.replay.scenario import Scenario
@@ -262,7 +262,7 @@ def trace_of_one_tiny_pod(node_count: int) -> Case:
     return _refused(
         TraceError,
         "at most 1,000",
-        lambda: Comparison(Scenario(trace, _DEVICES), [named("value")], Plan()).run(),
+        lambda: Comparison(Scenario(trace, _DEVICES), [named("value")], ReplayPlan()).run(),
     )
 
 

@@ -39,7 +39,7 @@ class LazyWrites:
 Writes = Sequence[Write] | LazyWrites
 
 
-class Target(Protocol):
+class WriteTarget(Protocol):
     """The record of an object, as far as a write needs it."""
 
     @property
@@ -52,18 +52,18 @@ class Target(Protocol):
     def resource_version(self) -> str: ...
 
 
-def patch(kind: str, target: Target, changes: Json, subresource: str = "") -> Write:
+def patch(kind: str, target: WriteTarget, changes: Json, subresource: str = "") -> Write:
     """Build a merge patch that fails if the object has changed since it was read."""
     metadata = changes.get("metadata", {}) | {"resourceVersion": target.resource_version}
     return Write("patch", kind, target.key, changes | {"metadata": metadata}, subresource)
 
 
-def delete(kind: str, target: Target) -> Write:
+def delete(kind: str, target: WriteTarget) -> Write:
     """Build a deletion that spares any later object of the same name."""
     return Write("delete", kind, target.key, {"preconditions": {"uid": target.uid}})
 
 
-def drop_finalizer(kind: str, target: Target, finalizers: Sequence[str], dropped: str) -> Write:
+def drop_finalizer(kind: str, target: WriteTarget, finalizers: Sequence[str], dropped: str) -> Write:
     return patch(kind, target, {"metadata": {"finalizers": [each for each in finalizers if each != dropped]}})
 
 

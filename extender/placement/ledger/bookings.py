@@ -10,7 +10,7 @@ from extender.devices.cards import Node
 from extender.devices.fit import Room, empty_room
 from extender.devices.requests import HostRequest, PodRequest
 from extender.devices.vendors import Vendor
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 _FULL = Room(0, 0, 0)
 
@@ -48,12 +48,12 @@ def placement_on(node: Node, request: PodRequest, allocation: Allocation, namesp
     return Placement(Booking(node.name, namespace, request.host, usage_of(named), unnamed), named)
 
 
-def peak_count(containers: Iterable[tuple[Phase, int]]) -> int:
+def peak_count(containers: Iterable[tuple[ContainerPhase, int]]) -> int:
     """Count the most whole cards that containers with these counts, in the pod's order, have at one time."""
     running = peak = 0
     for phase, count in containers:
         peak = max(peak, running + count)
-        running += 0 if phase is Phase.INIT else count
+        running += 0 if phase is ContainerPhase.INIT else count
     return peak
 
 

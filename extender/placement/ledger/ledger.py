@@ -32,6 +32,8 @@ class RoomChanged(NamedTuple):
 
 
 class Ledger(LedgerView):
+    """The live `LedgerView`. It can be changed, and publishes `RoomChanged` when room appears."""
+
     def __init__(self, bus: Bus) -> None:
         super().__init__(count(1))
         self.entries: dict[Owner, Entry] = {}

@@ -9,6 +9,8 @@ from extender.placement.ledger.bookings import Booking
 
 
 class NamespaceUsage:
+    """Running totals by namespace and vendor."""
+
     def __init__(self) -> None:
         self._named: dict[tuple[str, Vendor], tuple[int, int]] = {}  # MiB and cores
         # Whole cards under a vendor's own plugin, by node. What they cost is known only while their node is.

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from extender.devices.cards import CardKind
 from extender.devices.requests import SliceRequest
 from extender.placement.ledger.columns import Cards, Ints
-from extender.placement.policies.demand import WHOLE, Demand, Shape
+from extender.placement.policies.demand import WHOLE, Demand, SliceShape
 from extender.placement.policies.footprints import footprints
 from extender.placement.policies.mix import downsample
 
@@ -32,6 +32,8 @@ _CELLS_PER_STEP = 200_000
 
 
 class _Offer(NamedTuple):
+    """A slice that a card may be asked for next, and how likely that is."""
+
     cores: int
     memory: int
     size: float
@@ -39,6 +41,8 @@ class _Offer(NamedTuple):
 
 
 class _Solved(NamedTuple):
+    """The worths of one kind of card, by level of free cores and of free memory."""
+
     core_levels: list[int]
     memory_levels: list[int]
     worths: Worths
@@ -63,6 +67,8 @@ class _Axis:
 
 @dataclass(frozen=True)
 class CardWorth:
+    """A table of what a card's free room is worth, in cards, for each kind of card."""
+
     worths: Worths  # [kind, level of cores, level of memory]
     cores: _Axis
     memory: _Axis
@@ -71,11 +77,12 @@ class CardWorth:
         return replace(self, worths=self.worths * prices[:, None, None])
 
     def now(self, cards: Cards) -> Worths:
+        """Look up each card's worth as it is."""
         usable = (cards.free_slots > 0) & (cards.free_cores >= 0) & (cards.free_memory_mib >= 0)
         return self._look_up(cards.kind, cards.free_cores, cards.free_memory_mib) * usable
 
     def after(self, cards: Cards, wanted: SliceRequest) -> Worths:
-        """Each card's worth if it took the slice. It means nothing where the slice does not fit."""
+        """Look up each card's worth if it took the slice. That means nothing where the slice does not fit."""
         if wanted.whole:
             return np.zeros(cards.kind.shape, np.float32)
         memory_mib = cards.free_memory_mib - wanted.memory_on(cards.memory_mib)
@@ -92,6 +99,7 @@ class CardWorth:
 
 
 def build_card_worth(demand: Demand, kind_count: int) -> Generator[None, None, CardWorth]:
+    """Solve the table of each kind of card, in short steps. Kinds with equal offers share a solution."""
     kinds = demand.kinds
     table = CardWorth(
         np.zeros((kind_count, _LEVELS, _LEVELS), np.float32),
@@ -113,8 +121,11 @@ def build_card_worth(demand: Demand, kind_count: int) -> Generator[None, None, C
     return table
 
 
-def _offers(kind: CardKind, shapes: dict[Shape, float]) -> tuple[int, tuple[_Offer, ...]]:
-    """The card's memory and the offers, in MiB, or in percent if that will do, so that kinds share."""
+def _offers(kind: CardKind, shapes: dict[SliceShape, float]) -> tuple[int, tuple[_Offer, ...]]:
+    """Restate the shapes as offers to one kind of card, and return its memory with them.
+
+    Memory is in percent if no shape names MiB, so that kinds of different sizes can share a solution.
+    """
     memory = kind.memory_mib if any(shape.memory_mib for shape in shapes) else 100
     total = sum(shapes.values())
     return memory, tuple(
@@ -129,7 +140,7 @@ def _offers(kind: CardKind, shapes: dict[Shape, float]) -> tuple[int, tuple[_Off
 
 
 def _solve(cores: int, memory: int, offers: Sequence[_Offer]) -> Generator[None, None, _Solved]:
-    """What a card can expect to earn from `_OFFERS` requests, each of which it may decline."""
+    """Work out what a card can expect to earn from `_OFFERS` requests, each of which it may decline."""
     # A slice with no compute limit takes no cores, but needs one to be left.
     spare = min(cores, 1) if any(not offer.cores for offer in offers) else 0
     core_levels = _levels(cores, [offer.cores for offer in offers], spare)
@@ -164,7 +175,7 @@ def _solve(cores: int, memory: int, offers: Sequence[_Offer]) -> Generator[None,
 
 
 def _levels(capacity: int, sizes: Sequence[int], spare: int) -> list[int]:
-    """`sizes` has the commonest first."""
+    """List the amounts of free room that a table tells apart. `sizes` must have the commonest first."""
     sums = {0, spare}
     for size in sizes:
         fresh = sums

@@ -9,12 +9,12 @@ from extender.devices.fit import empty_room, has_room, kind_is_eligible
 from extender.devices.requests import PodRequest, SliceRequest
 from extender.placement.search.greedy import steady_slices
 
-Kinds = tuple[int, ...]  # indexes into `Ledger.kinds`, all of one vendor
+Kinds = tuple[int, ...]  # indexes into `NodeTable.kinds`, all of one vendor
 
 _PAIRS_PER_STEP = 200
 
 
-class Shape(NamedTuple):
+class SliceShape(NamedTuple):
     """What a container takes of one card."""
 
     memory_mib: int
@@ -22,12 +22,12 @@ class Shape(NamedTuple):
     cores: int
 
     def size_on(self, kind: CardKind) -> float:
-        """In cards. A slice with no compute limit counts by its memory alone."""
+        """Measure the slice in cards. One with no compute limit counts by its memory alone."""
         memory = self.memory_mib / kind.memory_mib if self.memory_mib else self.percentage / 100
         return (memory + self.cores / kind.cores) / 2 if self.cores and self != WHOLE else memory
 
 
-WHOLE = Shape(0, 100, 100)
+WHOLE = SliceShape(0, 100, 100)
 
 
 class HostDemand(NamedTuple):
@@ -48,17 +48,20 @@ class MultiCard(NamedTuple):
 
 
 class Demand:
+    """What the mix asks of each kind of card and of its nodes. The tables are built from it."""
+
     def __init__(self, kinds: Sequence[CardKind | None], card_counts: Sequence[int]) -> None:
         self.kinds = {index: kind for index, kind in enumerate(kinds) if kind and not kind.unusable}
         self._card_counts = card_counts
         # Weighed in pods:
-        self.shapes: dict[int, dict[Shape, float]] = {index: defaultdict(float) for index in self.kinds}
+        self.shapes: dict[int, dict[SliceShape, float]] = {index: defaultdict(float) for index in self.kinds}
         self.host_demands: dict[HostDemand, float] = defaultdict(float)
         # Weighed in cards:
         self.by_kinds: dict[Kinds, float] = defaultdict(float)
         self.multi_card: dict[MultiCard, float] = defaultdict(float)
 
     def read(self, mix: Mapping[PodRequest, float]) -> Generator[None, None, None]:
+        """Add the requests of a mix, in short steps."""
         work = 0
         for request, weight in list(mix.items()):
             self._add(request, weight)
@@ -75,7 +78,7 @@ class Demand:
         for wanted in slices:
             if not (kinds := self._serving(wanted)):
                 continue
-            shape = WHOLE if wanted.whole else Shape(wanted.memory_mib, wanted.percentage, wanted.cores)
+            shape = WHOLE if wanted.whole else SliceShape(wanted.memory_mib, wanted.percentage, wanted.cores)
             size = self._mean_size(shape, kinds)
             self.by_kinds[kinds] += weight * wanted.count * size
             for index in kinds:
@@ -88,13 +91,15 @@ class Demand:
                 self.multi_card[MultiCard(cards, cpu, memory, kinds)] += weight * cards
 
     def _serving(self, wanted: SliceRequest) -> Kinds:
+        """List the kinds of card that could serve the slice when empty."""
         return tuple(
             index
             for index, kind in self.kinds.items()
             if kind_is_eligible(kind, wanted) and has_room(kind, empty_room(kind), wanted)
         )
 
-    def _mean_size(self, shape: Shape, kinds: Kinds) -> float:
+    def _mean_size(self, shape: SliceShape, kinds: Kinds) -> float:
+        """Measure a shape on the mean card of these kinds."""
         counts = [self._card_counts[index] or 1e-6 for index in kinds]
         sizes = (shape.size_on(self.kinds[index]) * n for index, n in zip(kinds, counts, strict=True))
         return round(sum(sizes) / sum(counts), 4)

@@ -21,7 +21,10 @@ _EPSILON = 1e-6
 
 
 def footprints(card: Sizes, sizes: Sizes, chances: Floats) -> Generator[None, None, Floats]:
-    """By shape, in cards. The simplex method finds the fewest cards that hold the mix."""
+    """Work out each shape's footprint, in cards.
+
+    The simplex method finds the fewest cards that hold the mix, and the footprints are its prices.
+    """
     patterns = yield from _patterns(card, sizes)
     alone = np.where(sizes > 0, card[:, None] // np.maximum(sizes, 1), np.inf).min(axis=0)
     basis, cards = np.diag(np.minimum(alone, 100)), np.ones(len(chances))
@@ -44,7 +47,7 @@ def footprints(card: Sizes, sizes: Sizes, chances: Floats) -> Generator[None, No
 
 
 def _patterns(card: Sizes, sizes: Sizes) -> Generator[None, None, Floats]:
-    """[shape, pattern]: ways to fill a card. Where there are too many, an even sample of them."""
+    """Count the slices, by [shape, pattern], of the ways to fill a card. Of too many, it takes a sample."""
     order = np.argsort(-(sizes / np.maximum(card, 1)[:, None]).sum(axis=0), kind="stable")
     sizes = sizes[:, order]
     counts = np.zeros((1, len(order)), np.uint8)

@@ -14,6 +14,8 @@ _PER_STEP = 128
 
 
 class Mix:
+    """Weighs each request by how often pods have made it. New pods count once they are folded in."""
+
     def __init__(self) -> None:
         self.weights: dict[PodRequest, float] = {}
         self.total = 0.0
@@ -43,7 +45,10 @@ class Mix:
 
 
 def downsample(weights: Mapping[K, float], limit: int, size: Callable[[K], Any]) -> dict[K, float]:
-    """At most `limit` keys with the same total: the heaviest, and an even sample of the rest by size."""
+    """Cut weights down to `limit` keys with the same total.
+
+    It keeps the heaviest half, and an even sample of the rest in order of `size`.
+    """
     items = sorted(weights.items(), key=lambda item: -item[1])
     if len(items) <= limit:
         return dict(items)

@@ -29,7 +29,7 @@ class Tables:
 
 
 class NodeWorth:
-    """The tables at one set of prices, and each row's figures under them. Read those after `refresh`."""
+    """Keeps each node's worth under the tables at one set of prices. Call `refresh` before reading it."""
 
     def __init__(
         self, ledger: LedgerView, tables: Tables, prices: Worths, stranding: float = 0, backlog: float = 0
@@ -74,7 +74,7 @@ class NodeWorth:
             self.refresh(limit)
 
     def of(self, rows: Rows, cards: Worths, idle_cards: Worths, cpu: Amounts, memory: Amounts) -> Worths:
-        """The worth of `rows` if their cards together were worth `cards`, and they had this much free."""
+        """Work out the worth of `rows` if their cards were worth `cards` and they had this much free."""
         price = self._mean_price.take(rows)
         usable = (np.maximum(cards, 0) / price).astype(np.float32, copy=False)
         stranded = self.tables.cpu.at(usable, cpu) + self.tables.memory.at(usable, memory)
@@ -85,7 +85,7 @@ class NodeWorth:
         return worth
 
     def repriced(self, settings: PlacementSettings) -> "NodeWorth":
-        """A successor with prices for what the cluster has left. None of its rows is computed yet."""
+        """Return a successor with prices for what the cluster has left. Its rows are not computed yet."""
         self.refresh()
         ledger, tables = self._ledger, self.tables
         kinds, count = ledger.cards.kind.ravel().astype(np.intp), len(self.prices)
@@ -111,6 +111,7 @@ class NodeWorth:
         self._seen = np.zeros(shape[1], np.int64)
 
     def _compute(self, rows: Rows) -> None:
+        """Fill in the figures of these rows from the ledger."""
         ledger = self._ledger
         cards = ledger.cards.take(rows)
         cards.kind *= cards.kind < len(self.prices)  # A kind newer than the tables counts as no card.

@@ -25,12 +25,12 @@ class KindSets:
     shares: Floats  # of the vendor's demand
 
     def expected(self, supply: Floats) -> Floats:
-        """By set: the cards that it will ask for while its vendor's supply, given by kind, is used up."""
+        """Work out by set the cards that it will ask for until its vendor's `supply` is used up."""
         cards: Floats = self.shares * (self.same_vendor * supply).sum(axis=1)
         return cards
 
     def prices(self, supply: Floats, present: Mask, weight: float) -> Worths:
-        """By kind."""
+        """Price each kind of card. One costs more the more that pods insist on it and the less is left."""
         picky = (self.same_vendor & ~self.accepted & present).any(axis=1)
         pressures = picky * self.expected(supply) / (1 + (self.accepted * supply).sum(axis=1))
         pressure = np.minimum((self.accepted * pressures[:, None]).sum(axis=0), _MOST_PRESSURE)
@@ -40,7 +40,10 @@ class KindSets:
 
 @dataclass(frozen=True)
 class MultiCardRoom:
-    """Arrays are indexed [class of pod, node], or broadcast to that."""
+    """The bonus that a node earns by having room for pods that need several idle cards.
+
+    Its arrays are indexed [class of pod, node], or broadcast to that.
+    """
 
     sets: KindSets
     counts: Worths
@@ -49,18 +52,20 @@ class MultiCardRoom:
     bonus: Worths  # for each pod of the class that a node has room for
 
     def idle_cards(self, cards: Cards, idle: Mask) -> Worths:
+        """Count the idle cards that each class of pod accepts."""
         usable: NDArray[np.uint8] = self.sets.accepted.take(cards.kind * idle, axis=1).view(np.uint8)
         counts: Worths = usable.sum(axis=1, dtype=np.uint8).astype(np.float32)
         return counts
 
     def pods(self, idle_cards: Worths, cpu: Amounts, memory: Amounts) -> Worths:
+        """Count the pods of each class that the idle cards, cpu and memory have room for."""
         pods: Worths = idle_cards / self.counts
         for free, need in ((cpu, self.cpu), (memory, self.memory)):
             np.minimum(pods, np.maximum(free.astype(np.float32), 0.5) / need, out=pods)
         return np.floor(np.maximum(pods, 0, out=pods), out=pods)
 
     def priced(self, supply: Floats, pods: Worths, weight: float) -> "MultiCardRoom":
-        """Room earns its full bonus only while the cluster has no more of it than will be asked for."""
+        """Set the bonus. It is full only while the cluster has no more room than will be asked for."""
         counts = self.counts[:, 0]
         need = np.minimum(1, self.sets.expected(supply) / (counts * (1 + pods.sum(axis=1))))
         return replace(self, bonus=(weight * need * counts).astype(np.float32))
@@ -80,6 +85,7 @@ def multi_card_room(demand: Demand, kind_count: int) -> MultiCardRoom:
 
 
 def _sets(demand: Demand, kind_count: int, wanted: list[tuple[Kinds, float]]) -> KindSets:
+    """Turn sets of kinds, each with the cards asked of it, into masks and shares."""
     totals = dict.fromkeys((kind.vendor for kind in demand.kinds.values()), 0.0)
     for kinds, cards in demand.by_kinds.items():
         totals[demand.kinds[kinds[0]].vendor] += cards

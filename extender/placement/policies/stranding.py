@@ -23,14 +23,18 @@ _UNFIT_WEIGHT = 0.03
 
 @dataclass(frozen=True)
 class Stranding:
+    """A table of the cards that will be left over, by a node's free cards and its free cpu or memory."""
+
     step: int
     left: Worths  # [tenths of a card, steps of the resource]
     slope: Worths  # to the next tenth
 
     def covers(self, cards: int, free: int) -> bool:
+        """Whether the table is large enough for a node with this much."""
         return cards * _TENTHS < len(self.left) and free <= self.step * _STEPS
 
     def at(self, cards: Worths, free: Amounts) -> Worths:
+        """Look up each node's stranded cards, interpolating between tenths of a card."""
         tenths = np.minimum(cards * _TENTHS, len(self.left) - 1)
         below = np.floor(tenths)
         cells = np.minimum(np.maximum(free, 0) // self.step, _STEPS)
@@ -43,7 +47,7 @@ class Stranding:
 def build_stranding(
     host_demands: Mapping[HostDemand, float], resource: str, cards: int, free: int
 ) -> Generator[None, None, Stranding]:
-    """A table for nodes with up to this many cards, and this much of the resource free."""
+    """Build the table for nodes with up to this many cards, and this much of the resource free."""
     step = _FINEST[resource]
     while step * _STEPS < free:
         step *= 2

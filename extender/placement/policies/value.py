@@ -36,6 +36,8 @@ _MOST = 2**61
 
 
 class Value:
+    """Gives a place the worth that its node would lose. Until it has tables, `fallback` decides."""
+
     def __init__(
         self, ledger: LedgerView, eligibility: Eligibility, settings: PlacementSettings, fallback: Policy
     ) -> None:
@@ -78,6 +80,7 @@ class Value:
             raise
 
     def _rebuild_tables(self) -> Iterator[None]:
+        """Fold new pods into the mix, rebuild the tables if that is due, and then renew the prices."""
         settings, ledger, mix = self._settings, self._ledger, self._mix
         if mix.unfolded > _NEW_SHARE * min(mix.total, settings.half_life_pods):
             self._tables_due = True
@@ -142,7 +145,7 @@ class Value:
         return worth if worth is not None and len(worth.prices) == len(self._ledger.kinds) else None
 
     def _opening_cost(self, worth: NodeWorth, wanted: SliceRequest) -> np.float32:
-        """The extra cost of slicing an idle card. The last one is kept whole, whatever the mix says."""
+        """Work out the extra cost of slicing an idle card. It is highest for the last one."""
         if wanted.whole:
             return np.float32(0)
         case = worth, self._ledger.revision, wanted
@@ -154,7 +157,7 @@ class Value:
         return self._last_opening[1]
 
     def _by_value(self, worth: NodeWorth, fit: GreedyFit) -> tuple[Worths, Worths, Worths]:
-        """By node: what its cheapest cards lose, how many were idle, and the cost of opening those."""
+        """Work out by node what its cheapest cards lose, how many were idle, and what opening them costs."""
         cards, before, idle, rows = self._ledger.cards, worth.by_card, worth.idle, fit.rows
         few = len(rows) * 3 < before.shape[1]  # Otherwise gathering them costs more than it saves.
         if few:
@@ -185,7 +188,7 @@ class Value:
         return np.minimum(lost, worth.of_cards.take(rows)), opened, extra
 
     def _by_other(self, worth: NodeWorth, fit: GreedyFit) -> tuple[Worths, Worths, Worths]:
-        """The same, when another policy chooses the cards."""
+        """Work out the same as `_by_value`, for when another policy chooses the cards."""
         before, after = fit.before, fit.after
         lost = worth.of_cards.take(fit.rows) - worth.cards.now(after).sum(axis=0)
         opened = per_node((before.free_slots == after.slots) & (after.free_slots < after.slots)).astype(
@@ -194,18 +197,20 @@ class Value:
         return lost, opened, opened * self._opening_cost(worth, fit.request.slices[0])
 
     def _most(self, resource: str) -> int:
-        """The most of it that a node with cards has been seen to have free."""
+        """Return the most of a resource that a node with cards has been seen to have free."""
         free = self._ledger.free(resource) * (self._ledger.cards.kind[0] > 0)
         self._most_free[resource] = int(free.max(initial=self._most_free[resource]))
         return self._most_free[resource]
 
     def _outgrown(self, worth: NodeWorth) -> bool:
+        """Whether some node has more cards, cpu or memory than the stranding tables cover."""
         width, tables = len(self._ledger.cards.kind), worth.tables
         return not (
             tables.cpu.covers(width, self._most("cpu")) and tables.memory.covers(width, self._most("memory"))
         )
 
     def _build(self) -> Generator[None, None, Tables]:
+        """Build all the tables from the mix."""
         kind, kinds = self._ledger.cards.kind, list(self._ledger.kinds)
         demand = Demand(kinds, np.bincount(kind.ravel(), minlength=len(kinds)).tolist())
         yield from demand.read(self._mix.weights)

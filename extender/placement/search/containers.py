@@ -13,7 +13,7 @@ from extender.devices.cards import Node
 from extender.devices.fit import Room, has_room, is_eligible
 from extender.devices.requests import PodRequest, SliceRequest
 from extender.placement.resource_quotas import Allowance
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 # A step is to try one small set of cards for one container. Other work counts as the steps that it is worth.
 MAX_STEPS = 2000
@@ -45,7 +45,7 @@ def packing_order(request: PodRequest) -> list[SliceRequest]:
         return list(request.slices)
     return sorted(
         request.slices,
-        key=lambda s: (s.phase is Phase.INIT, s.cores > 0, -s.percentage, -s.memory_mib, -s.cores),
+        key=lambda s: (s.phase is ContainerPhase.INIT, s.cores > 0, -s.percentage, -s.memory_mib, -s.cores),
     )
 
 
@@ -131,7 +131,7 @@ class _Search:
         wanted = self._order[len(chosen)]
         cards = self._node.cards
         self.steps += len(cards) // _CARDS_PER_STEP
-        free = self._rooms_during(wanted, chosen) if wanted.phase is Phase.INIT else rooms
+        free = self._rooms_during(wanted, chosen) if wanted.phase is ContainerPhase.INIT else rooms
         candidates = [i for i in self._eligible_for(wanted) if has_room(cards[i].kind, free[i], wanted)]
         if len(candidates) < wanted.count:
             return
@@ -143,7 +143,7 @@ class _Search:
             signature = tuple(sorted(self._signature(card, chosen) for card in choice))
             if signature not in tried:
                 tried.add(signature)
-                after = rooms if wanted.phase is Phase.INIT else self._given(rooms, wanted, choice)
+                after = rooms if wanted.phase is ContainerPhase.INIT else self._given(rooms, wanted, choice)
                 yield from self.walk(after, [*chosen, choice])
                 self._is_greedy = False
 
@@ -157,7 +157,7 @@ class _Search:
     def _choices(
         self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[Choice]
     ) -> Iterator[Choice]:
-        if wanted.phase is Phase.INIT:  # On the pod's own cards it costs the least.
+        if wanted.phase is ContainerPhase.INIT:  # On the pod's own cards it costs the least.
             own = {card for choice in chosen for card in choice}
             yield from choices_in_order(self._node, wanted, [card for card in candidates if card in own])
         if self._chooser is None:
@@ -177,7 +177,7 @@ class _Search:
         """Work out the rooms while an init container runs: only the sidecars before it have started."""
         rooms = self._rooms_at_start
         for wanted, choice in zip(self._order, chosen, strict=False):
-            if wanted.phase is Phase.SIDECAR and wanted.position < init.position:
+            if wanted.phase is ContainerPhase.SIDECAR and wanted.position < init.position:
                 self.steps += 1
                 rooms = self._given(rooms, wanted, choice)
         return rooms

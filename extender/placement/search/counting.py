@@ -10,7 +10,7 @@ from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Amounts, Cards, Mask, Rows, per_node
 from extender.placement.ledger.view import HOST_LIMIT, LedgerView
 from extender.placement.search.containers import packing_order
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 UNLIMITED = 2**31  # pods on one node
 _SIZES_COUNTED = 4  # Each costs a pass over the cards, and leaving one out only loosens the bound.
@@ -30,7 +30,14 @@ def counted_slices(request: PodRequest) -> list[SliceRequest]:
     """Choose the slices of a request to count by: its largest few sizes, and its smallest."""
     by_size: dict[tuple[object, ...], SliceRequest] = {}
     for each in packing_order(request):
-        size = each.vendor, each.count, each.memory_mib, each.percentage, each.cores, each.phase is Phase.INIT
+        size = (
+            each.vendor,
+            each.count,
+            each.memory_mib,
+            each.percentage,
+            each.cores,
+            each.phase is ContainerPhase.INIT,
+        )
         by_size.setdefault(size, each)
     sizes = list(by_size.values())
     return sizes if len(sizes) <= _SIZES_COUNTED else [*sizes[: _SIZES_COUNTED - 1], sizes[-1]]
@@ -39,7 +46,7 @@ def counted_slices(request: PodRequest) -> list[SliceRequest]:
 def slices_needed(request: PodRequest, unit: SliceRequest) -> int:
     """Count the slices, each at least as large as `unit`, that one pod has booked at a time."""
     larger = [each for each in request.slices if _is_at_least(each, unit)]
-    running = sum(each.count for each in larger if each.phase is not Phase.INIT)
+    running = sum(each.count for each in larger if each.phase is not ContainerPhase.INIT)
     return max([running, *(each.count for each in larger)])
 
 

@@ -15,7 +15,7 @@ from extender.placement.resource_quotas import Allowance
 from extender.placement.search.containers import StepCounter, fits
 from extender.placement.search.counting import has_enough_cards, pods_by_cards
 from extender.placement.search.greedy import GreedyFit
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 MAX_CONTAINERS_TIMES_NODES = 15_000  # tried in columns at once
 _MAX_NODES_VISITED = 500  # one by one, of which only those in different states are searched
@@ -64,7 +64,7 @@ def affordable(
         largest = (cards.memory_mib * of_vendor).max(axis=0)
         smallest = np.where(of_vendor, cards.memory_mib, largest).min(axis=0)
         every = [wanted for wanted in request.slices if wanted.vendor is vendor]
-        running = [wanted for wanted in every if wanted.phase is not Phase.INIT]
+        running = [wanted for wanted in every if wanted.phase is not ContainerPhase.INIT]
         surely &= _is_covered(every, largest, memory_mib, cores)
         possibly &= _is_covered(running, smallest, memory_mib, cores)
     return surely, possibly
@@ -154,9 +154,9 @@ def _totals_fit(greedy: GreedyFit) -> Mask:
     for wanted in request.slices:
         candidates = greedy.eligible(wanted) & cards.with_room(wanted)
         mask &= has_enough_cards(cards, candidates, wanted)
-        if wanted.phase is not Phase.INIT:
+        if wanted.phase is not ContainerPhase.INIT:
             useful |= candidates
-    running = [wanted for wanted in request.slices if wanted.phase is not Phase.INIT]
+    running = [wanted for wanted in request.slices if wanted.phase is not ContainerPhase.INIT]
     slots, memory_mib, cores = (cards.free * useful).sum(axis=1)
     mask &= slots >= sum(wanted.count for wanted in running)
     mask &= memory_mib >= sum(wanted.count * wanted.memory_mib for wanted in running)
@@ -168,7 +168,7 @@ def _greedy_is_enough(request: PodRequest) -> bool:
     """Whether success in `GreedyFit` proves a fit, which it does unless what it leaves out matters."""
     phases = {wanted.phase for wanted in request.slices}
     bound = any(wanted.filter.numa_bind and wanted.count > 1 for wanted in request.slices)
-    return not bound and not {Phase.INIT, Phase.SIDECAR} <= phases
+    return not bound and not {ContainerPhase.INIT, ContainerPhase.SIDECAR} <= phases
 
 
 def _tightest(cards: Cards, wanted: SliceRequest) -> Floats:

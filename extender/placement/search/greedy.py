@@ -10,7 +10,7 @@ from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Cards, Floats, Mask, Rows, per_node
 from extender.placement.ledger.view import LedgerView
 from extender.placement.search.containers import packing_order
-from extender.values.requests import Phase
+from extender.values.requests import ContainerPhase
 
 CardCosts = Callable[[Cards, SliceRequest], Floats]
 
@@ -66,7 +66,7 @@ class GreedyFit:
         cards = self.before.copy()
         placed = np.ones(len(self.rows), np.bool_)
         for wanted in packing_order(self.request):
-            if wanted.phase is not Phase.INIT:
+            if wanted.phase is not ContainerPhase.INIT:
                 candidates = self.eligible(wanted) & cards.with_room(wanted)
                 placed &= per_node(candidates) >= wanted.count
                 cards.give(cheapest(self._card_costs(cards, wanted), candidates, wanted.count), wanted)
@@ -76,7 +76,7 @@ class GreedyFit:
 def steady_slices(request: PodRequest) -> list[SliceRequest]:
     """List the slices that the pod has once it runs, largest first, or else its largest init container's."""
     slices = packing_order(request)
-    return [wanted for wanted in slices if wanted.phase is not Phase.INIT] or slices[:1]
+    return [wanted for wanted in slices if wanted.phase is not ContainerPhase.INIT] or slices[:1]
 
 
 def cheapest(costs: Floats, candidates: Mask, count: int) -> Mask:

@@ -50,6 +50,8 @@ class Cohort:
 
 @dataclass(frozen=True)
 class ClusterQueue:
+    """The parts of a ClusterQueue's spec that admission reads."""
+
     name: str
     cohort: str
     groups: tuple[ResourceGroup, ...]

@@ -67,6 +67,8 @@ class EvictionKind(NamedTuple):
 
 @dataclass(frozen=True)
 class WorkloadStatus:
+    """The parts of a Workload's status that we read or write. A change makes a new one."""
+
     generation: int = 1  # of the Workload, for the conditions that are set
     conditions: Mapping[ConditionType, Condition] = field(default_factory=dict)
     admission: Admission | None = None
