@@ -286,7 +286,10 @@ class QueueManager:
                 self._departures.pop(pod_set, None)
         if before is None:
             return
-        needed = {} if after is None or after.evicted else {s.name: s.pods for s in after.workload.pod_sets}
+        # A victim keeps its holds until its eviction is stored, since a restart would leave it admitted.
+        needed = {}
+        if after is not None and after.phase is not Phase.EVICTED:
+            needed = {spec.name: spec.pods for spec in after.workload.pod_sets}
         for pod_set in before.workload.pod_set_keys():
             if pod_set.pod_set in needed:
                 self._holds.shrink(pod_set, needed[pod_set.pod_set])

@@ -232,3 +232,17 @@ def test_a_collector_leaves_a_node_that_is_cordoned():
     world.run()
     (place,) = world.engine.nominations.of(key("large"))
     assert place.node != node
+
+
+def test_a_victims_holds_go_to_nobody_until_its_eviction_is_stored():
+    world = world_with(1, 9, preemption=OWN)
+    world.submit("low", gpu=1)
+    world.decide()
+    world.submit("high", gpu=1, priority=9)
+    while world.advance():
+        pass
+    assert (world.evictions, list(world.unwritten)) == (["low"], ["low", "high"])
+    world.write("high")
+    world.restart()
+    assert world.admitted() == ["low"]
+    world.bind("low")
