@@ -35,13 +35,13 @@ class RandomWorld(World):
         for number in range(rng.randint(1, 4)):
             flavor = rng.choice(["t4", "t4", "a10"])
             self.node(f"n{number}", rng.randint(1, 3), flavor, SIZES[flavor])
-        self.cohort("root", rng.choice([None, self._quotas(limits=False)]))
+        self.cohort("root", rng.choice([None, self.random_quotas(limits=False)]))
         for name in ("left", "right"):
-            self.cohort(name, rng.choice([None, self._quotas(limits=True)]), parentName="root")
+            self.cohort(name, rng.choice([None, self.random_quotas(limits=True)]), parentName="root")
         for number in range(rng.randint(1, 4)):
             self.random_queue(f"q{number}")
 
-    def _quotas(self, *, limits):
+    def random_quotas(self, *, limits):
         def quota(unit):
             nominal = self.rng.randint(0, 4)
             borrowing, lending = (self.rng.choice([None, None, self.rng.randint(0, n)]) for n in (3, nominal))
@@ -62,7 +62,7 @@ class RandomWorld(World):
             flavors["preference"] = choice([None, "PreemptionOverBorrowing"])
         self.queue(
             name,
-            self._quotas(limits=bool(cohort)),
+            self.random_quotas(limits=bool(cohort)),
             cohortName=cohort,
             queueingStrategy=choice(["BestEffortFIFO"] * 4 + ["StrictFIFO"]),
             flavorFungibility=flavors,

@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -20,7 +21,7 @@ from hypothesis.stateful import (
 from extender.devices.allocations import CardUse
 from extender.devices.vendors import NVIDIA
 from extender.placement.ledger.bookings import Booking
-from extender.placement.ledger.entries import PodOwner
+from extender.placement.ledger.entries import BookingState, PodOwner
 from extender.queueing.model.phases import Phase
 from extender.queueing.notices import WorkloadChanged
 from tests.queueing.random_world import SIZES, SLOTS, Job, RandomWorld
@@ -29,6 +30,7 @@ from tests.queueing.world import Pod, key
 PICK = st.integers(0, 11)  # which of the candidates that there are at the time
 STEPS = st.sampled_from([0, 0, 1, 3, 6, 10, 15, 25, 40, 70])  # of the admission cycle, after an event
 SLICES = st.sampled_from([None, None, 2000, 4000, 7680, 12000])
+MOST_WORKLOADS = 16  # The checks at the end take the square of their number.
 SEEN = Counter()
 
 
@@ -143,6 +145,10 @@ class EngineMachine(RuleBasedStateMachine):
         for _ in range(steps):
             self.world.advance()
 
+    def takes_more_work(self):
+        return len(self.world.objects) < MOST_WORKLOADS
+
+    @precondition(takes_more_work)
     @rule(
         queue=PICK,
         priority=st.integers(0, 2),
@@ -157,6 +163,7 @@ class EngineMachine(RuleBasedStateMachine):
         self.world.submit_job(Job(name, priority, pods, 1 if is_elastic else None, mib, 1 if mib else cards))
         self.go_on(steps)
 
+    @precondition(takes_more_work)
     @rule(queue=PICK, pods=st.integers(1, 5), mib=SLICES, steps=STEPS)
     def submit_urgent(self, queue, pods, mib, steps):
         self.submit(queue, 3, pods, False, mib, 1, steps)
@@ -205,6 +212,16 @@ class EngineMachine(RuleBasedStateMachine):
             obj["spec"]["priority"] = priority
             obj["metadata"]["generation"] = obj["metadata"].get("generation", 1) + 1
             world.publish(name)
+        self.go_on(steps)
+
+    @rule(which=PICK, steps=STEPS)
+    def change_quota(self, which, steps):
+        """What was decided under the old quota is stored first, so that the oracle judges it by that."""
+        world = self.world
+        for name in list(world.unwritten):
+            world.write(name)
+        (name,) = pick(which, world.specs)
+        world.queue(name, world.random_quotas(limits=False))
         self.go_on(steps)
 
     @rule(which=PICK, steps=STEPS)
@@ -300,6 +317,24 @@ class EngineMachine(RuleBasedStateMachine):
     def the_ledger_has_exactly_the_bound_pods(self):
         firm = {owner: e.booking for owner, e in self.world.ledger.entries.items() if e.state.is_firm}
         assert firm == {PodOwner(uid): pod.booking for uid, pod in self.world.pods.items()}
+
+    @invariant()
+    def admitted_work_has_room_of_its_own(self):
+        """Each pod that has yet to come has a hold, and the holds fit beside all pods."""
+        world = self.world
+        entries = world.ledger.entries.values()
+        safe = {name for name in world.admitted() if name not in world.at_risk}
+        places = [entry for entry in entries if entry.pod_set and entry.pod_set.workload.name in safe]
+        for name in safe:
+            own = [entry for entry in places if entry.pod_set.workload.name == name]
+            assert len(own) >= world.assignment(name)["count"], f"{name} lacks a place"
+        held = [entry for entry in places if entry.state is BookingState.HELD]
+        pods = [entry for entry in entries if entry.state.is_firm]
+        taken = Counter()
+        for use in (use for entry in held + pods for use in entry.booking.usage):
+            taken[use.uuid] += use.memory_mib
+        for card in (card for node in world.nodes.values() for card in node.cards):
+            assert taken[card.uuid] <= card.kind.memory_mib
 
     def teardown(self):
         """Whatever fits is admitted, at each stage of the cluster's emptying. Then nothing is left booked."""

@@ -81,7 +81,7 @@ class World:
         self.unwritten = {}
         self._attempt = Attempt()
         engine.bus.subscribe(WorkloadChanged, self._on_change)
-        engine.bus.subscribe(WaitChanged, lambda notice: self.unwritten.setdefault(notice.key.name))
+        engine.bus.subscribe(WaitChanged, self._on_wait_change)
         engine.bus.subscribe(AttemptEnded, self._on_attempt)
         engine.bus.subscribe(SetAside, self.set_aside.append)
         self.templates = TemplateReader(DEFAULTS.devices)
@@ -349,6 +349,10 @@ class World:
             self.engine.pods.bound(
                 uid, each.booking, each.pod_set, each.terminating * (self.now + NEVER_STUCK)
             )
+
+    def _on_wait_change(self, notice):
+        if notice.key.name in self.objects:  # It may have been deleted while it was being judged.
+            self.unwritten.setdefault(notice.key.name)
 
     def _on_change(self, notice):
         name = notice.key.name
