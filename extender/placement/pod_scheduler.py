@@ -18,6 +18,7 @@ from extender.placement.ledger.pods import PodBookings
 from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
 from extender.placement.refusals import Cause, Refusal
+from extender.placement.search.feasibility import Feasibility
 from extender.values.selectors import AffinityTerm, Toleration
 
 # Only the heaviest of a pod's preferred terms go into our guess of the node that will win. A wrong guess
@@ -65,9 +66,23 @@ class PodScheduler:
         self._ledger = placer.ledger
         self._pods = pods
 
-    def filter(self, pod: PendingPod, rows: Rows, now: float, *, explain_all: bool = False) -> Decision:
+    def feasibility(self, pod: PendingPod, rows: Rows) -> Feasibility | None:
+        """Find only which nodes fit. None if a place is kept for the pod, which takes a whole decision."""
+        if self._pods.kept_for(pod.uid, pod.pod_set):
+            return None
+        return self._placer.feasibility(pod.request, rows, pod.namespace)
+
+    def filter(
+        self,
+        pod: PendingPod,
+        rows: Rows,
+        now: float,
+        *,
+        explain_all: bool = False,
+        found: Feasibility | None = None,
+    ) -> Decision:
         """Decide, and assume the pod on the node that is expected to win."""
-        decision = self.consider(pod, rows, explain_all=explain_all)
+        decision = self.consider(pod, rows, explain_all=explain_all, found=found)
         if self._pods.is_firm(pod.uid):
             return decision  # A Binding is under way or done, and a repeated call must not undo it.
         if decision.placement is None:
@@ -88,11 +103,16 @@ class PodScheduler:
         self._pods.commit(pod.uid, decision.placement.booking, pod.pod_set, decision.taken_over)
         return decision.placement
 
-    def consider(self, pod: PendingPod, rows: Rows, *, explain_all: bool = False) -> Decision:
-        """Decide without booking. Refusals are explained if no node fits, or with `explain_all`."""
+    def consider(
+        self, pod: PendingPod, rows: Rows, *, explain_all: bool = False, found: Feasibility | None = None
+    ) -> Decision:
+        """Decide without booking. Refusals are explained if no node fits, or with `explain_all`.
+
+        `found` is the result of `feasibility`, if the ledger has not changed since.
+        """
         request, kept = pod.request, self._kept_place(pod, rows)
         placer = self._placer_for(kept, rows)
-        fitting, undecided, _ = placer.feasibility(request, rows, pod.namespace)
+        fitting, undecided, _ = found or placer.feasibility(request, rows, pod.namespace)
         comparable = True
         if kept is not None and kept.intact and not fitting[kept.position]:
             fitting[kept.position] = True  # A nomination may lie over the place, and does not displace it.

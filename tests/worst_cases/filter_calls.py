@@ -56,17 +56,18 @@ class Scheduler:
 
     def filter(self, obj):
         """Answer filter, and then prioritize if several nodes are left."""
-        call = NodesCall(stored(obj), list(self.world.nodes), None)
+        return asyncio.run(self._filter(stored(obj)))
+
+    async def _filter(self, obj):
+        call = NodesCall(obj, list(self.world.nodes), None)
         with self._measuring():
             reply = self.handlers.filter(call)
+            await asyncio.sleep(0)  # Choosing the winner may follow the reply. It counts as the same step.
         assert not self.world.set_aside, self.world.set_aside
         if len(reply["NodeNames"]) > 1:
-            asyncio.run(self._prioritize(NodesCall(obj, reply["NodeNames"], None)))
+            with self._measuring():
+                assert self.handlers.prioritize(NodesCall(obj, reply["NodeNames"], None))
         return reply
-
-    async def _prioritize(self, call):
-        with self._measuring():
-            assert self.handlers.prioritize(call)
 
 
 def refused_pod_of_high_priority(scale, measuring):
