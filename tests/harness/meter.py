@@ -1,5 +1,6 @@
 """Measuring work by counting function calls, which unlike time is the same on every machine."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,9 +21,11 @@ class Meter:
             if event == "call" or event == "c_call":
                 calls += 1
 
+        gc.disable()  # A collection would add the calls of other tests' finalizers and callbacks.
         sys.setprofile(count_call)
         try:
             yield
         finally:
             sys.setprofile(None)
+            gc.enable()
             self.steps.append(calls)
