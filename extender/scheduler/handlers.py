@@ -193,7 +193,7 @@ class ExtenderHandlers:
     ) -> None:
         """Choose the winner and assume the pod on it, while kube-scheduler decodes a long reply.
 
-        That saves a sixth of the call's time. If the pod no longer fits, or this fails, nothing is assumed.
+        That saves about 15% of the time. If the pod no longer fits, or this fails, nothing is assumed.
         Bind checks the node in any case.
         """
         scheduler, now = self._engine.scheduler, time.monotonic()

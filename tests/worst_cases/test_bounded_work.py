@@ -37,5 +37,4 @@ def test_a_worst_case_takes_short_steps_and_linear_work(case):
 
 def test_filter_searches_for_no_victims(monkeypatch):
     monkeypatch.setattr(VictimSearch, "__init__", lambda *_: pytest.fail("filter searched for victims"))
-    indexing = 2 * 500  # The first call also indexes the names of the 500 nodes.
-    assert sum(steps_of(filter_calls.refused_pod_of_high_priority, 0.1)) < 1000 + indexing
+    assert sum(steps_of(filter_calls.refused_pod_of_high_priority, 0.1)) < 1000

@@ -25,7 +25,7 @@ class NameIndex:
     def rows(self, names: list[str]) -> Rows:
         """Return each name's row, or -1 for a node that the ledger does not have."""
         if self._revision != self._ledger.table.revision:
-            self._catch_up()
+            self._rebuild()
         hashes = np.fromiter(map(hash, names), np.int64, len(names))
         rows: Rows = self._row_by_slot.take(hashes & (len(self._row_by_slot) - 1)).astype(np.intp)
         missed = np.flatnonzero(self._hash_by_row.take(rows) != hashes)
@@ -33,15 +33,14 @@ class NameIndex:
         rows[missed] = [known.get(names[position], -1) for position in missed.tolist()]
         return rows
 
-    def _catch_up(self) -> None:
-        """Hash the nodes that have changed, and fill the slots anew. Where rows share a slot, one wins."""
+    def _rebuild(self) -> None:
+        """Fill both arrays from the ledger's nodes. Where names share a slot, one wins."""
         table = self._ledger.table
-        added = len(table.nodes) - len(self._hash_by_row)
-        self._hash_by_row = np.pad(self._hash_by_row, (0, added), constant_values=_NO_NODE)
-        for row in np.flatnonzero(table.changed_at > self._revision).tolist():
-            node = table.nodes[row]
-            self._hash_by_row[row] = _NO_NODE if node is None else hash(node.name)
+        rows = np.fromiter(table.rows.values(), np.intp)
+        hashes = np.fromiter(map(hash, table.rows), np.int64)
+        self._hash_by_row = np.full(len(table.nodes), _NO_NODE, np.int64)
+        self._hash_by_row[rows] = hashes
         slots = 1 << (_SLOTS_PER_ROW * len(table.nodes)).bit_length()
         self._row_by_slot = np.zeros(slots, np.int32)
-        self._row_by_slot[self._hash_by_row & (slots - 1)] = np.arange(len(table.nodes))
+        self._row_by_slot[hashes & (slots - 1)] = rows
         self._revision = table.revision
