@@ -22,6 +22,7 @@ from extender.devices.allocations import CardUse
 from extender.devices.vendors import NVIDIA
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import BookingState, PodOwner
+from extender.queueing.admission import retries
 from extender.queueing.model.phases import Phase
 from extender.queueing.notices import WorkloadChanged
 from tests.queueing.random_world import SIZES, SLOTS, Job, RandomWorld
@@ -355,12 +356,16 @@ class EngineMachine(RuleBasedStateMachine):
         assert not world.queues.reservations.all()
 
 
-@pytest.mark.parametrize("small_steps", [False, True], ids=["as it is", "with every gang a large one"])
+@pytest.mark.parametrize(
+    "small_steps", [False, True], ids=["as it is", "with every gang large and every queue deep"]
+)
 def test_the_engine_is_safe_and_admits_whatever_fits(monkeypatch, small_steps):
     for name, module in list(sys.modules.items()) if small_steps else ():
         for constant in ("BOOKINGS_PER_STEP", "SCORED_PODS"):
             if name.startswith("extender.") and hasattr(module, constant):
                 monkeypatch.setattr(module, constant, 1)
+    if small_steps:
+        monkeypatch.setattr(retries, "CLASSES_REFRESHED", 0)
     SEEN.clear()
     run_state_machine_as_test(EngineMachine, settings=settings(stateful_step_count=60))
     print(SEEN)

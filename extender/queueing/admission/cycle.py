@@ -96,12 +96,12 @@ class Cycle:
         if not peers.workloads or name not in catalog.cluster_queues:
             return None
         workload = peers.workloads[0]
-        nothing_new = yield from self._judge.nothing_new_for(catalog.cluster_queues[name], peers)
+        would_fail = yield from self._judge.retries.would_fail_again(catalog.cluster_queues[name], peers)
         queue = catalog.cluster_queues.get(name)
         if queue is None or catalog.why_inactive(queue):
             return None
         outcome = None
-        if not nothing_new:
+        if not would_fail:
             snapshot = yield from self._judge.snapshots.take(workload.key)
             outcome = yield from self._judge.judge(snapshot, workload, queue, peers.no_fit)
         if outcome is None:

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.lent_quota import KeptForHeads
 from extender.queueing.admission.nominator import MAX_PODS, Nominator
 from extender.queueing.admission.outcomes import NoFit, Outcome
-from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.admission.reasons import NamespaceNotSelected, Wake
+from extender.queueing.admission.retries import Retries
 from extender.queueing.admission.snapshot import Snapshot, Snapshots
 from extender.queueing.admission.starvation import Starvation
 from extender.queueing.manager import QueueManager
@@ -41,6 +39,7 @@ class Judge:
     ) -> None:
         self.kept_for_heads = KeptForHeads(manager)
         self.starvation = Starvation(manager)
+        self.retries = Retries(placer, manager, finder)
         self.snapshots = snapshots
         self._placer = placer
         self._manager = manager
@@ -55,30 +54,6 @@ class Judge:
         pods = min(sum(spec.pods for spec in workload.pod_sets), MAX_PODS)
         others = len(self._placer.ledger.entries) + len(self._manager.entries)
         return BASE_WORK + WORK_PER_POD * pods + WORK_PER_BOOKING * others
-
-    def nothing_new_for(self, queue: ClusterQueue, peers: EquivalenceClass) -> Steps[bool]:
-        """Whether a woken class would fail as it did before, which is much cheaper to tell than to try it."""
-        if peers.no_fit is None or peers.tried_at is None:
-            return False
-        changes = self._manager.pending[queue.name].changes_since(peers.tried_at) & peers.no_fit.wake
-        workload = peers.workloads[0]
-        depends_on_all_nodes = (
-            queue.preempts
-            or workload.key in self._manager.nominated
-            or workload.key.namespace in self._placer.quotas
-        )
-        if changes != Wake.ROOM or depends_on_all_nodes:
-            return not changes
-        for spec in workload.pod_sets:
-            ledger = self._placer.ledger
-            rows = np.flatnonzero(
-                (ledger.changed_at > peers.ledger_revision) & ledger.table.mask_of(ledger.table.in_use)
-            )
-            fits, undecided, work = self._placer.feasibility(spec.template.request, rows)
-            if fits.any() or undecided.any():
-                return False
-            yield work
-        return True
 
     def judge(
         self, snapshot: Snapshot, workload: Workload, queue: ClusterQueue, last: NoFit | None

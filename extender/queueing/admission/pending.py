@@ -129,6 +129,9 @@ class Pending:
                 changes |= change
         return changes
 
+    def inadmissible_ahead_of(self, peers: EquivalenceClass) -> int:
+        return sum(bisect_left(classes, peers.order, key=_ORDER) for classes in self._inadmissible.values())
+
     def wake_ahead_of(self, peers: EquivalenceClass) -> bool:
         """Wake at once the first few classes ahead of one that fits, and say whether there were any.
 

@@ -9,7 +9,12 @@ from extender.placement.search.victims.evictions import Victim
 from extender.placement.search.victims.search import VictimSearch
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.outcomes import Assignment, Target
-from extender.queueing.admission.preemption_rules import CollectingQuota, PreemptionPolicy, PreemptionQuota
+from extender.queueing.admission.preemption_rules import (
+    CollectingQuota,
+    PreemptionPolicy,
+    PreemptionQuota,
+    policy_allows,
+)
 from extender.queueing.admission.snapshot import Snapshot
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.status import Admission
@@ -98,7 +103,8 @@ class PreemptionSearch:
         own = []
         if self._queue.within_cluster_queue != "Never":
             for batch in in_batches(self._reservations.of_queue(self._queue.name)):
-                own += [each for each in self._staying(batch) if self._policy.outranks(each.workload)]
+                staying = self._staying(batch)
+                own += [each for each in staying if policy_allows(self._queue, self._workload, each)]
                 yield 1
         while_borrowing, only_reclaimed = yield from self._foreign_candidates()
         sets = [_Candidates([*leaving, *while_borrowing, *own], set())]

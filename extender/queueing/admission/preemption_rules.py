@@ -20,6 +20,20 @@ def borrows(quota: QuotaTree, own: str, other: str, pairs: Sequence[FlavorResour
     return all(any(quota.is_borrowing(node, pair) for pair in pairs) for node in below_shared)
 
 
+def policy_allows(queue: ClusterQueue, workload: Workload, victim: Reservation) -> bool:
+    """Whether `withinClusterQueue` or `reclaimWithinCohort` lets a Workload evict another, quota aside."""
+    is_own = victim.cluster_queue == queue.name
+    match queue.within_cluster_queue if is_own else queue.reclaim_within_cohort:
+        case "Any":
+            return True
+        case "LowerPriority":
+            return victim.workload.priority < workload.priority
+        case "LowerOrNewerEqualPriority":
+            return workload.order < victim.workload.order
+        case _:
+            return False
+
+
 class PreemptionPolicy:
     """A ClusterQueue's `preemption`, applied to one Workload that needs this usage."""
 
@@ -35,13 +49,6 @@ class PreemptionPolicy:
         # When only cards are short, another queue is in the way if it borrows them.
         self._contested = short or [pair for pair in asked if pair[1] not in _HOST_RESOURCES] or asked
 
-    def outranks(self, other: Workload) -> bool:
-        """Whether `withinClusterQueue` lets it evict this Workload of its own queue."""
-        policy = self.queue.within_cluster_queue
-        if policy == "LowerOrNewerEqualPriority":
-            return self._workload.order < other.order
-        return policy == "LowerPriority" and other.priority < self._workload.priority
-
     def may_reclaim_from(self, name: str) -> bool:
         """Whether another ClusterQueue could have any victims for it."""
         if name == self.queue.name or not borrows(self.quota, self.queue.name, name, self._contested):
@@ -52,9 +59,7 @@ class PreemptionPolicy:
 
     def may_reclaim(self, reservation: Reservation) -> bool:
         """Whether `reclaimWithinCohort` lets it evict this Workload of another queue."""
-        policy = self.queue.reclaim_within_cohort
-        is_lower = reservation.workload.priority < self._workload.priority
-        allowed = policy == "Any" or (policy == "LowerPriority" and is_lower)
+        allowed = policy_allows(self.queue, self._workload, reservation)
         return allowed and self.is_borrowed(self.quota, reservation)
 
     def may_evict_while_borrowing(self, reservation: Reservation) -> bool:

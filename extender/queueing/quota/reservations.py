@@ -50,6 +50,7 @@ class Totals:
 class _OfQueue:
     reservations: dict[Key, Reservation] = field(default_factory=dict)
     usage: Usage = field(default_factory=dict)
+    last_in_order: Reservation | None = None  # None until it is asked for after a change
 
 
 class Reservations:
@@ -80,6 +81,15 @@ class Reservations:
     def of_queue(self, name: str) -> list[Reservation]:
         return list(self._by_queue[name].reservations.values()) if name in self._by_queue else []
 
+    def last_in_order(self, name: str) -> Reservation | None:
+        """Return a ClusterQueue's reservation of the lowest priority, and the newest among those."""
+        of_queue = self._by_queue.get(name)
+        if of_queue is None:
+            return None
+        if of_queue.last_in_order is None:
+            of_queue.last_in_order = max(of_queue.reservations.values(), key=lambda each: each.workload.order)
+        return of_queue.last_in_order
+
     def nominated_or_evicted(self) -> list[Reservation]:
         return list(self._nominated_or_evicted.values())
 
@@ -105,7 +115,9 @@ class Reservations:
             self._count(reservation, 1)
 
     def _count(self, reservation: Reservation, sign: int) -> None:
-        _add_usage(self._by_queue[reservation.cluster_queue].usage, reservation.usage, sign)
+        of_queue = self._by_queue[reservation.cluster_queue]
+        of_queue.last_in_order = None
+        _add_usage(of_queue.usage, reservation.usage, sign)
         if self._tree is not None:
             self._tree.add(reservation.cluster_queue, reservation.usage, sign)
         if reservation.workload.admission is not None:
