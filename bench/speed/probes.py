@@ -88,6 +88,10 @@ async def longest_stall(extender: Extender, during: Awaitable[object]) -> Stall:
     return Stall(busy, waited)
 
 
+def is_running(pod: Json) -> bool:
+    return pod["status"]["phase"] == "Running"
+
+
 async def seconds_until(
     client: Client,
     resource: Resource,

@@ -58,10 +58,6 @@ def _sandbox(nodes: int, **more: object) -> Iterator[Sandbox]:
             raise RuntimeError(problems)
 
 
-def _is_running(pod: Json) -> bool:
-    return pod["status"]["phase"] == "Running"
-
-
 def _timed(plane: ControlPlane, resource: Resource, made: list[Json], done: Callable[[Json], bool]) -> _Run:
     namespace, client = made[0]["metadata"]["namespace"], plane.api.client
     plane.add_namespace(namespace)
@@ -89,14 +85,19 @@ def _pods() -> tuple[_Run, _Run, _Run, float]:
         extender = probes.extender_for(plane)
         manifests, config = extender.manifests()
         plane.use_scheduler({key: value for key, value in config.items() if key != "extenders"})
-        _timed(plane, PODS, _pods_of({}, 20, "warm-plain"), _is_running)
-        plain = _timed(plane, PODS, _pods_of({}, POD_COUNT, "plain"), _is_running)
+        _timed(plane, PODS, _pods_of({}, 20, "warm-plain"), probes.is_running)
+        plain = _timed(plane, PODS, _pods_of({}, POD_COUNT, "plain"), probes.is_running)
         extender.install(manifests, config)
-        _timed(plane, PODS, _pods_of(SLICE, 20, "warm"), _is_running)
+        _timed(plane, PODS, _pods_of(SLICE, 20, "warm"), probes.is_running)
         before = probes.writes(extender)
-        sliced = _timed(plane, PODS, _pods_of(SLICE, POD_COUNT, "sliced"), _is_running)
+        sliced = _timed(plane, PODS, _pods_of(SLICE, POD_COUNT, "sliced"), probes.is_running)
         writes = (probes.writes(extender) - before) / POD_COUNT
-        return plain, sliced, _timed(plane, PODS, _pods_of({}, POD_COUNT, "beside"), _is_running), writes
+        return (
+            plain,
+            sliced,
+            _timed(plane, PODS, _pods_of({}, POD_COUNT, "beside"), probes.is_running),
+            writes,
+        )
 
 
 def _jobs() -> tuple[float, float, float]:
@@ -118,7 +119,9 @@ def _jobs() -> tuple[float, float, float]:
                 client, JOBS, "team", JOB_COUNT, lambda job: not job["spec"]["suspend"], creating
             )
         )
-        plane.api.run(probes.seconds_until(client, PODS, "team", JOB_COUNT, _is_running, asyncio.sleep(0)))
+        plane.api.run(
+            probes.seconds_until(client, PODS, "team", JOB_COUNT, probes.is_running, asyncio.sleep(0))
+        )
         return created, released, (probes.writes(extender) - before) / JOB_COUNT
 
 
@@ -128,7 +131,7 @@ def _slow_plugin(report: Report) -> None:
         plane = sandbox.control_plane
         probes.extender_for(plane).deploy()
         seconds = _timed(
-            plane, PODS, _pods_of({"gpu": 1, "gpumem": 1000}, BURST, "burst"), _is_running
+            plane, PODS, _pods_of({"gpu": 1, "gpumem": 1000}, BURST, "burst"), probes.is_running
         ).seconds
         timed_out = {
             e["involvedObject"]["name"]

@@ -3,15 +3,17 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 from bench.speed.report import Report
-from bench.speed.worst_case import inputs, served
+from bench.speed.worst_case import backlog_churn, inputs, served
 from bench.speed.worst_case.pod_group import pod_group
 from bench.speed.worst_case.timing import Cost, StepTimer, collecting_as_the_server_does
 from tests.worst_cases import filter_calls, searches
 
 STEP_SECONDS = 0.05
 VICTIMS_SECONDS = 2.0
+RELEASE_SECONDS = 2.0
 # Each job is linear in its size, so ten times the size should cost ten times as much. Twice that allows for
 # sorting and noise, and is far below the hundredfold of a quadratic cost.
 MOST_GROWTH = 20
@@ -33,6 +35,11 @@ def measure(report: Report) -> None:
     report.heading("Worst cases against the control plane")
     _compare(report, "the life of a pod group of 512", lambda scale: Cost(*pod_group(round(512 * scale))))
     _compare(report, "`serve`: an urgent Job of 16 x 8 cards on 125 full nodes", served.urgent_job)
+    for preemption in ("Never", "LowerPriority"):
+        waits = backlog_churn.seconds_to_release(preemption)
+        name = f"`serve`: a Job's release behind 2,000 that do not fit, preemption {preemption}"
+        text = f"{median(waits):.2f} s, at most {max(waits):.2f} s"
+        report.figure(name, text, f"{RELEASE_SECONDS:g} s", max(waits) <= RELEASE_SECONDS)
 
 
 def _compare(report: Report, name: str, measure_at: Measure) -> Cost:

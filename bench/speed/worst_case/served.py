@@ -32,7 +32,7 @@ def urgent_job(scale: float) -> Cost:
         plane.apply([_HIGH, *objects.queue("q", cards, preemption={"withinClusterQueue": "LowerPriority"})])
         client, jobs = plane.api.client, [objects.job(f"low-{n}", {"gpu": 1}, "q") for n in range(cards)]
         creating = probes.create_all(client, JOBS, jobs)
-        plane.api.run(probes.seconds_until(client, PODS, "default", cards, _is_running, creating))
+        plane.api.run(probes.seconds_until(client, PODS, "default", cards, probes.is_running, creating))
         return uvloop.run(_preempt(plane, extender, pods))
 
 
@@ -42,7 +42,7 @@ async def _preempt(plane: ControlPlane, extender: Extender, pods: int) -> Cost:
     job["spec"] |= {"parallelism": pods, "completions": pods}
 
     def is_urgent_and_running(pod: Json) -> bool:
-        return pod["metadata"]["name"].startswith("urgent-") and _is_running(pod)
+        return pod["metadata"]["name"].startswith("urgent-") and probes.is_running(pod)
 
     async with connect(plane.kubeconfig) as client:
         before = probes.cpu_seconds(extender.process.pid)
@@ -51,7 +51,3 @@ async def _preempt(plane: ControlPlane, extender: Extender, pods: int) -> Cost:
         )
         stall = await probes.longest_stall(extender, running)
         return Cost(probes.cpu_seconds(extender.process.pid) - before, stall.busy)
-
-
-def _is_running(pod: Json) -> bool:
-    return pod["status"]["phase"] == "Running"
