@@ -68,6 +68,7 @@ For Helm, call `extender.sandbox.binaries.helm_binary()`.
 
 from collections.abc import AsyncIterator, Iterator
 
+import coverage
 import hypothesis
 import pytest
 
@@ -97,6 +98,21 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "extender(config, hami, kueue, audit): how `cluster` runs the extender"
     )
+
+
+@pytest.fixture
+def untraced() -> Iterator[None]:
+    """Pause the measuring of coverage, which makes heavy work in the core two or three times as slow.
+
+    pytest-cov's own `no_cover` pauses only one of the two measurements that it starts in each worker.
+    """
+    paused = []
+    while (measurement := coverage.Coverage.current()) is not None:
+        measurement.stop()
+        paused.append(measurement)
+    yield
+    for measurement in reversed(paused):
+        measurement.start()
 
 
 @pytest.fixture(scope="session")

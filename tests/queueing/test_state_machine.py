@@ -356,6 +356,7 @@ class EngineMachine(RuleBasedStateMachine):
         assert not world.queues.reservations.all()
 
 
+@pytest.mark.usefixtures("untraced")  # The other tests must reach the coverage floor without it.
 @pytest.mark.parametrize(
     "small_steps", [False, True], ids=["as it is", "with every gang large and every queue deep"]
 )

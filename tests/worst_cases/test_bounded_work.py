@@ -27,7 +27,7 @@ def steps_of(case, scale):
     return meter.steps
 
 
-@pytest.mark.no_cover  # Tracing on top of counting would take minutes.
+@pytest.mark.usefixtures("untraced")  # Tracing on top of counting would take minutes.
 @pytest.mark.parametrize("case", CASES)
 def test_a_worst_case_takes_short_steps_and_linear_work(case):
     tenth, full = steps_of(case, 0.1), steps_of(case, 1)
