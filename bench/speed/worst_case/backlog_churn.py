@@ -16,7 +16,7 @@ from extender.values.objects import Json, key_of
 NODES = 30
 CARDS = NODES * objects.CARDS
 BACKLOG = 2000
-SMALL_JOBS = 10
+SMALL_JOBS = 30  # The first few are released before the Job controller has reported any ending.
 SECONDS_BETWEEN_ENDINGS = 0.5
 
 
