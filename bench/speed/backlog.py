@@ -72,7 +72,7 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender) -> None:
     idle = (probes.cpu_seconds(extender.process.pid) - before) / IDLE_SECONDS
     report.figure("idle", f"{idle:.1%} of a core", "2%", idle < 0.02)
     async with connect(plane.kubeconfig) as client:
-        running = [pod for pod in await client.items(PODS) if pod["status"]["phase"] == "Running"]
+        running = [pod for pod in await client.items(PODS) if probes.is_running(pod)]
         waits: list[float] = []
 
         async def finish_some() -> None:

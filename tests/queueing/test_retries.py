@@ -9,12 +9,12 @@ from tests.queueing.world import World
 PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 
 
-def full_node_and_deep_queue(*, cards=4, quota=99, **spec):
+def full_node_and_deep_queue(**spec):
     """Each card runs one Workload. Those that wait all differ, and need more cards than there are."""
     world = World()
-    world.node("a", cards)
-    world.queue("q", {"t4": {GPU: quota, MEMORY: 10**9}}, **spec)
-    world.start(*(f"running-{number}" for number in range(cards)), gpu=1, priority=5)
+    world.node("a", 4)
+    world.queue("q", {"t4": {GPU: 99, MEMORY: 10**9}}, **spec)
+    world.start(*(f"running-{number}" for number in range(4)), gpu=1, priority=5)
     for number in range(CLASSES_REFRESHED):
         world.submit(f"ahead-{number}", pods=20, gpu=1, gpumem=9000 + number, priority=5)
     return world

@@ -361,11 +361,11 @@ class EngineMachine(RuleBasedStateMachine):
     "small_steps", [False, True], ids=["as it is", "with every gang large and every queue deep"]
 )
 def test_the_engine_is_safe_and_admits_whatever_fits(monkeypatch, small_steps):
-    for name, module in list(sys.modules.items()) if small_steps else ():
-        for constant in ("BOOKINGS_PER_STEP", "SCORED_PODS"):
-            if name.startswith("extender.") and hasattr(module, constant):
-                monkeypatch.setattr(module, constant, 1)
     if small_steps:
+        for name, module in list(sys.modules.items()):
+            for constant in ("BOOKINGS_PER_STEP", "SCORED_PODS"):
+                if name.startswith("extender.") and hasattr(module, constant):
+                    monkeypatch.setattr(module, constant, 1)
         monkeypatch.setattr(retries, "CLASSES_REFRESHED", 0)
     SEEN.clear()
     run_state_machine_as_test(EngineMachine, settings=settings(stateful_step_count=60))

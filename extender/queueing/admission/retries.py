@@ -43,8 +43,11 @@ class Retries:
             return False
 
         is_far_back = not queue.strict_fifo and pending.inadmissible_ahead_of(peers) >= CLASSES_REFRESHED
-        if is_far_back and _waits_for_room(no_fit) and (yield from self._exceeds_all_room(workload)):
-            return not (yield from self._may_have_victims(queue, workload))
+        if is_far_back and _waits_for_room(no_fit):
+            if (yield from self._may_have_victims(queue, workload)):
+                return False
+            if (yield from self._exceeds_all_room(workload)):
+                return True
 
         depends_on_all_nodes = queue.preempts or workload.key.namespace in self._placer.quotas
         if changes != Wake.ROOM or depends_on_all_nodes:
