@@ -26,9 +26,13 @@ class PodSetAssignment(Model):
 
 
 class Admission(Model):
-    """The quota that is reserved. It can be set and cleared, but not edited."""
+    """The quota that is reserved. It can be set and cleared. Only an elastic Workload's can be resized."""
 
-    model_config = checks(check("self == oldSelf", "field is immutable: it can only be set or cleared"))
+    model_config = checks(
+        check(
+            "self.clusterQueue == oldSelf.clusterQueue", "field is immutable: it can only be set or cleared"
+        )
+    )
 
     cluster_queue: ObjectName
     pod_set_assignments: Annotated[list[PodSetAssignment], _PER_POD_SET, BY_NAME]

@@ -156,10 +156,10 @@ class Workload(Model):
         _frozen(
             "podSets",
             "size(self.spec.podSets) == size(oldSelf.spec.podSets) && self.spec.podSets.all(new,"
-            " oldSelf.spec.podSets.exists(old, new.name == old.name && new.count <= old.count"
+            " oldSelf.spec.podSets.exists(old, new.name == old.name"
             f" && new.template == old.template && {_same('minCount', 'new', 'old')}"
             f" && {_same('topologyRequest', 'new', 'old')}))",
-            "only a lower count is allowed",
+            "only the count can change",
         ),
         _frozen("queueName", _same("queueName")),
         _frozen("maximumExecutionTimeSeconds", _same("maximumExecutionTimeSeconds")),

@@ -3,7 +3,8 @@
 from extender.config.settings import Settings
 from extender.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource
 from extender.manifests import queue_webhooks
-from extender.manifests.crds import api_policies, custom_resource_definitions, workload_webhook
+from extender.manifests.api_policies import api_policies
+from extender.manifests.crds import custom_resource_definitions, workload_webhook
 from extender.manifests.guards import guards
 from extender.manifests.pod_webhooks import pod_webhooks
 from extender.manifests.registration import WebhookTarget

@@ -15,7 +15,7 @@ from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.queueing.keys import GROUP
 from extender.values.objects import Json
 
-_OLDER, _STORED = _VERSIONS = ("v1beta1", "v1beta2")
+_OLDER, _STORED = VERSIONS = ("v1beta1", "v1beta2")
 
 
 @dataclass(frozen=True)
@@ -144,59 +144,6 @@ def _version(kind: _Kind, name: str, model: type[Model], columns: Sequence[Json]
     return version
 
 
-def api_policies() -> list[Json]:
-    """Build the admission policies for the rules that do arithmetic on many quantities.
-
-    A CRD's rules must fit a worst-case estimate, and before Kubernetes 1.34 that takes each quantity to be as
-    long as a whole request. A policy is charged only for the work that it really does.
-    """
-    return [
-        *_policy(
-            "lending-limits",
-            rule(resources.CLUSTER_QUEUES.api_version, ["clusterqueues"], ["CREATE", "UPDATE"]),
-            when="has(object.spec.resourceGroups)",
-            check="object.spec.resourceGroups.all(g, g.flavors.all(f, f.resources.all(r, !has(r.lendingLimit)"
-            " || !quantity(string(r.lendingLimit)).isGreaterThan(quantity(string(r.nominalQuota))))))",
-            message="spec.resourceGroups: lendingLimit must be less than or equal to the nominalQuota",
-        ),
-        *_policy(
-            "resource-usage",
-            rule(resources.WORKLOADS.api_version, ["workloads/status"], ["UPDATE"]),
-            when="has(object.status) && has(object.status.admission)"
-            " && !(has(oldObject.status) && has(oldObject.status.admission))",
-            # Quantities cannot be divided, and floats are exact only up to 2^53.
-            check="object.status.admission.podSetAssignments.all(a,"
-            " !has(a.count) || a.count <= 1 || !has(a.resourceUsage) || a.resourceUsage.all(name,"
-            " [quantity(string(a.resourceUsage[name])).asApproximateFloat() * (name == 'cpu' ? 1000.0 : 1.0)]"
-            ".all(amount, amount > 4e15 || int(amount + 0.5) % a.count == 0)))",
-            message="status.admission.podSetAssignments: each resourceUsage must be a multiple of the count",
-        ),
-    ]
-
-
-def _policy(name: str, matches: Json, *, when: str, check: str, message: str) -> list[Json]:
-    """Build a policy and its binding. It matches both versions, so that the check needs no conversion."""
-    name = f"vgpu-extender-{name}"
-    specs = {
-        "ValidatingAdmissionPolicy": {
-            "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": [matches | {"apiVersions": [*_VERSIONS]}]},
-            "matchConditions": [{"name": "applies", "expression": when}],
-            "validations": [{"expression": check, "message": message}],
-        },
-        "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": ["Deny"]},
-    }
-    return [
-        {
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": kind,
-            "metadata": {"name": name},
-            "spec": spec,
-        }
-        for kind, spec in specs.items()
-    ]
-
-
 def workload_webhook(target: WebhookTarget) -> Json:
     """Register the webhook for writes that would leave the two spellings of a Workload's field different."""
     ref, name, source = (f"object.spec.priorityClass{part}" for part in ("Ref", "Name", "Source"))
@@ -215,7 +162,7 @@ def workload_webhook(target: WebhookTarget) -> Json:
         "workloads",
         target,
         "/mutate-workload",
-        [writes | {"apiVersions": [*_VERSIONS]}],
+        [writes | {"apiVersions": [*VERSIONS]}],
         fail_closed=False,
         when={"spellings-differ": f"{to_status} ? {times_differ} : {classes_differ}"},
     )

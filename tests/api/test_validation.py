@@ -4,7 +4,8 @@ import itertools
 import socket
 
 from extender.kube.resources import MUTATING_WEBHOOKS
-from extender.manifests.crds import api_policies, workload_webhook
+from extender.manifests.api_policies import api_policies
+from extender.manifests.crds import workload_webhook
 from extender.manifests.registration import WebhookTarget
 from tests.api.objects import admission, condition, group, make, pod_set, quota, refusal, workload
 from tests.harness import until
@@ -145,6 +146,13 @@ def test_what_was_admitted_is_frozen_only_while_quota_is_reserved(kueue):
         obj = workload(pod_set(count=4), queueName="lq", priority=1, priorityClassRef=class_ref("low"))
         return kueue.replace(kueue.create(fresh(obj)) | {"status": status}, "status")
 
+    kueue.apply(*api_policies())
+    until(lambda: refusal(kueue.patch, create(RESERVED), {"spec": {"podSets": [pod_set(count=5)]}}))
+    until(
+        lambda: refusal(
+            kueue.patch, create(RESERVED), {"status": {"admission": admission(count=3)}}, "status"
+        )
+    )
     assert not surprises(
         (expected, refusal(kueue.patch, create(RESERVED), {"spec": edit})) for expected, edit in SPEC_EDITS
     )
@@ -155,6 +163,24 @@ def test_what_was_admitted_is_frozen_only_while_quota_is_reserved(kueue):
     assert not surprises(("", refusal(kueue.patch, create({}), {"spec": edit})) for _, edit in SPEC_EDITS)
     wrong_pod_set = {"admission": admission(name="other")}
     assert "status.admission.podSetAssignments" in refusal(create, wrong_pod_set)
+
+
+def test_an_elastic_workload_grows_only_from_a_size_that_it_is_charged_for(kueue):
+    def resize(pods):
+        return refusal(kueue.patch, obj, {"spec": {"podSets": [pod_set(count=pods)]}})
+
+    def admit(pods, **fields):
+        return refusal(kueue.patch, obj, {"status": {"admission": admission(count=pods, **fields)}}, "status")
+
+    kueue.apply(*api_policies())
+    obj = kueue.create(workload(pod_set(count=4)))
+    kueue.annotate(obj, {"kueue.x-k8s.io/elastic-job": "true"})
+    assert (admit(4), resize(2)) == ("", "")
+    assert (admit(2), resize(6), resize(8), admit(8)) == ("", "", "", "")
+    assert until(lambda: (resize(2), resize(3))[1]).count("once its admission has followed") == 1
+    assert "immutable" in until(
+        lambda: admit(8, flavors={"cpu": "one"}) or admit(8, flavors={"cpu": "other"})
+    )
 
 
 def test_the_null_timestamp_of_a_go_client_is_not_an_edit(kueue):
