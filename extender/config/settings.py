@@ -31,6 +31,7 @@ class QueueingSection(Section):
     charge: Literal["cards", "kueue"] = "cards"
     require_queue_name: bool = False
     starvation_seconds: float | None = Field(None, gt=0)
+    gang_recovery_seconds: float = Field(30, ge=0)
 
 
 class ConfigFile(Section):
@@ -102,6 +103,7 @@ def load_settings(paths: ConfigPaths) -> Settings:
             kueue_arithmetic=file.queueing.charge == "kueue",
             require_queue_name=file.queueing.require_queue_name,
             starvation_seconds=file.queueing.starvation_seconds,
+            gang_recovery_seconds=file.queueing.gang_recovery_seconds,
             vendor_annotations=devices.filter_annotations,
         ),
         dra=file.mode == "dra",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from extender.devices.filters import MAX_SHARED_UUIDS, CardFilter, ListError, re
 from extender.devices.inventory import MAX_FIGURE
 from extender.devices.preferences import Preferences, read_preferences
 from extender.devices.vendors import DeviceSettings, Vendor
+from extender.values.constraints import PodConstraints
 from extender.values.objects import Json
 from extender.values.quantities import MIB, NANOS, QuantityError, nanos_to_amount, parse_nanos, parse_quantity
 from extender.values.requests import ContainerPhase, containers_of, overlay, pod_nanos
@@ -71,6 +72,8 @@ class PodRequest:
     host: HostRequest = ()  # cpu in thousandths, memory in bytes, `pods`, and other plain resources
     container_count: int = 1
     preferences: Preferences = Preferences()
+    # Requests are the keys of caches, which must not depend on a pod's labels.
+    constraints: PodConstraints | None = field(default=None, compare=False)
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.host if name == resource), 0)

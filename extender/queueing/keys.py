@@ -17,6 +17,10 @@ MANAGED = f"{GROUP}/managed"
 TOPOLOGY_GATE = f"{GROUP}/topology"
 SUSPENDING_PARENT = f"{GROUP}/pod-suspending-parent"
 POD_GROUP_NAME = f"{GROUP}/pod-group-name"
+# On a job and its Workload. "true": the size may change while it is admitted.
+ELASTIC_JOB = f"{GROUP}/elastic-job"
+# On a job and its Workload: the controllers that must each remove their name before it can be admitted.
+ADMISSION_GATED_BY = f"{GROUP}/admission-gated-by"
 
 # On a Workload: when we set out to create it, in microseconds. Creations can overtake each other.
 ARRIVAL = "vgpu-extender/arrival"

@@ -39,10 +39,12 @@ class QueueingSettings:
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: Selector | None = None  # None: all but kube-system and our own
     label_keys_to_copy: tuple[str, ...] = ()
+    external_frameworks: frozenset[tuple[str, str]] = frozenset()  # each an apiVersion and a kind
     # From ours.
     enabled: bool = True
     check_fit: bool = True
     kueue_arithmetic: bool = False
     require_queue_name: bool = False
     starvation_seconds: float | None = None
+    gang_recovery_seconds: float = 30  # 0 turns it off
     vendor_annotations: frozenset[str] = frozenset()  # with which pods choose among the vendors' cards

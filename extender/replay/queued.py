@@ -53,7 +53,7 @@ class Queued:
         self._pods = pods
         self._engine = engine
         self._queues = engine.queues
-        self._templates = TemplateReader(devices)
+        self._templates = TemplateReader(devices, kueue_arithmetic=engine.charges.settings.kueue_arithmetic)
         self._scheduler = FirstFit(engine, pods)
         self._decided: dict[Key, None] = {}  # the Workloads whose admission or eviction is to be stored
         engine.bus.subscribe(WorkloadChanged, self._on_change)

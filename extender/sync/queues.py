@@ -38,7 +38,9 @@ class QueueSync:
         self.settings = settings
         self._queues = cluster.engine.queues
         self._bus = cluster.engine.bus
-        self._templates = TemplateReader(cluster.devices, cluster.mode.as_written)
+        self._templates = TemplateReader(
+            cluster.devices, cluster.mode.as_written, kueue_arithmetic=settings.kueue_arithmetic
+        )
         self._outdated: set[Key] = set()
         self.flavors = informers.of(resources.RESOURCE_FLAVORS, keep=True)
         self.cluster_queues = informers.of(resources.CLUSTER_QUEUES, keep=True)
@@ -99,13 +101,13 @@ class QueueSync:
         self._bus.publish(WorkloadSeen(key))
 
     def _on_limit_range(self, key: Key, obj: Json | None) -> None:
-        self._templates.set_limit_range(key, obj)
+        self._templates.defaults.set_limit_range(key, obj)
         for queue, members in self._queues.members.items():
             if queue.namespace == key.namespace:
                 self._outdated |= members
         self._bus.publish(WorkDue())
 
     def _on_runtime_class(self, key: Key, obj: Json | None) -> None:
-        self._templates.set_runtime_class(key.name, obj)
+        self._templates.defaults.set_runtime_class(key.name, obj)
         self._outdated.update(*self._queues.members.values())
         self._bus.publish(WorkDue())

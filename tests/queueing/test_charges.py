@@ -143,17 +143,41 @@ def test_uncovered_resources_are_all_named_unless_they_are_ignored():
     assert charge(template, [GPU], ignore_undeclared=True) == ("1",)
 
 
-def test_limit_ranges_and_runtime_classes_fill_in_and_bound_the_request():
-    world = world_covering(["cpu"])
+def world_with_defaults(**settings):
+    world = world_covering(["cpu"], **settings)
     limits = [{"type": "Container", "defaultRequest": {"cpu": "500m"}, "max": {"cpu": "4"}}]
-    world.templates.set_limit_range(Key("ns", "range"), {"spec": {"limits": limits}})
-    world.templates.set_runtime_class("vm", {"overhead": {"podFixed": {"cpu": "100m"}}})
-    world.start("w", cpu=2, spec={"runtimeClassName": "vm"})
-    assert world.assignment("w")["resourceUsage"] == {"cpu": "600m"}
-    for name, cpu, problem in (
-        ("large", 5, "resources didn't satisfy"),
-        ("tiny", "1m", "resources validation"),
+    world.templates.defaults.set_limit_range(Key("ns", "range"), {"spec": {"limits": limits}})
+    world.templates.defaults.set_runtime_class("vm", {"overhead": {"podFixed": {"cpu": "100m"}}})
+    return world
+
+
+POD_LIMIT = {"resources": {"limits": {"cpu": "3"}}}
+
+
+@pytest.mark.parametrize(
+    ("template", "by_kubernetes", "by_kueue"),
+    [
+        ({}, "500m", "500m"),
+        ({"cpu": 2}, "2", "500m"),
+        ({"cpu": 2, "spec": {"runtimeClassName": "vm"}}, "2100m", "600m"),
+        ({"spec": POD_LIMIT}, "3", "3"),
+        ({"cpu": 1, "spec": POD_LIMIT}, "1", "3"),
+    ],
+)
+def test_defaults_are_applied_in_the_order_of_kubernetes_or_of_kueue(template, by_kubernetes, by_kueue):
+    for kueue_arithmetic, expected in ((False, by_kubernetes), (True, by_kueue)):
+        world = world_with_defaults(kueue_arithmetic=kueue_arithmetic)
+        world.start("w", **template)
+        assert world.assignment("w")["resourceUsage"] == {"cpu": expected}
+
+
+def test_a_pod_that_the_api_server_would_refuse_for_its_resources_is_not_admitted():
+    world = world_with_defaults()
+    over_its_limit = {"name": "main", "resources": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}}
+    for name, template, problem in (
+        ("large", {"cpu": 5}, "resources didn't satisfy"),
+        ("inverted", {"containers": [over_its_limit]}, "resources validation"),
     ):
-        world.submit(name, cpu=cpu)
+        world.submit(name, **template)
         world.write(name)
         assert world.message(name).startswith(problem)

@@ -84,7 +84,7 @@ class World:
         engine.bus.subscribe(WaitChanged, self._on_wait_change)
         engine.bus.subscribe(AttemptEnded, self._on_attempt)
         engine.bus.subscribe(SetAside, self.set_aside.append)
-        self.templates = TemplateReader(DEFAULTS.devices)
+        self.templates = TemplateReader(DEFAULTS.devices, kueue_arithmetic=self.settings.kueue_arithmetic)
         self.queues.set_namespace("ns", {"team": "ours"})
         for node in self.nodes.values():
             self.ledger.set_node(node)

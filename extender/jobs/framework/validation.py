@@ -4,19 +4,17 @@ from collections.abc import Iterator
 
 from extender.jobs.framework.job import Kind
 from extender.jobs.framework.metadata import is_object_name, parse_count
+from extender.jobs.framework.unsupported import unsupported_features
 from extender.queueing import keys
-from extender.values.objects import Json, annotations_of, labels_of
+from extender.values.objects import Json, labels_of
 
 VALIDATED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME)
-
-_PREBUILT = f"{keys.GROUP}/prebuilt-workload-name"
-_ELASTIC = f"{keys.GROUP}/elastic-job"
 
 
 def validate(kind: Kind, obj: Json, old: Json | None) -> list[str]:
     """List the reasons to refuse a queued object, each with its field. `old` is None for a new object."""
     found = [*_invalid_labels(obj, old), *kind.validate(obj, old)]
-    return found + list(_unsupported_features(obj) if old is None else _forbidden_changes(kind, obj, old))
+    return found + list(unsupported_features(obj) if old is None else _forbidden_changes(kind, obj, old))
 
 
 def _invalid_labels(obj: Json, old: Json | None) -> Iterator[str]:
@@ -26,13 +24,6 @@ def _invalid_labels(obj: Json, old: Json | None) -> Iterator[str]:
         yield f"metadata.labels[{keys.QUEUE_NAME}]: must be the name of a LocalQueue, not {queue!r}"
     if (seconds := changed.get(keys.MAX_EXEC_TIME)) is not None and parse_count(seconds) is None:
         yield f"metadata.labels[{keys.MAX_EXEC_TIME}]: must be a whole number above 0, not {seconds!r}"
-
-
-def _unsupported_features(obj: Json) -> Iterator[str]:
-    if _PREBUILT in labels_of(obj) or _PREBUILT in annotations_of(obj):
-        yield f"{_PREBUILT}: prebuilt Workloads are not supported"
-    if annotations_of(obj).get(_ELASTIC) == "true":
-        yield f"metadata.annotations[{_ELASTIC}]: elastic jobs are not supported"
 
 
 def _forbidden_changes(kind: Kind, obj: Json, old: Json) -> Iterator[str]:

@@ -1,16 +1,18 @@
-"""A pod set's template, cut down to what admission depends on. Equal templates are read once and shared."""
+"""A pod set's pod, cut down to what admission depends on. Equal ones are read once and shared."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import orjson
 
 from extender.devices import keys
-from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
+from extender.devices.requests import PodRequest, check_pod_size, read_request, read_size, unsupported_request
 from extender.devices.vendors import DeviceSettings
-from extender.values.objects import Json, Key, annotations_of
-from extender.values.requests import container_requests, containers_of, parse_quantities, pod_requests
+from extender.queueing.model.pod_defaults import PodDefaults, why_refused
+from extender.values.constraints import constraint_fields, read_constraints
+from extender.values.objects import Json, annotations_of, labels_of
+from extender.values.requests import containers_of
 from extender.values.selectors import NodeRules, parse_node_rules
 
 _SPEC_FIELDS = ("nodeSelector", "tolerations", "resources", "overhead")
@@ -21,25 +23,33 @@ _SHAPE_ERRORS = (AttributeError, KeyError, TypeError, ValueError)
 class Template:
     """What the pods of a pod set ask for, and where they may run."""
 
-    content: bytes  # the cut-down spec and annotations, which are its identity
+    content: bytes  # all that was read but the labels, which is its identity
     request: PodRequest = field(compare=False)
     rules: NodeRules = field(compare=False)
     problem: str = ""  # why no pod made from it could be admitted
 
     @property
-    def spec(self) -> Json:
-        spec: Json = orjson.loads(self.content)[0]
+    def charged_spec(self) -> Json:
+        """The spec whose resources the pods are charged for."""
+        parts = orjson.loads(self.content)
+        spec: Json = parts.get("kueue") or parts["spec"]
         return spec
 
 
 class TemplateReader:
-    """Reads pod templates with the defaults that LimitRanges and RuntimeClasses will give their pods."""
+    """Reads the pod that a template will become."""
 
-    def __init__(self, devices: DeviceSettings, as_written: Callable[[Json], Json] = lambda pod: pod) -> None:
+    def __init__(
+        self,
+        devices: DeviceSettings,
+        as_written: Callable[[Json], Json] = lambda pod: pod,
+        *,
+        kueue_arithmetic: bool = False,
+    ) -> None:
+        self.defaults = PodDefaults()
         self._as_written = as_written
         self._devices = devices
-        self._limit_ranges: dict[str, dict[str, list[Json]]] = {}
-        self._overheads: dict[str, Json] = {}
+        self._kueue_arithmetic = kueue_arithmetic
         self._read = lru_cache(maxsize=4096)(self._read_content)
         self._annotations = {
             keys.NODE_POLICY,
@@ -48,85 +58,90 @@ class TemplateReader:
             *devices.filter_annotations,
         }
 
-    def set_limit_range(self, key: Key, obj: Json | None) -> None:
-        ranges = self._limit_ranges.setdefault(key.namespace, {})
-        ranges.pop(key.name, None)
-        if obj is not None:
-            ranges[key.name] = orjson.loads(orjson.dumps(obj["spec"].get("limits") or []))
-        if not ranges:
-            del self._limit_ranges[key.namespace]
+    def read(
+        self,
+        template: Json,
+        namespace: str,
+        real_pod: Json | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Template:
+        """Read a template. One that is malformed gives a `Template` with a `problem`.
 
-    def set_runtime_class(self, name: str, obj: Json | None) -> None:
-        self._overheads.pop(name, None)
-        if overhead := ((obj or {}).get("overhead") or {}).get("podFixed"):
-            self._overheads[name] = dict(overhead)
-
-    def read(self, template: Json, namespace: str) -> Template:
-        """Read a template. One that is malformed gives a `Template` with a `problem`."""
-        limits = [
-            item for _, items in sorted(self._limit_ranges.get(namespace, {}).items()) for item in items
-        ]
+        `real_pod` is what the API server makes of it. Without that, we apply the defaults that we know.
+        `labels` are those that its pods will be given later.
+        """
         try:  # The API server does not look inside a Workload's templates.
-            check_pod_size(template.get("spec") or {})
-            given = annotations_of(template)
-            annotations = {key: given[key] for key in self._annotations if key in given}
-            spec = self._cut_down(self._as_written(template).get("spec") or {}, limits)
-            return self._read(orjson.dumps([spec, annotations, limits], option=orjson.OPT_SORT_KEYS))
+            pod = real_pod or template
+            for each in (template, pod):
+                check_pod_size(each.get("spec") or {})
+            demands = constraint_fields(pod.get("spec") or {})
+            parts = self._parts(template, namespace, real_pod) | {"constraints": demands}
+            shared = self._read(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))
+            metadata = {"labels": {**labels_of(pod), **(labels or {})}}
+            constraints = read_constraints({"metadata": metadata, "spec": demands}, namespace)
         except _SHAPE_ERRORS as error:
-            return Template(b"[{}]", PodRequest(), NodeRules(), f"resources validation failed: {error}")
+            return unusable_template(f"resources validation failed: {error}")
+        return replace(shared, request=replace(shared.request, constraints=constraints))
 
-    def _cut_down(self, spec: Json, limits: Sequence[Json]) -> Json:
-        kept = {name: spec[name] for name in _SPEC_FIELDS if spec.get(name)}
-        if affinity := (spec.get("affinity") or {}).get("nodeAffinity"):
-            kept["affinity"] = {"nodeAffinity": affinity}
-        if "overhead" not in kept and spec.get("runtimeClassName") in self._overheads:
-            kept["overhead"] = self._overheads[spec["runtimeClassName"]]
-        for part in ("initContainers", "containers"):
-            kept[part] = [_with_defaults(container, limits) for container in spec.get(part) or ()]
-        return kept
+    def _parts(self, template: Json, namespace: str, real_pod: Json | None) -> Json:
+        """Gather what fit and charge depend on."""
+        written = self._as_written(template).get("spec") or {}
+        given = annotations_of(real_pod or template)
+        parts: Json = {"annotations": {key: given[key] for key in self._annotations if key in given}}
+        if real_pod is None:
+            parts["spec"] = _cut_down(self.defaults.as_kubernetes_would(written, namespace))
+            parts["limits"] = self.defaults.limits_of(namespace)
+        else:
+            parts["spec"] = _cut_down(self._as_written(real_pod)["spec"])
+            self._restore_card_resources(parts["spec"], written)
+        if self._kueue_arithmetic:
+            parts["kueue"] = _cut_down(self.defaults.as_kueue_would(written, namespace))
+        return parts
+
+    def _restore_card_resources(self, spec: Json, written: Json) -> None:
+        """Undo, in place, our pod webhook's spelling out of HAMi's defaults.
+
+        A queue must cover what the user wrote, and need not cover what that implies.
+        """
+        originals = {container.get("name"): container for _, container in containers_of(written)}
+        for phase, container in containers_of(spec):
+            original = originals.get(container["name"], {})
+            for vendor in self._devices.vendors:
+                size = read_size(vendor, container, [], phase)
+                if size is None or size != read_size(vendor, original, [], phase):
+                    continue
+                for part, amounts in container["resources"].items():
+                    theirs = original["resources"].get(part) or {}
+                    kept = {name: value for name, value in amounts.items() if name not in vendor.resources}
+                    restored = {name: theirs[name] for name in vendor.resources if name in theirs}
+                    container["resources"][part] = kept | restored
 
     def _read_content(self, content: bytes) -> Template:
-        spec, annotations, limits = orjson.loads(content)
-        request, rules = read_request(spec, annotations, self._devices), parse_node_rules(spec)
+        parts = orjson.loads(content)
+        spec = parts["spec"]
+        request, rules = read_request(spec, parts["annotations"], self._devices), parse_node_rules(spec)
         foreign = unsupported_request(spec, self._devices) if request.slices else None
-        return Template(content, request, rules, foreign or _problem(spec, limits))
+        return Template(content, request, rules, foreign or why_refused(spec, parts.get("limits", ())))
 
 
-def _with_defaults(container: Json, limits: Sequence[Json]) -> Json:
+def unusable_template(problem: str) -> Template:
+    """Stand in for a template from which no pod can be made."""
+    return Template(b'{"spec":{}}', PodRequest(), NodeRules(), problem)
+
+
+def _cut_down(spec: Json) -> Json:
+    kept = {name: spec[name] for name in _SPEC_FIELDS if spec.get(name)}
+    if affinity := (spec.get("affinity") or {}).get("nodeAffinity"):
+        kept["affinity"] = {"nodeAffinity": affinity}
+    for part in ("initContainers", "containers"):
+        kept[part] = [_cut_down_container(container) for container in spec.get(part) or ()]
+    return kept
+
+
+def _cut_down_container(container: Json) -> Json:
     resources = container.get("resources") or {}
-    filled = {part: dict(resources.get(part) or {}) for part in ("limits", "requests")}
-    for item in limits:
-        if item["type"] == "Container":
-            filled["limits"] = (item.get("default") or {}) | filled["limits"]
-            filled["requests"] = (item.get("defaultRequest") or {}) | filled["requests"]
     return {
         "name": container.get("name"),
         "restartPolicy": container.get("restartPolicy"),
-        "resources": filled,
+        "resources": {part: resources.get(part) or {} for part in ("limits", "requests")},
     }
-
-
-def _problem(spec: Json, limits: Sequence[Json]) -> str:
-    """Say why the API server would refuse the pods for their resources, if it would."""
-    for _, container in containers_of(spec):
-        requests, own = container_requests(container), parse_quantities(container["resources"]["limits"])
-        if over := [name for name, limit in own.items() if requests[name] > limit]:
-            cause = f"container {container['name']} requests more {over[0]} than its limit"
-            return f"resources validation failed: {cause}"
-    for item in limits:
-        if item["type"] == "Pod":
-            asked = [pod_requests(spec)]
-        elif item["type"] == "Container":
-            containers = [container for _, container in containers_of(spec)]
-            asked = [
-                *map(container_requests, containers),
-                *(parse_quantities(c["resources"]["limits"]) for c in containers),
-            ]
-        else:
-            continue
-        for bound, sign in (("max", 1), ("min", -1)):
-            for name, value in parse_quantities(item.get(bound)).items():
-                if any(name in each and sign * (each[name] - value) > 0 for each in asked):
-                    cause = f"the {bound} of {name} is {item[bound][name]}"
-                    return f"resources didn't satisfy LimitRange constraints: {cause}"
-    return ""

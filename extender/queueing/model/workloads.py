@@ -7,9 +7,11 @@ from typing import NamedTuple
 from extender.placement.ledger.entries import PodSetKey
 from extender.queueing import keys
 from extender.queueing.model.phases import Trigger
+from extender.queueing.model.pod_labels import added_labels
 from extender.queueing.model.status import Admission, ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import Template, TemplateReader
+from extender.queueing.model.unsupported import why_unsupported
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.timestamps import parse_time
@@ -79,7 +81,7 @@ def read_workload(
     """Read a Workload object. `known` is its last record, whose place in the queue is kept."""
     metadata, spec, status = obj["metadata"], obj.get("spec") or {}, read_status(obj)
     key, seen_as = key_of(obj), _seen_as(obj, status)
-    pod_sets = tuple(_read_pod_set(each, status, templates, key) for each in spec.get("podSets") or ())
+    pod_sets = tuple(_read_pod_set(obj, each, status, templates) for each in spec.get("podSets") or ())
     stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
     arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
@@ -99,7 +101,7 @@ def read_workload(
         pod_sets=pod_sets,
         has_pods=bool(metadata.get("ownerReferences")),
         job_uid=labels_of(obj).get(keys.JOB_UID, "UNKNOWN"),
-        problem=next(filter(None, (each.template.problem for each in pod_sets)), "") or _unsupported(spec),
+        problem=next(filter(None, (each.template.problem for each in pod_sets)), "") or why_unsupported(obj),
         active=spec.get("active", True),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds"),
         admission=admission,
@@ -116,10 +118,12 @@ def unreadable_workload(obj: Json) -> Workload:
     return Workload(key, metadata["uid"], metadata.get("generation", 1), queue, Trigger.SEEN_PENDING)
 
 
-def _read_pod_set(pod_set: Json, status: WorkloadStatus, templates: TemplateReader, key: Key) -> PodSetSpec:
+def _read_pod_set(obj: Json, pod_set: Json, status: WorkloadStatus, templates: TemplateReader) -> PodSetSpec:
     name = sys.intern(pod_set.get("name", "main"))
     pods = max(0, pod_set.get("count", 1) - status.reclaimable_pods.get(name, 0))
-    template = templates.read(pod_set.get("template") or {}, key.namespace)
+    template = templates.read(
+        pod_set.get("template") or {}, key_of(obj).namespace, labels=added_labels(obj, pod_set)
+    )
     return PodSetSpec(name, pods, pod_set.get("minCount"), template)
 
 
@@ -152,10 +156,3 @@ def _queued_at(status: WorkloadStatus, created_at: float, arrival: int, settings
         return evicted.since
     sent_at = arrival // 10**6
     return sent_at if abs(created_at - sent_at) <= _ARRIVAL_TOLERANCE_SECONDS else created_at
-
-
-def _unsupported(spec: Json) -> str:
-    for pod_set in spec.get("podSets") or ():
-        if (pod_set.get("topologyRequest") or {}).get("required"):
-            return f"pod set {pod_set.get('name')} has topologyRequest.required, which is not supported"
-    return ""

@@ -29,7 +29,7 @@ class Charges:
         """Charge one pod. `card_sizes` has for each slice the MiB of the card that a percentage is of."""
         if self.settings.kueue_arithmetic:
             requests = {
-                name: q for name, q in pod_requests(template.spec).items() if not self._excluded(name)
+                name: q for name, q in pod_requests(template.charged_spec).items() if not self._excluded(name)
             }
             amounts = self._amounts(requests, self.settings.transformations, {})
             return Charge(amounts, frozenset(amounts))
@@ -44,7 +44,7 @@ class Charges:
         self, template: Template, card_sizes: tuple[int, ...], *, implied: bool
     ) -> dict[str, int]:
         """Charge container by container. With `implied`, what the user did not write is charged too."""
-        spec = template.spec
+        spec = template.charged_spec
         containers = [container for _, container in containers_of(spec)]
         requests = [container_requests(container) for container in containers]
         for wanted, size in zip(template.request.slices, card_sizes, strict=True):
