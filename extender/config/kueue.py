@@ -20,6 +20,8 @@ _V1BETA1 = "config.kueue.x-k8s.io/v1beta1"
 _CONFIG_MAP_KEY = "controller_manager_config.yaml"
 _DISABLE_WAIT = "DisableWaitForPodsReady"
 
+_EXTERNAL_FRAMEWORK = re.compile(r"(?P<kind>[^.\s]+)\.(?P<version>[^.\s]+)\.(?P<group>\S*)")
+
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_SECONDS)})")
 
@@ -110,7 +112,7 @@ class _WaitV1Beta1(_Wait):
 class _Integrations(_Section):
     frameworks: tuple[str, ...] = ()
     label_keys_to_copy: tuple[str, ...] = ()
-    external_frameworks: _Unused = None
+    external_frameworks: Any = None  # A mistake in it costs a warning, not the start.
     pod_options: _Unused = None
 
 
@@ -174,6 +176,7 @@ def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingS
             Transformation(each.input, each.outputs, each.multiply_by, each.strategy == "Replace")
             for each in resources.transformations or ()
         )
+    external_frameworks, mistakes = _read_external_frameworks(integrations.external_frameworks)
     settings = replace(
         defaults,
         transformations=transformations,
@@ -186,8 +189,23 @@ def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingS
         manage_jobs_without_queue_name=config.manage_jobs_without_queue_name,
         managed_jobs_namespace_selector=None if selector is None else _selector(selector),
         label_keys_to_copy=integrations.label_keys_to_copy,
+        external_frameworks=external_frameworks,
     )
-    return settings, [f"{path}: {warning}" for warning in _warnings(config, settings)]
+    return settings, [f"{path}: {warning}" for warning in (*_warnings(config, settings), *mistakes)]
+
+
+def _read_external_frameworks(names: object) -> tuple[frozenset[tuple[str, str]], list[str]]:
+    """Turn each "Kind.version.group" into an apiVersion and a kind, with a warning for each that is not."""
+    key = "integrations.externalFrameworks"
+    if not isinstance(names, list):
+        return frozenset(), [] if names is None else [f"{key} is not used, because it is not a list"]
+    kinds, mistakes = set(), []
+    for name in names:
+        if parts := isinstance(name, str) and _EXTERNAL_FRAMEWORK.fullmatch(name):
+            kinds.add((f"{parts['group']}/{parts['version']}".removeprefix("/"), parts["kind"]))
+        else:
+            mistakes.append(f"{key}: {name!r:.80} is not used, because it is not Kind.version.group")
+    return frozenset(kinds), mistakes
 
 
 def _selector(selector: LabelSelector) -> Selector:

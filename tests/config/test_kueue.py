@@ -102,6 +102,22 @@ def test_wait_for_pods_ready_follows_the_files_version(read, version, body, expe
     assert read(configuration(body, version)) == (replace(DEFAULTS, wait_for_pods_ready=expected), [])
 
 
+@pytest.mark.parametrize(
+    ("value", "kinds", "warned"),
+    [
+        ("[Run.v1.tekton.dev, Set.v2.a]", {("tekton.dev/v1", "Run"), ("a/v2", "Set")}, ""),
+        ("[ReplicationController.v1.]", {("v1", "ReplicationController")}, ""),
+        ("[Run.v1, Set.v2.a]", {("a/v2", "Set")}, "externalFrameworks: 'Run.v1' is not used"),
+        ("[{name: Run.v1.a}]", set(), "is not Kind.version.group"),
+        ("Run.v1.tekton.dev", set(), "externalFrameworks is not used, because it is not a list"),
+    ],
+)
+def test_external_frameworks_are_read_and_a_malformed_one_is_named(read, value, kinds, warned):
+    settings, warnings = read(configuration(f"integrations: {{externalFrameworks: {value}}}"))
+    assert settings.external_frameworks == kinds
+    assert [warned in warning for warning in warnings] == ([True] if warned else [])
+
+
 def test_each_thing_without_effect_gets_one_warning(read):
     body = """
 health: {healthProbeBindAddress: ":8081"}
