@@ -13,7 +13,7 @@ from extender.kube.events import Recorder
 from extender.kube.informers import Informers
 from extender.kube.pacing import run_paced
 from extender.placement.ledger.ledger import RoomChanged
-from extender.placement.ledger.pods import PodBound
+from extender.placement.ledger.pods import PodBound, PodLeaving
 from extender.queueing.notices import WorkDue, WorkloadChanged
 from extender.sync.queues import QueueSync
 from extender.values.steps import Steps
@@ -37,7 +37,7 @@ class QueueStage:
         self._sync = sync
         self._news = asyncio.Event()
         self._tick_at = 0.0
-        for kind in (WorkDue, WorkloadChanged, RoomChanged, PodBound):
+        for kind in (WorkDue, WorkloadChanged, RoomChanged, PodBound, PodLeaving):
             engine.bus.subscribe(kind, lambda _: self._news.set())
         self._workloads = WorkloadController(client, engine, sync, recorder)
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)

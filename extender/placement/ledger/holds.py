@@ -2,13 +2,22 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import count, islice
 
 from extender.devices.requests import PodRequest
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.entries import BookingState, Entry, HoldOwner, Owner, PodOwner, PodSetKey
 from extender.placement.ledger.ledger import Ledger
+from extender.values.objects import Key
 from extender.values.selectors import NodeRules
+
+
+class Loss(Enum):
+    """Why a pod's replacement will need another place than the pod has."""
+
+    EXPECTED = auto()  # The pod still runs, on a card that has failed.
+    CERTAIN = auto()  # Its node is gone, or it is leaving a node or card that takes no new pod.
 
 
 @dataclass
@@ -20,6 +29,8 @@ class HeldPodSet:
     pods: int
     holds: dict[HoldOwner, str] = field(default_factory=dict)  # their nodes, oldest first
     by_node: dict[str, dict[HoldOwner, None]] = field(default_factory=dict)
+    losses: dict[PodOwner, Loss] = field(default_factory=dict)  # These pods need a hold as well.
+    provisional: bool = False  # Its request and rules are a guess, on which no hold should be moved.
 
 
 class Holds:
@@ -31,14 +42,23 @@ class Holds:
     def __init__(self, ledger: Ledger) -> None:
         self.pod_sets: dict[PodSetKey, HeldPodSet] = {}
         self.incomplete: dict[PodSetKey, None] = {}  # the pod sets that are missing holds, oldest first
+        self.changed: set[Key] = set()  # Workloads that are or were incomplete. Whoever acts on it clears it.
+        self.revised: set[PodSetKey] = set()  # for `search.repair`, which clears it
         self._ledger = ledger
         self._pods: dict[PodSetKey, dict[PodOwner, str]] = {}  # those with a booking, and their nodes
         self._numbers = count()
 
     def missing(self, key: PodSetKey) -> int:
-        """Count the pods of a pod set that have neither a hold nor a booking."""
+        """Count the pods of a pod set that have neither a hold nor a booking that will last."""
         held = self.pod_sets.get(key)
-        return 0 if held is None else held.pods - len(held.holds) - len(self.pods_of(key))
+        return 0 if held is None else held.pods - len(held.holds) - len(self.pods_of(key)) + len(held.losses)
+
+    def stranded(self, key: PodSetKey) -> int:
+        """Count the missing places that a pod needs now, and not only once its card's failure ends it."""
+        held = self.pod_sets.get(key)
+        if held is None or held.provisional:
+            return 0
+        return max(0, self.missing(key) - list(held.losses.values()).count(Loss.EXPECTED))
 
     def pods_of(self, key: PodSetKey) -> Mapping[PodOwner, str]:
         return self._pods.get(key, {})
@@ -65,9 +85,39 @@ class Holds:
             self.pod_sets[key].pods = pods
             self._balance(key)
 
+    def grow(self, key: PodSetKey, pods: int) -> None:
+        """Promise places to this many more pods. They are missing until they are added."""
+        self.pod_sets[key].pods += pods
+        self._balance(key)
+
+    def revise(self, key: PodSetKey, request: PodRequest, rules: NodeRules, *, provisional: bool) -> None:
+        """Take in better knowledge of a pod set's pods, and have its holds checked against that."""
+        held = self.pod_sets.get(key)
+        if held is None:
+            return
+        known = held.request, held.request.constraints, held.rules, held.provisional
+        if known != (request, request.constraints, rules, provisional):
+            held.request, held.rules, held.provisional = request, rules, provisional
+            self.revised.add(key)
+            self._balance(key)
+
+    def set_loss(self, key: PodSetKey, pod: PodOwner, loss: Loss | None) -> None:
+        losses = self.pod_sets[key].losses
+        if losses.get(pod) is loss:
+            return
+        if loss is None:
+            del losses[pod]
+        else:
+            losses[pod] = loss
+        self._balance(key)
+
+    def is_lost(self, key: PodSetKey, pod: PodOwner) -> bool:
+        return key in self.pod_sets and pod in self.pod_sets[key].losses
+
     def close(self, key: PodSetKey) -> None:
         """Drop a pod set's holds. Its pods keep their room until they are gone."""
-        self.incomplete.pop(key, None)
+        self._mark_complete(key)
+        self.revised.discard(key)
         if (held := self.pod_sets.pop(key, None)) is not None:
             self._ledger.release_gradually(held.holds)
 
@@ -95,6 +145,8 @@ class Holds:
 
     def pod_left(self, key: PodSetKey, pod: PodOwner) -> None:
         del self._pods[key][pod]
+        if key in self.pod_sets:
+            self.pod_sets[key].losses.pop(pod, None)
         if not self._pods[key]:
             del self._pods[key]
         self._balance(key)
@@ -106,13 +158,19 @@ class Holds:
         if not held.by_node[node]:
             del held.by_node[node]
 
+    def _mark_complete(self, key: PodSetKey) -> None:
+        if key in self.incomplete:
+            del self.incomplete[key]
+            self.changed.add(key.workload)
+
     def _balance(self, key: PodSetKey) -> None:
         """Drop the newest holds if there are too many, and note whether there are too few."""
         missing = self.missing(key)
         if missing > 0:
             self.incomplete[key] = None
+            self.changed.add(key.workload)
             return
-        self.incomplete.pop(key, None)
+        self._mark_complete(key)
         if missing < 0:
             surplus = list(islice(reversed(self.pod_sets[key].holds), -missing))
             for owner in surplus:

@@ -22,6 +22,12 @@ class PodBound(NamedTuple):
     node: str
 
 
+class PodLeaving(NamedTuple):
+    """A pod of an admitted Workload is terminating or gone. Its node may not take its replacement."""
+
+    node: str
+
+
 class PodBookings:
     """Moves each pod's booking through its states. Pods are known by their UIDs.
 
@@ -82,6 +88,8 @@ class PodBookings:
         self._book(uid, Entry(booking, BookingState.BOUND, pod_set, leaving_until=leaving_until), replacing)
         if before is not BookingState.BOUND:
             self._bus.publish(PodBound(booking.node))
+        if pod_set is not None and leaving_until:
+            self._bus.publish(PodLeaving(booking.node))
 
     def withdraw(self, uid: str) -> None:
         """Undo a booking whose pod was not bound after all. One that the API server has confirmed stays."""
@@ -96,9 +104,10 @@ class PodBookings:
         self.leaving.pop(owner, None)
         if entry is None:
             return
+        is_lost = entry.pod_set is not None and self._holds.is_lost(entry.pod_set, owner)
         if entry.pod_set is not None:
             self._holds.pod_left(entry.pod_set, owner)
-        if entry.pod_set is None or self._holds.missing(entry.pod_set) <= 0:
+        if entry.pod_set is None or is_lost or self._holds.missing(entry.pod_set) <= 0:
             self._ledger.release(owner)
             return
         # The pod's replacement gets the room before anyone else can.
@@ -107,6 +116,7 @@ class PodBookings:
             request = self._holds.pod_sets[entry.pod_set].request
             placement = same_cards(self._ledger.node(entry.booking.node), request, entry.booking)
         self._holds.add(entry.pod_set, placement, replacing=owner)
+        self._bus.publish(PodLeaving(entry.booking.node))
 
     def expire(self, now: float) -> Steps[None]:
         """Release the assumed bookings whose bind has not come."""

@@ -8,7 +8,9 @@ from extender.placement.ledger.pods import PodBookings
 from extender.placement.search.repair import HoldRepair, HoldsFailed
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.manager import QueueManager
+from extender.queueing.model.workloads import Order
 from extender.values.bus import Bus
+from extender.values.objects import Key
 from extender.values.steps import Steps
 
 
@@ -43,13 +45,20 @@ class CatchUp:
             yield from self._pods.disown(self._holds.pods_of(pod_set), leaving_until)
             yield 1
         yield from self.ledger.finish_releases()
-        yield from self._repair.run()  # Those who are admitted already come before those who wait.
+        yield from self.repair_holds()
         if self._has_new_room:
             self._has_new_room = False
             self._manager.wake(self._manager.pending, Wake.ROOM)
         if self._nodes_revision != self.ledger.table.revision:
             self._nodes_revision = self.ledger.table.revision
             self._manager.wake(self._manager.pending, Wake.SETUP)
+
+    def repair_holds(self) -> Steps[None]:
+        """Give free room to the Workloads that are admitted already, before those who wait can take it."""
+        yield from self._repair.run(self._order_of)
+
+    def _order_of(self, key: Key) -> Order:
+        return self._manager.entries[key].workload.order
 
     def expire(self) -> Steps[None]:
         """Give Workloads that were set aside another try, and have old nominations planned again."""

@@ -77,7 +77,7 @@ class TemplateReader:
             demands = constraint_fields(pod.get("spec") or {})
             parts = self._parts(template, namespace, real_pod) | {"constraints": demands}
             shared = self._read(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))
-            metadata = {"labels": {**labels_of(pod), **(labels or {})}}
+            metadata = {"labels": {**labels_of(pod), **(labels or {})}, "annotations": annotations_of(pod)}
             constraints = read_constraints({"metadata": metadata, "spec": demands}, namespace)
         except _SHAPE_ERRORS as error:
             return unusable_template(f"resources validation failed: {error}")
