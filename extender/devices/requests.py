@@ -13,8 +13,8 @@ from extender.devices.filters import MAX_SHARED_UUIDS, CardFilter, ListError, re
 from extender.devices.inventory import MAX_FIGURE
 from extender.devices.preferences import Preferences, read_preferences
 from extender.devices.vendors import DeviceSettings, Vendor
-from extender.values.constraints import PodConstraints
 from extender.values.objects import Json
+from extender.values.pod_rules import PodConstraints
 from extender.values.quantities import MIB, NANOS, QuantityError, nanos_to_amount, parse_nanos, parse_quantity
 from extender.values.requests import ContainerPhase, containers_of, overlay, pod_nanos
 

@@ -128,9 +128,8 @@ class PodScheduler:
                 kept_row = int(rows[kept.position])
             row, costs = self._winner(placer, pod, rows[fitting], kept_row, comparable=comparable)
             if kept is not None and kept.intact and row == kept_row:
-                placement = kept.placement._replace(
-                    booking=replace(kept.placement.booking, host=request.host)
-                )
+                booking = replace(kept.placement.booking, host=request.host, constraints=request.constraints)
+                placement = kept.placement._replace(booking=booking)
             else:
                 placement = placer.place_on(row, request, pod.namespace)
         return Decision(fitting, placement, costs, refusals, kept.owner if kept else None)

@@ -87,9 +87,9 @@ class Binder:
 
     async def _bind(self, key: Key, uid: str, node: str) -> None:
         record = await self._unbound(key, uid)
-        if record.request is None:
+        pod = record.as_pending()
+        if pod is None:
             raise BindError("the pod's request for cards is not valid")
-        pod = PendingPod(uid, key.namespace, record.request, record.pod_set)
         placement = self._commit(pod, node)
         if placement.allocation and len(node) <= _MAX_LABEL_LENGTH:
             # HAMi's monitor finds pods by this label, and a Binding can carry only annotations.

@@ -12,7 +12,6 @@ from extender.kube.client import Client
 from extender.kube.pacing import run_paced
 from extender.kube.workqueue import WorkQueue
 from extender.placement.ledger.ledger import RoomChanged
-from extender.placement.pod_scheduler import PendingPod
 from extender.scheduler.touch import touch
 from extender.sync.cluster import Cluster, PodChanged, ResourceQuotaChanged
 from extender.values.objects import Key
@@ -58,8 +57,8 @@ class Waker:
         """Take on the pods that an earlier leader refused. Room may have come free while nobody led."""
         for batch in in_batches(list(self._cluster.pods.values())):
             for pod in batch:
-                if pod.ours and pod.unschedulable and not pod.node and pod.request and pod.request.slices:
-                    pending = PendingPod(pod.uid, pod.key.namespace, pod.request, pod.pod_set)
+                pending = pod.as_pending() if pod.ours and pod.unschedulable and not pod.node else None
+                if pending is not None and pending.request.slices:
                     self._refused.add(pod.key, pending, pod.priority, None, time.monotonic())
             yield 1
         self._look_at(set(self._engine.ledger.rows))

@@ -64,9 +64,7 @@ class Cluster:
         self.pods[pod.key] = pod
         if pod.finished:
             self.engine.pods.release(pod.uid)
-        elif pod.booking is not None and (
-            before is None or (before.booking, before.leaving_until) != (pod.booking, pod.leaving_until)
-        ):
+        elif pod.booking is not None and (before is None or _as_booked(before) != _as_booked(pod)):
             self.engine.pods.bound(pod.uid, pod.booking, pod.pod_set, pod.leaving_until)
 
     def _on_node(self, key: Key, obj: Json | None) -> None:
@@ -111,3 +109,8 @@ class Cluster:
         if self.engine.placer.quotas.set(key, limits):
             self.engine.queues.wake_namespace(key.namespace)
             self.engine.bus.publish(ResourceQuotaChanged(key.namespace))
+
+
+def _as_booked(pod: Pod) -> object:
+    """Return all that the ledger keeps of a bound pod."""
+    return pod.booking, pod.leaving_until, pod.constraints

@@ -1,7 +1,7 @@
 """The little that we keep of a pod."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from extender.devices import keys
 from extender.devices.allocations import Allocation, AllocationError, decode_allocation, usage_of
@@ -18,7 +18,9 @@ from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_scheduler import PendingPod
 from extender.queueing.keys import POD_SET, WORKLOAD
 from extender.values.conditions import find_condition, is_true
+from extender.values.constraints import read_stored_constraints
 from extender.values.objects import Json, Key, annotations_of, labels_of
+from extender.values.pod_rules import PodConstraints
 from extender.values.quantities import parse_amount
 from extender.values.requests import ContainerPhase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
@@ -46,6 +48,14 @@ class Pod:
     unschedulable: bool
     booking: Booking | None
     problem: str  # why its allocation cannot be read
+    constraints: PodConstraints | None = None  # None once it has finished
+
+    def as_pending(self) -> PendingPod | None:
+        """Return the pod as filter would read it, but for its preferences. None if its request is invalid."""
+        if self.request is None:
+            return None
+        request = replace(self.request, constraints=self.constraints)
+        return PendingPod(self.uid, self.key.namespace, request, self.pod_set)
 
     @property
     def leaving_until(self) -> float:
@@ -63,7 +73,10 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
         request = read_request(spec, annotations, settings)
     except RequestError:
         request = None
-    booking, problem = _booking(obj, node, request, settings) if node and not finished else (None, "")
+    constraints = None if finished else read_stored_constraints(obj, sys.intern(key.namespace))
+    booking, problem = None, ""
+    if node and not finished:
+        booking, problem = _booking(obj, node, request, constraints, settings)
     scheduled = find_condition(obj, "PodScheduled") or {}
     deleted = metadata.get("deletionTimestamp")
     return Pod(
@@ -83,6 +96,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
         unschedulable=scheduled.get("reason") == "Unschedulable",
         booking=booking,
         problem=problem,
+        constraints=constraints,
     )
 
 
@@ -90,10 +104,11 @@ def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
     """Read the pod of a call from kube-scheduler."""
     metadata, spec = obj["metadata"], obj["spec"]
     namespace = metadata.get("namespace") or "default"
+    request = read_request(spec, annotations_of(obj), settings)
     return PendingPod(
         uid=metadata.get("uid") or f"{namespace}/{metadata['name']}",
         namespace=namespace,
-        request=read_request(spec, annotations_of(obj), settings),
+        request=replace(request, constraints=read_stored_constraints(obj, namespace)),
         pod_set=pod_set_of(obj),
         preferred=parse_preferred_terms(spec),
         tolerations=parse_tolerations(spec.get("tolerations")),
@@ -114,7 +129,11 @@ def allocation_keys(settings: DeviceSettings) -> list[str]:
 
 
 def _booking(
-    obj: Json, node: str, request: PodRequest | None, settings: DeviceSettings
+    obj: Json,
+    node: str,
+    request: PodRequest | None,
+    constraints: PodConstraints | None,
+    settings: DeviceSettings,
 ) -> tuple[Booking, str]:
     """Work out what a bound pod takes, and why its allocation cannot be read, if it cannot.
 
@@ -134,7 +153,8 @@ def _booking(
                 problem = f"cannot read {vendor.allocated_annotation}: {error}"
     host = request.host if request else read_host_request(spec, settings)
     usage = usage_of(allocation, initialized=_is_initialized(obj))
-    return Booking(node, sys.intern(obj["metadata"]["namespace"]), host, usage, tuple(unnamed)), problem
+    namespace = sys.intern(obj["metadata"]["namespace"])
+    return Booking(node, namespace, host, usage, tuple(unnamed), constraints), problem
 
 
 def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, ContainerPhase], int]:

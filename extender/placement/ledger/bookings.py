@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from extender.devices.allocations import Allocation, CardUse, usage_of
@@ -10,6 +10,7 @@ from extender.devices.cards import Node
 from extender.devices.fit import Room, empty_room
 from extender.devices.requests import HostRequest, PodRequest
 from extender.devices.vendors import Vendor
+from extender.values.pod_rules import PodConstraints
 from extender.values.requests import ContainerPhase
 
 _FULL = Room(0, 0, 0)
@@ -26,6 +27,8 @@ class Booking:
     # Cards taken without our knowing which. That is normal under a vendor's own plugin. Under HAMi's it means
     # an allocation that cannot be read, and then all of the vendor's cards on the node count as taken.
     unnamed: tuple[tuple[Vendor, int], ...] = ()
+    # Not compared, since a pod has more labels than the hold that it takes over, and yet frees no room.
+    constraints: PodConstraints | None = field(default=None, compare=False)
 
 
 class Placement(NamedTuple):
@@ -39,13 +42,15 @@ def placement_on(node: Node, request: PodRequest, allocation: Allocation, namesp
     """Build the placement that gives a pod these cards. A vendor's own plugin chooses its cards itself."""
     plain = {card.kind.vendor for card in node.cards if card.kind.whole_only}
     if not plain:
-        return Placement(Booking(node.name, namespace, request.host, usage_of(allocation)), allocation)
+        booking = Booking(node.name, namespace, request.host, usage_of(allocation), (), request.constraints)
+        return Placement(booking, allocation)
     named = tuple(each for each in allocation if each.vendor not in plain)
     unnamed = tuple(
         (vendor, peak_count((s.phase, s.count) for s in request.slices if s.vendor is vendor))
         for vendor in dict.fromkeys(s.vendor for s in request.slices if s.vendor in plain)
     )
-    return Placement(Booking(node.name, namespace, request.host, usage_of(named), unnamed), named)
+    booking = Booking(node.name, namespace, request.host, usage_of(named), unnamed, request.constraints)
+    return Placement(booking, named)
 
 
 def peak_count(containers: Iterable[tuple[ContainerPhase, int]]) -> int:

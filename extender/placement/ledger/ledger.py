@@ -76,7 +76,8 @@ class Ledger(LedgerView):
         for each in earlier:
             if entry.state not in TRANSITIONS[self.entries[each].state]:
                 raise ValueError(f"{each} cannot go from {self.entries[each].state} to {entry.state}")
-        if earlier == [owner] and self.entries[owner] == entry:
+        known = self.entries[owner] if earlier == [owner] else None
+        if known == entry and known.booking.constraints == entry.booking.constraints:
             return
         replaced = [self._forget(each) for each in earlier]
         self.entries[owner] = entry

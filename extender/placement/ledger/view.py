@@ -12,15 +12,19 @@ from extender.devices.cards import CardKind, Node
 from extender.devices.fit import Room
 from extender.devices.requests import HostRequest, PodRequest
 from extender.devices.vendors import Vendor
+from extender.placement.ledger.anti_affinity import AntiAffinityIndex, Namespaces
 from extender.placement.ledger.bookings import Booking, host_left, rooms_left
 from extender.placement.ledger.columns import FIELDS, Amounts, Cards, Mask, free_fields
 from extender.placement.ledger.entries import Entry, Owner
 from extender.placement.ledger.namespace_usage import NamespaceUsage
 from extender.placement.ledger.node_table import NodeTable
+from extender.values.pod_rules import NO_RULES
+from extender.values.steps import WorkLimitError, run_to_end, within_budget
 
 HOST_LIMIT = 2**62  # Larger amounts are cut to this, so that they fit a column.
 
 _STALE_ROWS = 32  # The most that a request can be left to bring up to date.
+_WORK_TO_FIND_TERMS = 10
 _NO_ENTRIES: Mapping[Owner, Entry] = {}
 
 
@@ -32,6 +36,8 @@ class LedgerView:
         self.table = NodeTable()
         self.revision = 0
         self.changed_at: Amounts = np.zeros(0, np.int64)  # by row, the revision of its node or bookings
+        self.namespaces = Namespaces()
+        self.anti_affinity = AntiAffinityIndex()
         self._revisions = revisions
         self._cards = Cards(np.zeros((FIELDS, 1, 0), np.int32))
         self._host: dict[str, Amounts] = {}
@@ -111,6 +117,22 @@ class LedgerView:
         vendors = {wanted.vendor for wanted in request.slices}
         return [row for row, blocked in self._unreadable.items() if not blocked.isdisjoint(vendors)]
 
+    def constrains(self, request: PodRequest) -> bool:
+        """Whether the pod has hard constraints, or some booking's anti-affinity may keep it away.
+
+        If not, its labels make no difference to where it fits. True does not prove that they do.
+        """
+        pod = request.constraints
+        if pod is None or pod.rules is not NO_RULES:
+            return pod is not None
+        if not self.anti_affinity.bookings:
+            return False
+        try:
+            steps = self.anti_affinity.matching(pod, self.namespaces)
+            return bool(run_to_end(within_budget(steps, _WORK_TO_FIND_TERMS)))
+        except WorkLimitError:
+            return True
+
     def _copy_from(self, other: "LedgerView") -> None:
         """Become a copy. The table of nodes and each node's entries are shared."""
         self._cards = other.cards.copy()
@@ -121,11 +143,13 @@ class LedgerView:
         self._by_node = other._by_node.copy()
         self._namespace_usage = other._namespace_usage.copy()
         self._unreadable = other._unreadable.copy()
+        self.namespaces = other.namespaces
+        self.anti_affinity = other.anti_affinity.copy()
 
     def _add(self, owner: Owner, entry: Entry) -> None:
         name = entry.booking.node
         self._by_node[name] = {**self.entries_on(name), owner: entry}
-        self._namespace_usage.count(entry.booking, 1)
+        self._count(entry.booking, 1)
         self._mark_changed(name)
 
     def _remove(self, owner: Owner, name: str) -> Entry:
@@ -133,9 +157,14 @@ class LedgerView:
         entry = entries.pop(owner)
         if entries:
             self._by_node[name] = entries
-        self._namespace_usage.count(entry.booking, -1)
+        self._count(entry.booking, -1)
         self._mark_changed(name)
         return entry
+
+    def _count(self, booking: Booking, sign: int) -> None:
+        self._namespace_usage.count(booking, sign)
+        if booking.constraints is not None and booking.constraints.rules.anti_affinity:
+            self.anti_affinity.count(booking.constraints.rules.anti_affinity, sign)
 
     def _mark_changed(self, name: str) -> None:
         self.revision = next(self._revisions)

@@ -13,6 +13,9 @@ class Wake(Flag):
     SETUP = auto()  # of nodes, queues, flavors, namespaces or ResourceQuotas. It wakes every Workload.
     QUOTA = auto()  # Usage has changed in its cohort.
     ROOM = auto()  # A booking has left a node.
+    POD_BOUND = (
+        auto()
+    )  # A pod has come to a node, or its labels have changed. Others' constraints may need it.
 
 
 @dataclass(frozen=True)
