@@ -21,6 +21,7 @@ from extender.queueing.admission.late_admissions import LateAdmissions
 from extender.queueing.admission.ordering import Ordering, classical_order
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.admission.snapshot import Snapshots
+from extender.queueing.admission.top_ups import TopUps
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.status import HeldCards
 from extender.queueing.quota.charges import Charges
@@ -67,9 +68,10 @@ class Engine:
         )
         self.judge = Judge(placer, snapshots, queues, finder, self.charges, clock)
         repair = HoldRepair(placer, holds, bus)
+        top_ups = TopUps(queues, holds, queueing, bus, clock)
         self.cycle = Cycle(
             queues,
-            CatchUp(ledger, holds, pods, repair, queues, bus, clock),
+            CatchUp(ledger, holds, pods, repair, queues, top_ups, bus, clock),
             self.judge,
             order,
             FitCommitter(placer, holds, pods, repair, queues, clock),
@@ -98,7 +100,7 @@ class Engine:
         """Forget everything that the API server has not confirmed, on ceasing to lead."""
         self._late_admissions.forget()
         for key in list(self.queues.entries):
-            self.queues.undo(key)
+            self.queues.forget_decisions(key)
             yield 1
         for pod_set in list(self.holds.pod_sets):
             self.holds.close(pod_set)

@@ -14,6 +14,7 @@ from extender.queueing.entries import Setback
 from extender.queueing.lifecycle import next_status
 from extender.queueing.model.phases import Phase, Trigger
 from extender.queueing.model.status_json import read_status, write_status
+from extender.queueing.model.workloads import object_key
 from extender.queueing.notices import WaitChanged, WorkloadChanged
 from extender.sync.queues import QueueSync, WorkloadSeen
 from extender.values.objects import Key
@@ -47,6 +48,7 @@ class WorkloadController:
             )
 
     def enqueue(self, key: Key) -> None:
+        key = object_key(key)
         if key not in self._queues.entries:
             self._decisions.cancel_timer(key)
         elif self._is_urgent(key):
@@ -77,13 +79,17 @@ class WorkloadController:
     def _give_up(self, key: Key, error: ApiError) -> None:
         """Take back an admission that keeps being refused, so that others get its quota for a while."""
         entry = self._queues.entries.get(key)
-        if entry is None or entry.assumption is None:
+        if entry is None or (entry.assumption is None and entry.growth is None):
             return
         message = f"cannot write the admission: {error}"
         self._recorder.record(WORKLOADS, key, entry.workload.uid, "Pending", message, warning=True)
+        setback = Setback("Pending", message, time.time() + _REFUSED_SECONDS)
+        if entry.growth is not None:
+            self._queues.undo_growth(key, setback)
+            return
         if entry.phase is Phase.EVICTING:
             self._queues.undo(key)
-        self._queues.set_aside(key, Setback("Pending", message, time.time() + _REFUSED_SECONDS))
+        self._queues.set_aside(key, setback)
 
     async def _write(self, key: Key) -> bool:
         """Make the write that is due, if one is, and say whether one was."""
@@ -116,5 +122,10 @@ class WorkloadController:
             source = "kueue-workload-controller" if reason.startswith("Evicted") else "kueue-admission"
             self._recorder.record(
                 WORKLOADS, key, obj["metadata"]["uid"], reason, message, warning=warning, source=source
+            )
+        if update.preemptor_event is not None:
+            preemptor, (reason, message, _) = update.preemptor_event
+            self._recorder.record(
+                WORKLOADS, object_key(preemptor.key), preemptor.uid, reason, message, source="kueue-admission"
             )
         return True

@@ -46,6 +46,9 @@ class WorkloadEntry:
     assumption: Assumption | None = None  # while ASSUMED, and while EVICTING if it is still not stored
     eviction: Eviction | None = None  # while EVICTING
     setback: Setback | None = None  # while SET_ASIDE
+    growth: Assumption | None = None  # while ADMITTED or EVICTING: a larger admission, not stored yet
+    growth_setback: Setback | None = None  # for its next top-up, after a growth could not be stored
+    give_back_at: float | None = None  # when to evict it, if it is a gang that still lacks places then
     pending_in: str | None = None  # the ClusterQueue in whose order it stands
 
     def drop_outdated_decisions(self) -> None:
@@ -56,5 +59,9 @@ class WorkloadEntry:
             self.assumption = None
         if self.phase is not Phase.EVICTING:
             self.eviction = None
+        if self.phase not in (Phase.ADMITTED, Phase.EVICTING):
+            self.growth = None
+        if self.phase is not Phase.ADMITTED:
+            self.give_back_at = None
         if self.phase is not Phase.SET_ASIDE:
             self.setback = None

@@ -8,7 +8,15 @@ from extender.queueing.entries import Assumption, WorkloadEntry
 from extender.queueing.manager import QueueManager
 from extender.queueing.model import status_changes
 from extender.queueing.model.status import ConditionType, EvictionKind, WorkloadStatus
-from extender.queueing.model.status_changes import DEACTIVATED, PREEMPTED, WAIT_FOR_RECOVERY, WAIT_FOR_START
+from extender.queueing.model.status_changes import (
+    DEACTIVATED,
+    NODE_FAILURES,
+    PREEMPTED,
+    WAIT_FOR_RECOVERY,
+    WAIT_FOR_START,
+)
+from extender.queueing.model.workloads import Workload, top_up_key
+from extender.queueing.resizing import resized
 from extender.queueing.settings import WaitForPodsReady
 from extender.queueing.wording import describe_eviction, describe_wait
 from extender.values.events import Event
@@ -18,6 +26,7 @@ from extender.values.objects import Key
 OWNERLESS_GRACE_SECONDS = 5
 
 _TIME_LIMIT = "MaximumExecutionTimeExceeded"
+_GATED = "AdmissionGated"
 _MAX_MESSAGE = 32768
 
 
@@ -25,6 +34,7 @@ _MAX_MESSAGE = 32768
 class StatusUpdate:
     status: WorkloadStatus
     events: list[Event] = field(default_factory=list)  # to record once the status is stored
+    preemptor_event: tuple[Workload, Event] | None = None  # the same, on another Workload
     deactivate: bool = False  # `spec.active` has to be set to false
     again_at: float = math.inf  # when time alone will call for another update
 
@@ -59,7 +69,9 @@ class _Lifecycle:
         workload = self._workload
         if self._status.is_true(ConditionType.FINISHED):
             return self._update
-        if not workload.active:
+        if workload.admission is None and (self._status.admission or self._status.held_cards):
+            self._status = status_changes.without_admission(self._status)  # Another controller has ended it.
+        elif not workload.active:
             self._on_deactivated()
         elif self._status.is_true(ConditionType.DEACTIVATION_TARGET):
             self._update.deactivate = True
@@ -93,11 +105,15 @@ class _Lifecycle:
         entry, workload = self._entry, self._workload
         if self._status.is_false(ConditionType.REQUEUED):
             self._requeue(self._status.reason(ConditionType.REQUEUED))
+        elif self._status.requeue_at is not None:  # An owner of another kind may leave Requeued unset.
+            self._end_backoff()
         elif entry.assumption is not None:
             self._reserve_quota(entry.assumption)
             self._admit(entry.assumption.admission.cluster_queue)  # Nothing comes between, so one write does.
         elif not workload.waiting:
             return
+        elif workload.gated_by:
+            self._await_gate(workload.gated_by)
         elif message := self._manager.catalog.why_inadmissible(workload.queue):
             self._explain("Inadmissible", message)
         elif entry.setback is not None:
@@ -109,6 +125,11 @@ class _Lifecycle:
                 self._status = replace(self._status, resource_requests=no_fit.requests)
         elif self._status.reason(ConditionType.QUOTA_RESERVED) not in ("", "Pending"):
             self._explain("Pending", "Waiting for its turn in the ClusterQueue")
+
+    def _await_gate(self, controllers: str) -> None:
+        if self._status.reason(ConditionType.QUOTA_RESERVED) != _GATED:
+            self._update.events.append(Event(_GATED, f"Workload admission is gated by: {controllers:.1000}"))
+        self._explain(_GATED, f"Admission is gated by: {controllers}")
 
     def _reserve_quota(self, assumption: Assumption) -> None:
         requeued = self._status.conditions.get(ConditionType.REQUEUED)
@@ -150,7 +171,11 @@ class _Lifecycle:
             if local_queue == "None":
                 message = "The LocalQueue was restarted after being stopped"
                 self._set(ConditionType.REQUEUED, True, "LocalQueueRestarted", message)
-        elif self._status.requeue_at is None or self._reached(self._status.requeue_at):
+        else:
+            self._end_backoff()
+
+    def _end_backoff(self) -> None:
+        if self._status.requeue_at is None or self._reached(self._status.requeue_at):
             self._status = replace(self._status, requeue_at=None)
             self._set(ConditionType.REQUEUED, True, "BackoffFinished", "The workload backoff was finished")
 
@@ -174,8 +199,20 @@ class _Lifecycle:
                 self._admit(cluster_queue)
         elif limit and self._passed(ConditionType.ADMITTED, limit - past):
             self._deactivate(_TIME_LIMIT, "exceeding the maximum execution time")
+        elif self._must_give_back():
+            self._evict(NODE_FAILURES, "Some of its pods have lost their places, and no others were found")
         elif self._pods_ready is not None and not workload.pods_ready:
             self._await_pods(self._pods_ready)
+        if workload.elastic and workload.admitted and not self._status.is_true(ConditionType.EVICTED):
+            self._status, event = resized(self._manager, self._entry, self._status, self._now)
+            self._update.events += [event] if event else []
+
+    def _must_give_back(self) -> bool:
+        """Whether it is a gang that has lacked places for too long, and has no victims making way."""
+        top_up = self._manager.entries.get(top_up_key(self._workload.key))
+        if top_up is not None and top_up.nomination is not None and not top_up.nomination.collecting:
+            return False
+        return self._entry.give_back_at is not None and self._reached(self._entry.give_back_at)
 
     def _await_pods(self, settings: WaitForPodsReady) -> None:
         """Evict a Workload whose pods are not ready in time, with a longer backoff each time."""
@@ -216,6 +253,10 @@ class _Lifecycle:
         self._set(ConditionType.PREEMPTED, True, eviction.cause.value, message)
         self._evict(PREEMPTED, message)
         self._update.events.append(Event(PREEMPTED, message))
+        if eviction.preemptor is not None:
+            victim, queue = self._workload, eviction.victim_path[-1]
+            message = f"Preempted workload {victim.key} (UID: {victim.uid}) in ClusterQueue {queue}"
+            self._update.preemptor_event = eviction.preemptor, Event("PreemptedWorkload", message)
 
     def _evict(self, reason: str, message: str, cause: str = "") -> None:
         self._status = status_changes.evict(self._status, EvictionKind(reason, cause), message, self._now)

@@ -20,8 +20,14 @@ from extender.queueing.entries import Assumption, Nomination, Setback, WorkloadE
 from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
 from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
-from extender.queueing.model.workloads import Workload
-from extender.queueing.notices import PreemptionStored, QueueFiguresChanged, WorkDue, WorkloadChanged
+from extender.queueing.model.workloads import Workload, object_key, top_up_key
+from extender.queueing.notices import (
+    PreemptionStored,
+    QueueFiguresChanged,
+    SetupChanged,
+    WorkDue,
+    WorkloadChanged,
+)
 from extender.queueing.quota.reservations import Reservation, Reservations
 from extender.values.bus import Bus, SetAside
 from extender.values.objects import Key
@@ -46,6 +52,7 @@ class QueueManager:
         self.nominated: dict[Key, None] = {}  # in order of precedence
         self.set_aside_keys: set[Key] = set()
         self.unready: set[Key] = set()  # They have quota, and their pods are not ready yet.
+        self.recoveries: set[Key] = set()  # the top-ups for pods that have lost their places
         self.members: dict[Key, set[Key]] = {}  # by LocalQueue, those that wait or have quota
         self.waiting: Counter[Key] = Counter()  # by LocalQueue
         self._holds = holds
@@ -61,6 +68,7 @@ class QueueManager:
     def set_flavor(self, name: str, flavor: Flavor | None) -> None:
         if _update(self.catalog.flavors, name, flavor):
             self.wake(self.pending, Wake.SETUP)
+            self._bus.publish(SetupChanged())
 
     def set_cohort(self, name: str, cohort: Cohort | None) -> None:
         if _update(self.catalog.cohorts, name, cohort):
@@ -71,6 +79,7 @@ class QueueManager:
         if _update(self.catalog.cluster_queues, name, queue):
             self.reservations.quotas_changed()
             self.wake(self.pending, Wake.SETUP)
+            self._bus.publish(SetupChanged())
 
     def set_local_queue(self, key: Key, queue: LocalQueue | None) -> None:
         """Record the queue. Its Workloads follow in `reindex`, since there can be thousands."""
@@ -113,6 +122,13 @@ class QueueManager:
         self.entries[key].assumption = assumption
         self._decide(self.entries[key], Trigger.RESERVE_QUOTA)
 
+    def grow(self, key: Key, assumption: Assumption) -> None:
+        """Give an admitted Workload a larger admission. Its top-up goes, with any nomination that it had."""
+        entry = self.entries[key]
+        entry.growth = assumption
+        self.set_workload(top_up_key(key), None)
+        self._change(entry, entry.workload, entry.phase)
+
     def evict(self, key: Key, eviction: Eviction) -> None:
         self.entries[key].eviction = eviction
         self._decide(self.entries[key], Trigger.EVICT)
@@ -120,9 +136,24 @@ class QueueManager:
     def undo(self, key: Key) -> None:
         """Take back whatever was decided about a Workload and is not stored."""
         entry = self.entries.get(key)
+        if entry is not None and entry.growth is not None:
+            self.undo_growth(key)
         if entry is not None and allows(entry.phase, Trigger.UNDO):
             undone = next_phase(entry.phase, Trigger.UNDO)
             self._change(entry, entry.workload, next_phase(undone, self._seen_as(entry.workload)))
+
+    def forget_decisions(self, key: Key) -> None:
+        """Drop all that only a leader keeps about a Workload."""
+        self.undo(key)
+        self.set_workload(top_up_key(key), None)
+        if key in self.entries:
+            self.entries[key].give_back_at = None
+
+    def undo_growth(self, key: Key, setback: Setback | None = None) -> None:
+        """Take back a larger admission that is not stored. With a `setback`, the next try waits for that."""
+        entry = self.entries[key]
+        entry.growth, entry.growth_setback = None, setback
+        self._change(entry, entry.workload, entry.phase)
 
     def set_aside(self, key: Key, setback: Setback) -> None:
         """Stop trying a waiting Workload until it is edited or its time to retry has come."""
@@ -134,7 +165,7 @@ class QueueManager:
     def set_aside_for(self, key: Key, error: Exception) -> None:
         """Report that our own code failed on a Workload, and set it aside if it is waiting."""
         uid = self.entries[key].workload.uid if key in self.entries else ""
-        self._bus.publish(SetAside(f"{keys.GROUP}/v1beta2", "Workload", key, uid, error))
+        self._bus.publish(SetAside(f"{keys.GROUP}/v1beta2", "Workload", object_key(key), uid, error))
         message = f"vgpu-extender failed on this Workload ({type(error).__name__}), and will try it again"
         self.set_aside(key, Setback("SetAside", message, self._clock() + SET_ASIDE_SECONDS))
 
@@ -155,15 +186,18 @@ class QueueManager:
         self.pending[cluster_queue].activate(peers)
         self._due.add(cluster_queue)
 
-    def heads(self) -> Steps[list[tuple[str, EquivalenceClass]]]:
+    def heads(self, *, only_recoveries: bool = False) -> Steps[list[tuple[str, EquivalenceClass]]]:
         """Take the class that is next in each active ClusterQueue that has one to try."""
         heads = []
         for name in sorted(self._due):
             queue, pending = self.catalog.cluster_queues.get(name), self.pending[name]
             is_active = queue is not None and not self.catalog.why_inactive(queue)
             head = pending.head(strict=queue.strict_fifo) if queue and is_active else None
+            if only_recoveries and is_active:
+                head = pending.first_active_of(self.recoveries)
             if head is None:
-                self._due.discard(name)
+                if not only_recoveries:
+                    self._due.discard(name)
             else:
                 heads.append((name, head))
             yield 1
@@ -202,6 +236,9 @@ class QueueManager:
         # An assumed admission stands until it is stored, unless an edit has made its write fail for certain.
         if not (assumption and workload.waiting and workload.generation == assumption.generation):
             phase = next_phase(phase, self._seen_as(workload))
+        if (workload.generation, workload.admission) != (entry.workload.generation, entry.workload.admission):
+            entry.growth = None  # It is stored, or its write fails for certain.
+            self.set_workload(top_up_key(workload.key), None)
         if entry.eviction is not None and phase is Phase.EVICTED:
             self._bus.publish(PreemptionStored(workload.key, entry.eviction))
         self._change(entry, workload, phase)
@@ -212,6 +249,8 @@ class QueueManager:
         entry.workload, entry.phase = workload, phase
         entry.drop_outdated_decisions()
         self._list(entry)
+        if before is Phase.ADMITTED and phase is not Phase.ADMITTED:
+            self.set_workload(top_up_key(workload.key), None)
         self._bus.publish(WorkloadChanged(workload.key, before, phase))
 
     def _seen_as(self, workload: Workload) -> Trigger:
@@ -228,19 +267,21 @@ class QueueManager:
         self._to_reindex.discard(key)
         self._drop_nomination(key)
         self._set_reservation(key, None)
+        self.set_workload(top_up_key(key), None)
         self._bus.publish(WorkloadChanged(key, entry.phase, None))
 
     def _unlist(self, entry: WorkloadEntry) -> None:
         workload, key = entry.workload, entry.workload.key
         self.unready.discard(key)
         self.set_aside_keys.discard(key)
+        self.recoveries.discard(key)
         if entry.pending_in is not None:
             self.pending[entry.pending_in].remove(workload)
             self._due.add(entry.pending_in)  # It may have been blocking a StrictFIFO queue.
             entry.pending_in = None
         if key in self.members.get(workload.queue, ()):
             self.members[workload.queue].remove(key)
-            self.waiting[workload.queue] -= workload.waiting
+            self.waiting[workload.queue] -= workload.waiting and not workload.is_recovery
             if not self.members[workload.queue]:
                 del self.members[workload.queue], self.waiting[workload.queue]
         self._publish_figures(workload)
@@ -253,11 +294,13 @@ class QueueManager:
             self._drop_nomination(key)
         if phase is Phase.SET_ASIDE:
             self.set_aside_keys.add(key)
+        if workload.is_recovery:
+            self.recoveries.add(key)
         reservation = _reservation_of(entry)
         self._set_reservation(key, reservation)
         if workload.waiting or workload.admission:
             self.members.setdefault(workload.queue, set()).add(key)
-            self.waiting[workload.queue] += workload.waiting
+            self.waiting[workload.queue] += workload.waiting and not workload.is_recovery
         if reservation and not reservation.nominated and workload.has_pods and not workload.pods_ready:
             self.unready.add(key)
         if phase in (Phase.PENDING, Phase.NOMINATED):
@@ -287,9 +330,9 @@ class QueueManager:
         if before is None:
             return
         # A victim keeps its holds until its eviction is stored, since a restart would leave it admitted.
-        needed = {}
+        needed: Mapping[str, int] = {}
         if after is not None and after.phase is not Phase.EVICTED:
-            needed = {spec.name: spec.pods for spec in after.workload.pod_sets}
+            needed = after.workload.pods() if after.nominated else after.pods
         for pod_set in before.workload.pod_set_keys():
             if pod_set.pod_set in needed:
                 self._holds.shrink(pod_set, needed[pod_set.pod_set])
@@ -311,11 +354,13 @@ class QueueManager:
 def _reservation_of(entry: WorkloadEntry) -> Reservation | None:
     workload, decision = entry.workload, entry.assumption or entry.nomination
     admission = workload.admission or (decision.admission if decision else None)
+    if entry.growth is not None:
+        admission = entry.growth.admission
     if admission is None:
         return None
-    usage = admission.usage({spec.name: spec.pods for spec in workload.pod_sets})
+    needed = admission.limited_to(workload.pods())
     since = decision.at if decision else workload.reserved_at
-    return Reservation(workload, entry.phase, admission.cluster_queue, usage, since)
+    return Reservation(workload, entry.phase, admission.cluster_queue, needed.usage(), needed.pods(), since)
 
 
 def _as_others_see_it(reservation: Reservation) -> tuple[object, ...]:

@@ -22,6 +22,10 @@ class QueueFiguresChanged(NamedTuple):
     cluster_queue: str
 
 
+class SetupChanged(NamedTuple):
+    """A flavor or a ClusterQueue has changed."""
+
+
 class WorkDue(NamedTuple):
     """The admission cycle may have something to do."""
 

@@ -10,7 +10,7 @@ from extender.queueing.model.queues import read_cluster_queue, read_cohort, read
 from extender.queueing.model.status import HeldCards
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import read_workload, unreadable_workload
+from extender.queueing.model.workloads import object_key, read_workload, unreadable_workload
 from extender.queueing.notices import WorkDue
 from extender.queueing.settings import QueueingSettings
 from extender.sync.cluster import Cluster
@@ -63,7 +63,7 @@ class QueueSync:
     def reread(self) -> Steps[None]:
         """Read again the Workloads whose requests a LimitRange or a RuntimeClass may have changed."""
         while self._outdated:
-            key = self._outdated.pop()
+            key = object_key(self._outdated.pop())
             self._on_workload(key, self.workloads.get(key))
             yield 2
 

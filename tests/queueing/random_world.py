@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
+from extender.queueing.model.workloads import object_key, top_up_key
 from extender.values.conditions import is_true
 from tests.queueing.objects import GPU, MEMORY
 from tests.queueing.oracle import Tree
@@ -89,7 +90,12 @@ class RandomWorld(World):
     def tree(self, charges):
         usage = Counter()
         for name, charge in charges.items():
-            usage.update({(self.jobs[name].queue, *pair): amount for pair, amount in charge.items()})
+            usage.update(
+                {
+                    (self.jobs[object_key(key(name)).name].queue, *pair): amount
+                    for pair, amount in charge.items()
+                }
+            )
         return Tree(self.specs, self.cohorts, usage)
 
     def fits(self, job, flavor, pods, charges, bookings):
@@ -131,16 +137,24 @@ class RandomWorld(World):
         charges = self.charges() | {
             k: nomination.admission.usage() for k, nomination in self.nominations().items()
         }
-        assert self.settings.starvation_seconds or not self.nominations()
-        for name in self.objects:
+        recoveries = {each.name for each in self.queues.recoveries}
+        assert self.settings.starvation_seconds or self.nominations().keys() <= recoveries
+        for name, obj in self.objects.items():
             job = self.jobs[name]
-            if self.record(name).waiting and self.specs[job.queue]["queueingStrategy"] != "StrictFIFO":
-                others = {n: charge for n, charge in charges.items() if n != name}
-                bookings = [
-                    e.booking for o, e in self.ledger.entries.items() if o not in self.nominated_places(name)
-                ]
+            if self.specs[job.queue]["queueingStrategy"] == "StrictFIFO":
+                continue
+            if self.record(name).waiting:
                 for flavor in SIZES:
-                    pods = job.min_pods or job.pods
-                    tree = self.tree(others | {name: job.charge(flavor, pods)})
-                    if not (self.has_strict_queue() and any(tree.borrows(job.queue, pair) for pair in PAIRS)):
-                        assert not self.fits(job, flavor, pods, others, bookings), f"{name} fits {flavor}"
+                    self.check_does_not_fit(name, job, flavor, job.min_pods or job.pods, charges)
+            elif name in self.admitted() and not job.min_pods:
+                new_pods = obj["spec"]["podSets"][0]["count"] - self.assignment(name)["count"]
+                top_up = top_up_key(key(name)).name
+                if new_pods and top_up not in recoveries:
+                    self.check_does_not_fit(top_up, job, self.flavor_of(name), new_pods, charges)
+
+    def check_does_not_fit(self, name, job, flavor, pods, charges):
+        others = {n: charge for n, charge in charges.items() if n != name}
+        bookings = [e.booking for o, e in self.ledger.entries.items() if o not in self.nominated_places(name)]
+        tree = self.tree(others | {name: job.charge(flavor, pods)})
+        if not (self.has_strict_queue() and any(tree.borrows(job.queue, pair) for pair in PAIRS)):
+            assert not self.fits(job, flavor, pods, others, bookings), f"{name} fits {flavor}"

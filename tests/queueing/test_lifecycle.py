@@ -5,6 +5,7 @@ import pytest
 from extender.queueing.model.queues import LocalQueue
 from extender.queueing.settings import WaitForPodsReady
 from extender.values.conditions import set_condition
+from extender.values.timestamps import format_time
 from tests.queueing.world import World, key
 
 
@@ -105,3 +106,51 @@ def test_hold_admits_nothing_and_drain_evicts_until_the_queue_restarts(kind):
         ["w", "next"],
         ("True", f"{kind}Restarted"),
     )
+
+
+def one_card_world():
+    world = World()
+    world.node("a")
+    world.queue("q", {"t4": 1})
+    return world
+
+
+def test_an_admission_that_another_controller_could_not_remove_is_cleared():
+    world = one_card_world()
+    world.start("first", "second", gpu=1)
+    obj = world.objects["first"]
+    for kind, status in (
+        ("Evicted", True),
+        ("QuotaReserved", False),
+        ("Admitted", False),
+        ("Requeued", False),
+    ):
+        set_condition(obj, kind, status, "ClusterQueueStopped", "", world.now)
+    world.end_pod(*world.pods_of("first"))
+    world.publish("first")
+    world.decide()
+    world.write("first")
+    assert world.admitted() == ["second"]
+    assert not {"admission", "heldCards"} & obj["status"].keys()
+
+
+def test_a_backoff_is_kept_though_no_condition_asks_for_it():
+    world = one_card_world()
+    world.submit("w", gpu=1)
+    world.objects["w"]["status"]["requeueState"] = {"count": 1, "requeueAt": format_time(world.now + 60)}
+    world.publish("w")
+    for seconds, admitted in ((59, []), (1, ["w"])):
+        world.wait(seconds)
+        world.decide()
+        assert world.admitted() == admitted
+
+
+def test_a_gated_workload_waits_until_its_gate_is_removed():
+    world = one_card_world()
+    world.submit("w", gpu=1)
+    for gate, condition in (("example.com/a", ("False", "AdmissionGated")), ("", ("True", "QuotaReserved"))):
+        world.objects["w"]["metadata"]["annotations"] = {"kueue.x-k8s.io/admission-gated-by": gate}
+        world.publish("w")
+        world.write("w")
+        world.decide()
+        assert world.condition("w", "QuotaReserved") == condition

@@ -68,10 +68,12 @@ class EventfulWorld(RandomWorld):
     def write(self, name):
         before = self.charges()
         super().write(name)
-        if name not in before and name in self.charges():
-            tree = self.tree(before)
-            for pair, amount in self.charges()[name].items():
-                assert amount <= tree.available(self.jobs[name].queue, pair), f"{name} is over the quota"
+        had = before.get(name, {})
+        for pair, amount in self.charges().get(name, {}).items():
+            if amount > had.get(pair, 0):
+                available = self.tree(before).available(self.jobs[name].queue, pair)
+                assert amount - had.get(pair, 0) <= available, f"{name} is over the quota"
+                SEEN["growths"] += bool(had)
 
     def schedule(self, pending, rows):
         decision = super().schedule(pending, rows)
@@ -108,6 +110,11 @@ class EventfulWorld(RandomWorld):
 
     def _check_decision(self, notice):
         name = notice.key.name
+        has_grown = notice.after is Phase.ADMITTED and self.queues.entries[notice.key].growth
+        if has_grown and self.round is self.disturbed_round:
+            self.at_risk.add(name)
+        if notice.after is Phase.NOMINATED:
+            SEEN["recoveries"] += notice.key in self.queues.recoveries
         if notice.after is notice.before:
             return
         if notice.after is Phase.ASSUMED:
@@ -154,14 +161,14 @@ class EngineMachine(RuleBasedStateMachine):
         queue=PICK,
         priority=st.integers(0, 2),
         pods=st.sampled_from([1, 1, 2, 3, 4, 7]),
-        is_elastic=st.booleans(),
+        is_partial=st.booleans(),
         mib=SLICES,
         cards=st.sampled_from([1, 1, 2]),
         steps=STEPS,
     )
-    def submit(self, queue, priority, pods, is_elastic, mib, cards, steps):
+    def submit(self, queue, priority, pods, is_partial, mib, cards, steps):
         (name,) = pick(queue, self.world.specs)
-        self.world.submit_job(Job(name, priority, pods, 1 if is_elastic else None, mib, 1 if mib else cards))
+        self.world.submit_job(Job(name, priority, pods, 1 if is_partial else None, mib, 1 if mib else cards))
         self.go_on(steps)
 
     @precondition(takes_more_work)
@@ -213,6 +220,14 @@ class EngineMachine(RuleBasedStateMachine):
             obj["spec"]["priority"] = priority
             obj["metadata"]["generation"] = obj["metadata"].get("generation", 1) + 1
             world.publish(name)
+        self.go_on(steps)
+
+    @rule(which=PICK, change=st.sampled_from([-2, -1, 1, 1, 1, 2]), steps=STEPS)
+    def resize(self, which, change, steps):
+        world = self.world
+        for name in pick(which, [name for name in world.admitted() if not world.jobs[name].min_pods]):
+            world.jobs[name] = world.jobs[name]._replace(pods=max(1, world.jobs[name].pods + change))
+            world.resize(name, world.jobs[name].pods)
         self.go_on(steps)
 
     @rule(which=PICK, steps=STEPS)
@@ -370,5 +385,5 @@ def test_the_engine_is_safe_and_admits_whatever_fits(monkeypatch, small_steps):
     SEEN.clear()
     run_state_machine_as_test(EngineMachine, settings=settings(stateful_step_count=60))
     print(SEEN)
-    assert len(SEEN) == 9
+    assert len(SEEN) == 11
     assert min(SEEN.values()) >= 20

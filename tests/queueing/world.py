@@ -12,13 +12,14 @@ from extender.engine import Engine
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_scheduler import PendingPod
+from extender.queueing.keys import ELASTIC_JOB
 from extender.queueing.lifecycle import next_status
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
 from extender.queueing.model.status_changes import release_quota
 from extender.queueing.model.status_json import read_status, write_status
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import read_workload
+from extender.queueing.model.workloads import object_key, read_workload
 from extender.queueing.notices import AttemptEnded, WaitChanged, WorkloadChanged
 from extender.sandbox.description import NodeGroup
 from extender.sandbox.nodes import node_object
@@ -267,6 +268,22 @@ class World:
         write_status(self.objects[name], release_quota(read_status(self.objects[name]), self.now))
         self.publish(name)
 
+    def resize(self, name, pods):
+        """Make a Workload elastic, and change its size."""
+        obj = self.objects[name]
+        obj["metadata"] |= {"annotations": {ELASTIC_JOB: "true"}}
+        obj["metadata"]["generation"] = obj["metadata"].get("generation", 1) + 1
+        obj["spec"]["podSets"][0]["count"] = pods
+        for uid in self.pods_of(name)[pods:]:
+            self.end_pod(uid)
+        self.publish(name)
+        self.write(name)
+
+    def remove_node(self, name):
+        del self.nodes[name]
+        with self.measuring():
+            self.ledger.remove_node(name)
+
     def end_pod(self, uid):
         del self.pods[uid]
         with self.measuring():
@@ -351,19 +368,21 @@ class World:
             )
 
     def _on_wait_change(self, notice):
-        if notice.key.name in self.objects:  # It may have been deleted while it was being judged.
-            self.unwritten.setdefault(notice.key.name)
+        name = object_key(notice.key).name
+        if name in self.objects:  # It may have been deleted while it was being judged.
+            self.unwritten.setdefault(name)
 
     def _on_change(self, notice):
-        name = notice.key.name
+        name = object_key(notice.key).name
         if notice.after is not notice.before and notice.after is Phase.ASSUMED:
             self._attempt.admitted.append(name)
         if notice.after is not notice.before and notice.after is Phase.EVICTING:
             self._attempt.evicted.append(name)
             self.evictions.append(name)
             preemptor = self.queues.entries[notice.key].eviction.preemptor
-            self.preemptor_of[name] = preemptor and preemptor.key.name
-        if notice.after in (Phase.ASSUMED, Phase.EVICTING, Phase.SET_ASIDE):
+            self.preemptor_of[name] = preemptor and object_key(preemptor.key).name
+        has_grown = notice.after is Phase.ADMITTED and self.queues.entries[notice.key].growth
+        if has_grown or notice.after in (Phase.ASSUMED, Phase.EVICTING, Phase.SET_ASIDE):
             self.unwritten[name] = None
 
     def _on_attempt(self, _notice):

@@ -7,6 +7,7 @@ from extender.placement.ledger.ledger import Ledger, RoomChanged
 from extender.placement.ledger.pods import PodBookings
 from extender.placement.search.repair import HoldRepair, HoldsFailed
 from extender.queueing.admission.reasons import Wake
+from extender.queueing.admission.top_ups import TopUps
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.workloads import Order
 from extender.values.bus import Bus
@@ -24,6 +25,7 @@ class CatchUp:
         pods: PodBookings,
         repair: HoldRepair,
         manager: QueueManager,
+        top_ups: TopUps,
         bus: Bus,
         clock: Callable[[], float],
     ) -> None:
@@ -32,6 +34,7 @@ class CatchUp:
         self._pods = pods
         self._repair = repair
         self._manager = manager
+        self._top_ups = top_ups
         self._clock = clock
         self._nodes_revision = ledger.table.revision
         self._has_new_room = False
@@ -46,6 +49,7 @@ class CatchUp:
             yield 1
         yield from self.ledger.finish_releases()
         yield from self.repair_holds()
+        yield from self._top_ups.update()
         if self._has_new_room:
             self._has_new_room = False
             self._manager.wake(self._manager.pending, Wake.ROOM)

@@ -63,10 +63,10 @@ class Cycle:
         # 1. Finish what the changes since the last round have left to do.
         yield from self._catch_up.run()
         self._judge.kept_for_heads.drop_outdated()
-        if self._is_blocked():
+        if self._is_blocked() and not self._manager.recoveries:
             return False
         # 2. Take the head of each ClusterQueue.
-        heads = yield from self._manager.heads()
+        heads = yield from self._manager.heads(only_recoveries=self._is_blocked())
         # 3. Judge each on a snapshot.
         attempts = []
         for queue, peers in heads:
@@ -126,7 +126,7 @@ class Cycle:
         if not self._is_head(attempt.workload, attempt.peers):
             return
         if not isinstance(attempt.outcome, NoFit):
-            if self._is_blocked() or self._gives_way(attempt):
+            if not attempt.workload.is_recovery and (self._is_blocked() or self._gives_way(attempt)):
                 return
             if attempt.decisions != self._decisions:
                 fresh = yield from self._nominate_again(attempt)
@@ -161,6 +161,7 @@ class Cycle:
         return attempt if self._is_head(attempt.workload, attempt.peers) else None
 
     def _admit(self, attempt: Attempt, assignment: Assignment) -> Steps[bool]:
+        yield from self._catch_up.repair_holds()  # The room may have come free during this round.
         if not (yield from self._fits.commit(attempt, assignment)):
             return False
         self._decisions += 1

@@ -14,7 +14,7 @@ from extender.queueing.admission.reasons import (
 from extender.queueing.admission.snapshot import Snapshot
 from extender.queueing.model.queues import ClusterQueue, Flavor, ResourceGroup, Usage, rules_on
 from extender.queueing.model.status import Admission, PodSetAssignment
-from extender.queueing.model.workloads import PodSetSpec
+from extender.queueing.model.workloads import PodSetSpec, TopUp
 from extender.queueing.quota.calculator import UsageCalculator
 from extender.queueing.quota.charges import Charges
 from extender.values.selectors import Selector, matches
@@ -44,7 +44,12 @@ class FlavorAssigner:
     """Goes depth first through the pod sets and, within each, through the resource groups."""
 
     def __init__(
-        self, snapshot: Snapshot, charges: Charges, queue: ClusterQueue, specs: Sequence[PodSetSpec]
+        self,
+        snapshot: Snapshot,
+        charges: Charges,
+        queue: ClusterQueue,
+        specs: Sequence[PodSetSpec],
+        top_up: TopUp | None = None,
     ) -> None:
         self.reasons: dict[Reason, None] = {}  # why flavors were passed over
         self._snapshot = snapshot
@@ -52,6 +57,7 @@ class FlavorAssigner:
         self._ignore_undeclared = charges.settings.ignore_undeclared
         self._queue = queue
         self._specs = specs
+        self._top_up = top_up
         self._covered = {resource for group in queue.groups for resource in group.resources}
         self._flavors_tried = 0
 
@@ -69,7 +75,7 @@ class FlavorAssigner:
         """
         self._flavors_tried = 0
         search = _Search(preempting, check, is_good_enough, [])
-        if (yield from self._covers_all_resources()):
+        if self._top_up is not None or (yield from self._covers_all_resources()):
             yield from self._add_pod_set(search, Option(Admission(self._queue.name, ()), (), ()))
         return search.found
 
@@ -96,6 +102,8 @@ class FlavorAssigner:
         return not uncovered
 
     def _groups(self, spec: PodSetSpec) -> list[ResourceGroup]:
+        if self._top_up is not None:
+            return _groups_of_admission(self._top_up.admission, spec.name)
         charged = {*self._calculator.resources(spec.template).amounts, "pods"}
         return [group for group in self._queue.groups if not charged.isdisjoint(group.resources)]
 
@@ -131,7 +139,8 @@ class FlavorAssigner:
                 self.reasons[mismatch] = None
                 continue
             per_pod = {**self._calculator.charge(spec.template, [*chosen, flavor]).amounts, "pods": 1}
-            usage = {each: per_pod[each] * spec.pods for each in groups[0].resources if each in per_pod}
+            pods = spec.pods if self._top_up is None or self._top_up.is_growth else 0  # The rest have quota.
+            usage = {each: per_pod[each] * pods for each in groups[0].resources if each in per_pod}
             if self._within_quota(spec.name, name, usage, option.admission.usage(), search.preempting):
                 flavors = {**assignment.flavors, **dict.fromkeys(usage, name)}
                 further = assignment._replace(flavors=flavors, usage={**assignment.usage, **usage})
@@ -166,6 +175,15 @@ class FlavorAssigner:
             self.reasons[QuotaShortage(pod_set, flavor, resource, before, amount, available, maximum)] = None
             within = False
         return within
+
+
+def _groups_of_admission(admission: Admission, pod_set: str) -> list[ResourceGroup]:
+    """Build groups that leave a pod set no choice but the flavors that it has."""
+    assignment = next(each for each in admission.assignments if each.pod_set == pod_set)
+    by_flavor: dict[str, list[str]] = {}
+    for resource, flavor in assignment.flavors.items():
+        by_flavor.setdefault(flavor, []).append(resource)
+    return [ResourceGroup(tuple(resources), (flavor,)) for flavor, resources in by_flavor.items()]
 
 
 def _mismatch(spec: PodSetSpec, flavor: Flavor) -> UntoleratedTaint | AffinityMismatch | None:

@@ -75,7 +75,9 @@ class Judge:
     ) -> Steps[Outcome]:
         def try_once() -> Steps[Outcome]:
             outcome = yield from nominator.nominate(nominated_for)
-            if isinstance(outcome, NoFit) and self.starvation.is_chosen(queue.name, workload.key):
+            # Pods that have lost their places have had their turn, so nobody may pass them.
+            may_collect = workload.is_recovery or self.starvation.is_chosen(queue.name, workload.key)
+            if isinstance(outcome, NoFit) and may_collect:
                 return (yield from nominator.collect(outcome)) or outcome
             return outcome
 

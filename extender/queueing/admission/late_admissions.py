@@ -8,6 +8,7 @@ from extender.queueing.admission.outcomes import Eviction, PreemptionCause
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.queues import Usage
+from extender.queueing.model.workloads import Workload
 from extender.queueing.notices import WorkloadChanged
 from extender.values.bus import Bus
 from extender.values.objects import Key
@@ -24,8 +25,11 @@ class LateAdmissions:
         bus.subscribe(WorkloadChanged, self._on_change)
 
     def expect(self) -> None:
-        """Begin to watch the Workloads that are waiting now."""
-        self._exposed = {key: None for key, entry in self._manager.entries.items() if entry.workload.waiting}
+        """Begin to watch the Workloads that are waiting now, for their admission or for a larger one."""
+        self._exposed = {}
+        for key, entry in self._manager.entries.items():
+            if _waits(entry.workload):
+                self._exposed[key] = entry.workload.admission and entry.workload.admission.usage()
 
     def forget(self) -> None:
         self._exposed.clear()
@@ -51,10 +55,18 @@ class LateAdmissions:
         if key not in self._exposed:
             return
         entry, reservation = self._manager.entries.get(key), self._manager.reservations.get(key)
-        if entry is not None and entry.workload.waiting:
-            if notice.after is Phase.ASSUMED and reservation is not None:
+        if entry is not None and _waits(entry.workload):
+            if (notice.after is Phase.ASSUMED or entry.growth is not None) and reservation is not None:
                 self._exposed[key] = reservation.usage
             return
         ours = self._exposed.pop(key)
-        if reservation is not None and reservation.usage != ours:
+        if reservation is not None and _exceeds(reservation.usage, ours):
             self._landed[key] = ours
+
+
+def _waits(workload: Workload) -> bool:
+    return (workload.waiting and workload.top_up is None) or bool(workload.unadmitted_pods())
+
+
+def _exceeds(usage: Usage, ours: Usage | None) -> bool:
+    return ours is None or any(amount > ours.get(pair, 0) for pair, amount in usage.items())

@@ -1,4 +1,4 @@
-"""Keeping borrowers from the quota that the head of a StrictFIFO queue is waiting to get back."""
+"""Keeping borrowers from the quota that the head of a StrictFIFO queue is waiting for."""
 
 from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.admission.reasons import Wake
@@ -8,7 +8,7 @@ from extender.queueing.quota.tree import QuotaTree
 
 
 class KeptForHeads:
-    """Without it, borrowers would take the lent quota again as it came back, and the head would starve."""
+    """Without it, borrowers would take the queue's own quota as it came free, and the head would starve."""
 
     def __init__(self, manager: QueueManager) -> None:
         self._manager = manager
@@ -37,9 +37,12 @@ class KeptForHeads:
 
     def charge_to(self, quota: QuotaTree, borrower: str) -> bool:
         """Charge a snapshot with what is kept from a borrower, and say whether anything is."""
-        others = [name for name in self._kept if name != borrower]
+        others = [name for name in self._kept if name != borrower and name in quota.queues]
         for name in others:
-            quota.add(name, self._kept[name][1])
+            own = quota.queues[name]
+            unused = {pair: max(0, total - quota.used(own, pair)) for pair, total in own.total.items()}
+            needed = self._kept[name][1]
+            quota.add(name, {pair: min(amount, unused.get(pair, 0)) for pair, amount in needed.items()})
         return bool(others)
 
     def _unblock_borrowers(self, queue: str) -> None:

@@ -47,10 +47,10 @@ class Nominator:
     def nominate(self, nominated_for: Admission | None = None) -> Steps[Outcome]:
         """Try all the pods, and then as many as possible of a Workload that allows partial admission."""
         full = yield from self._judge(self._workload.pod_sets, nominated_for)
-        elastic = next((spec for spec in self._workload.pod_sets if spec.min_pods), None)
-        if not isinstance(full, NoFit) or elastic is None:
+        reducible = next((spec for spec in self._workload.pod_sets if spec.min_pods), None)
+        if not isinstance(full, NoFit) or reducible is None:
             return full
-        return (yield from self._judge_partial(elastic, full, nominated_for))
+        return (yield from self._judge_partial(reducible, full, nominated_for))
 
     def recheck_nomination(self, admission: Admission) -> Steps[Fit | None]:
         """Find whether what the Workload is nominated for is free by now."""
@@ -75,7 +75,7 @@ class Nominator:
         return None
 
     def assigner(self, specs: Sequence[PodSetSpec]) -> FlavorAssigner:
-        return FlavorAssigner(self.snapshot, self._charges, self._queue, specs)
+        return FlavorAssigner(self.snapshot, self._charges, self._queue, specs, self._workload.top_up)
 
     def _judge(self, specs: Sequence[PodSetSpec], nominated_for: Admission | None) -> Steps[Outcome]:
         """Judge the Workload with these counts of pods."""
@@ -95,12 +95,14 @@ class Nominator:
         return replace(no_fit, lent_out=(yield from self._lent_out(assigner)))
 
     def _judge_partial(
-        self, elastic: PodSetSpec, full: NoFit, nominated_for: Admission | None
+        self, reducible: PodSetSpec, full: NoFit, nominated_for: Admission | None
     ) -> Steps[Outcome]:
         """Find the largest count that gets in. Counting finds the most that could, and that usually does."""
 
         def with_count(pods: int) -> list[PodSetSpec]:
-            return [spec._replace(pods=pods) if spec is elastic else spec for spec in self._workload.pod_sets]
+            return [
+                spec._replace(pods=pods) if spec is reducible else spec for spec in self._workload.pod_sets
+            ]
 
         outcomes: dict[int, Outcome] = {}
 
@@ -108,10 +110,10 @@ class Nominator:
             outcomes[pods] = yield from self._judge(with_count(pods), nominated_for)
             return not isinstance(outcomes[pods], NoFit)
 
-        least = elastic.min_pods or 1
-        if least >= elastic.pods:
+        least = reducible.min_pods or 1
+        if least >= reducible.pods:
             return full
-        most = yield from _largest(least, elastic.pods - 1, lambda pods: self._may_fit(with_count(pods)))
+        most = yield from _largest(least, reducible.pods - 1, lambda pods: self._may_fit(with_count(pods)))
         most = most or least  # It is tried all the same, to learn what the smallest count waits for.
         pods = most if (yield from gets_in(most)) else (yield from _largest(least, most - 1, gets_in))
         best = outcomes[pods or least]
@@ -228,9 +230,11 @@ class Nominator:
         queue, quota = self._queue, self.snapshot.quota
         if not (queue.strict_fifo and queue.cohort) or queue.reclaim_within_cohort == "Any":
             return None
+        own = quota.queues[queue.name]
         for option in (yield from assigner.options(preempting=True)):
             usage = option.admission.usage()
-            if not quota.borrowing(queue.name, usage) and not quota.fits(queue.name, usage):
+            is_within_own = all(amount <= own.total.get(pair, 0) for pair, amount in usage.items())
+            if is_within_own and not quota.fits(queue.name, usage):
                 return usage
         return None
 

@@ -58,7 +58,7 @@ class NoFit:
     reasons: tuple[Reason, ...]
     wake: Wake
     requests: Mapping[str, Mapping[str, int]] | None = None  # by pod set, what it would be charged
-    # Quota of its own queue that the head of a StrictFIFO queue lacks only because it is lent out.
+    # Quota of its own queue that the head of a StrictFIFO queue needs, and that is not all free.
     lent_out: Usage | None = field(default=None, compare=False)
 
     @property

@@ -9,7 +9,7 @@ only when the sweep is over, or else a busy cluster would keep it from ever reac
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from operator import attrgetter
@@ -65,7 +65,7 @@ class Pending:
     def add(self, workload: Workload, *, nominated: bool) -> None:
         """Add a Workload. One that is nominated is a class of its own, since room is kept for it alone."""
         key: Hashable = workload.key.namespace, workload.priority, workload.pod_sets, workload.has_pods
-        key = workload.uid if nominated else key
+        key = workload.key if nominated or workload.top_up else key
         peers = self.classes.get(key)
         if peers is None:
             peers = self.classes[key] = EquivalenceClass(key, workload.order)
@@ -101,6 +101,11 @@ class Pending:
             self._begin_sweep()
         self._tries_left -= 1
         return self._first_active(strict=strict)
+
+    def first_active_of(self, keys: Iterable[Key]) -> EquivalenceClass | None:
+        """Return the first class, of those that these Workloads are in, that is still to be tried."""
+        classes = filter(None, map(self.class_of, keys))
+        return min((peers for peers in classes if not peers.inadmissible), key=_ORDER, default=None)
 
     def mark_inadmissible(self, peers: EquivalenceClass, no_fit: NoFit, tried_at: int, revision: int) -> None:
         self._unlist(peers)

@@ -18,7 +18,7 @@ from extender.queueing.admission.preemption_rules import (
 from extender.queueing.admission.snapshot import Snapshot
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.status import Admission
-from extender.queueing.model.workloads import Workload
+from extender.queueing.model.workloads import Workload, object_key
 from extender.queueing.quota.reservations import Reservation, Reservations
 from extender.values.objects import Key
 from extender.values.steps import Steps, in_batches, sort_in_steps
@@ -83,9 +83,9 @@ class PreemptionSearch:
 
     def collect(self) -> Steps[Victims | None]:
         """Find where the Workload could go if whatever is in its way ended by itself."""
-        running = []
+        running, own = [], object_key(self._workload.key)
         for batch in in_batches(self._reservations.all()):
-            running += [reservation for reservation in batch if not reservation.nominated]
+            running += [each for each in batch if not each.nominated and each.workload.key != own]
             yield 1
         return (yield from self._search(_Candidates(running, set()), collecting=True))
 

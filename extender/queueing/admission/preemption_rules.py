@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from extender.placement.search.victims.evictions import Victim
 from extender.queueing.admission.outcomes import Eviction, PreemptionCause, Target
 from extender.queueing.model.queues import ClusterQueue, FlavorResource, Usage
-from extender.queueing.model.workloads import Workload
+from extender.queueing.model.workloads import Workload, object_key
 from extender.queueing.quota.reservations import Reservation
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
@@ -22,6 +22,8 @@ def borrows(quota: QuotaTree, own: str, other: str, pairs: Sequence[FlavorResour
 
 def policy_allows(queue: ClusterQueue, workload: Workload, victim: Reservation) -> bool:
     """Whether `withinClusterQueue` or `reclaimWithinCohort` lets a Workload evict another, quota aside."""
+    if victim.workload.key == object_key(workload.key):  # A top-up never evicts the Workload that it is for.
+        return False
     is_own = victim.cluster_queue == queue.name
     match queue.within_cluster_queue if is_own else queue.reclaim_within_cohort:
         case "Any":
@@ -45,7 +47,11 @@ class PreemptionPolicy:
         self._path = quota.queues[queue.name].path
         self._height = max((quota.borrowing_height(queue.name, *each) for each in usage.items()), default=0)
         asked = [pair for pair, amount in usage.items() if amount]
-        short = [pair for pair in asked if usage[pair] > quota.available(queue.name, pair)]
+        # A recovery asks for no quota, and is judged by what its queue uses already.
+        if workload.is_recovery:
+            asked = [pair for pair in usage if quota.used(self._path[0], pair)]
+            self._height = max((self._height_of_use(pair) for pair in asked), default=0)
+        short = [pair for pair in asked if usage[pair] > max(0, quota.available(queue.name, pair))]
         # When only cards are short, another queue is in the way if it borrows them.
         self._contested = short or [pair for pair in asked if pair[1] not in _HOST_RESOURCES] or asked
 
@@ -60,6 +66,8 @@ class PreemptionPolicy:
     def may_reclaim(self, reservation: Reservation) -> bool:
         """Whether `reclaimWithinCohort` lets it evict this Workload of another queue."""
         allowed = policy_allows(self.queue, self._workload, reservation)
+        if self._workload.is_recovery and self._height:  # No eviction can end its own queue's borrowing.
+            allowed = allowed and self.may_evict_while_borrowing(reservation)
         return allowed and self.is_borrowed(self.quota, reservation)
 
     def may_evict_while_borrowing(self, reservation: Reservation) -> bool:
@@ -88,6 +96,11 @@ class PreemptionPolicy:
         return Target(
             victim, Eviction(cause, self._workload, own, other), reclaimed, self._contested_with(victim)
         )
+
+    def _height_of_use(self, pair: FlavorResource) -> int:
+        """Count how far up the tree the quota that the queue uses comes from."""
+        within = (height for height, node in enumerate(self._path) if not self.quota.is_borrowing(node, pair))
+        return next(within, len(self._path) - 1)
 
     def _contested_with(self, reservation: Reservation) -> list[FlavorResource]:
         return [pair for pair in self._contested if reservation.usage.get(pair)]

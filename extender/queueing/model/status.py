@@ -17,6 +17,7 @@ class ConditionType(StrEnum):
     REQUEUED = "Requeued"
     DEACTIVATION_TARGET = "DeactivationTarget"
     WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods"
+    SCALE_UP_PENDING = "ScaleUpPending"  # ours: an elastic Workload has more pods than are admitted
     FINISHED = "Finished"
 
 
@@ -41,15 +42,37 @@ class Admission(NamedTuple):
     cluster_queue: str
     assignments: tuple[PodSetAssignment, ...]
 
-    def usage(self, pods: Mapping[str, int] | None = None) -> Usage:
-        """Add up the charge. It shrinks when a pod set needs fewer `pods` than it was given."""
+    def usage(self) -> Usage:
+        """Add up the charge."""
         usage: Usage = {}
-        for name, assigned, flavors, amounts in self.assignments:
-            needed = min(assigned, assigned if pods is None else pods.get(name, assigned))
-            for resource, amount in amounts.items():
-                pair = flavors.get(resource, ""), resource
-                usage[pair] = usage.get(pair, 0) + (amount * needed // assigned if assigned else 0)
+        for each in self.assignments:
+            for resource, amount in each.usage.items():
+                pair = each.flavors.get(resource, ""), resource
+                usage[pair] = usage.get(pair, 0) + amount
         return usage
+
+    def pods(self) -> dict[str, int]:
+        """Return how many pods of each pod set are admitted."""
+        return {each.pod_set: each.pods for each in self.assignments}
+
+    def limited_to(self, pods: Mapping[str, int]) -> "Admission":
+        """Return the admission for at most this many pods of each pod set."""
+        assignments = []
+        for each in self.assignments:
+            kept = min(each.pods, pods.get(each.pod_set, each.pods))
+            usage = {name: amount * kept // (each.pods or 1) for name, amount in each.usage.items()}
+            assignments.append(each._replace(pods=kept, usage=usage))
+        return Admission(self.cluster_queue, tuple(assignments))
+
+    def plus(self, more: "Admission") -> "Admission":
+        """Add an admission of further pods, which is on the same flavors."""
+        added = {each.pod_set: each for each in more.assignments}
+        assignments = []
+        for each in self.assignments:
+            other = added[each.pod_set]
+            usage = {name: each.usage.get(name, 0) + other.usage.get(name, 0) for name in each.flavors}
+            assignments.append(each._replace(pods=each.pods + other.pods, usage=usage))
+        return Admission(self.cluster_queue, tuple(assignments))
 
 
 class HeldCards(TypedDict):

@@ -13,6 +13,7 @@ from extender.queueing.model.status import (
 
 PREEMPTED = "Preempted"
 DEACTIVATED = "Deactivated"
+NODE_FAILURES = "NodeFailures"
 WAIT_FOR_START = "WaitForStart"
 WAIT_FOR_RECOVERY = "WaitForRecovery"
 
@@ -56,7 +57,7 @@ def release_quota(status: WorkloadStatus, now: float) -> WorkloadStatus:
     """End an eviction: the job has stopped, so its quota and cards go back."""
     reason = status.reason(ConditionType.EVICTED) or "Pending"
     message = status.message(ConditionType.EVICTED)
-    status = replace(status, admission=None, held_cards=())
+    status = without_admission(status)
     status = status.with_condition(ConditionType.QUOTA_RESERVED, False, "Pending", message, now)
     if status.is_true(ConditionType.ADMITTED):
         seconds = max(0, int(now - status.conditions[ConditionType.ADMITTED].since))
@@ -66,8 +67,14 @@ def release_quota(status: WorkloadStatus, now: float) -> WorkloadStatus:
     )
     if ConditionType.PODS_READY in status.conditions:
         status = await_pods(status, now)
-    # Only a preempted Workload goes straight back into its queue. `lifecycle` requeues the others.
-    return status.with_condition(ConditionType.REQUEUED, reason == PREEMPTED, reason, message, now)
+    # Only these go straight back into their queues. `lifecycle` requeues the others.
+    at_once = reason in (PREEMPTED, NODE_FAILURES)
+    return status.with_condition(ConditionType.REQUEUED, at_once, reason, message, now)
+
+
+def without_admission(status: WorkloadStatus) -> WorkloadStatus:
+    """Remove the admission, and all that describes it."""
+    return replace(status, admission=None, held_cards=()).without_condition(ConditionType.SCALE_UP_PENDING)
 
 
 def finish(status: WorkloadStatus, reason: str, message: str, now: float) -> WorkloadStatus:

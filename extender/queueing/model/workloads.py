@@ -30,6 +30,14 @@ class PodSetSpec(NamedTuple):
     template: Template
 
 
+class TopUp(NamedTuple):
+    """Makes a record the request of an admitted Workload for more places; see `admission.top_ups`."""
+
+    workload: Key
+    admission: Admission  # that it has. The new pods must have the same flavors.
+    is_growth: bool  # The pods are new, and need quota. Otherwise they have lost their places.
+
+
 @dataclass(frozen=True, slots=True)
 class Workload:
     """A Workload as the API server has it. `QueueManager` adds what we have decided since."""
@@ -53,6 +61,11 @@ class Workload:
     admitted: bool = False
     reserved_at: float = 0
     pods_ready: bool = False
+    elastic: bool = False  # Its size may change while it is admitted.
+    growing_since: float = 0  # as its condition ScaleUpPending has it
+    serving: bool = False  # Its pods are of use one by one, and so are no gang.
+    gated_by: str = ""  # the controllers that keep it from being admitted
+    top_up: TopUp | None = None
 
     @property
     def waiting(self) -> bool:
@@ -64,15 +77,41 @@ class Workload:
         return self.seen_as is Trigger.SEEN_EVICTED
 
     @property
+    def is_recovery(self) -> bool:
+        """Whether it is a top-up for pods that have lost their places."""
+        return self.top_up is not None and not self.top_up.is_growth
+
+    @property
     def order(self) -> Order:
         """Its place in a queue: lower goes first."""
         return -self.priority, self.queued_at, self.arrival, self.uid
+
+    def pods(self) -> dict[str, int]:
+        """Return how many pods each pod set needs."""
+        return {spec.name: spec.pods for spec in self.pod_sets}
+
+    def unadmitted_pods(self) -> dict[str, int]:
+        """Count by pod set the pods by which an elastic Workload has outgrown its admission."""
+        if not self.elastic or self.admission is None:
+            return {}
+        admitted = self.admission.pods()
+        return {name: pods - admitted[name] for name, pods in self.pods().items() if pods > admitted[name]}
 
     def pod_set_key(self, name: str) -> PodSetKey:
         return PodSetKey(self.key, name)
 
     def pod_set_keys(self) -> list[PodSetKey]:
         return [self.pod_set_key(spec.name) for spec in self.pod_sets]
+
+
+def top_up_key(workload: Key) -> Key:
+    """Return the key of a Workload's top-up. No object can have such a name."""
+    return Key(workload.namespace, f"{workload.name}/top-up")
+
+
+def object_key(key: Key) -> Key:
+    """Undo `top_up_key`. Any other key stays as it is."""
+    return Key(key.namespace, key.name.removesuffix("/top-up"))
 
 
 def read_workload(
@@ -86,8 +125,11 @@ def read_workload(
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
     arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
     created_at = parse_time(metadata["creationTimestamp"])
-    admission = None if seen_as is Trigger.SEEN_FINISHED else status.admission
+    has_quota = seen_as in (Trigger.SEEN_QUOTA_RESERVED, Trigger.SEEN_ADMITTED, Trigger.SEEN_EVICTED)
+    admission = status.admission if has_quota else None
     reserved = status.conditions.get(ConditionType.QUOTA_RESERVED)
+    growing = status.conditions.get(ConditionType.SCALE_UP_PENDING)
+    owners = metadata.get("ownerReferences") or ()
     return Workload(
         key=key,
         uid=metadata["uid"],
@@ -99,7 +141,7 @@ def read_workload(
         queued_at=_queued_at(status, created_at, arrival, settings),
         arrival=arrival,
         pod_sets=pod_sets,
-        has_pods=bool(metadata.get("ownerReferences")),
+        has_pods=bool(owners),
         job_uid=labels_of(obj).get(keys.JOB_UID, "UNKNOWN"),
         problem=next(filter(None, (each.template.problem for each in pod_sets)), "") or why_unsupported(obj),
         active=spec.get("active", True),
@@ -108,6 +150,10 @@ def read_workload(
         admitted=admission is not None and status.is_true(ConditionType.ADMITTED),
         reserved_at=reserved.since if reserved and admission else 0,
         pods_ready=status.is_true(ConditionType.PODS_READY),
+        elastic=annotations_of(obj).get(keys.ELASTIC_JOB) == "true",
+        growing_since=growing.since if growing and growing.status else 0,
+        serving=any(owner.get("kind") == "StatefulSet" for owner in owners[:1]),
+        gated_by=annotations_of(obj).get(keys.ADMISSION_GATED_BY, ""),
     )
 
 
@@ -130,7 +176,8 @@ def _read_pod_set(obj: Json, pod_set: Json, status: WorkloadStatus, templates: T
 def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
     if status.is_true(ConditionType.FINISHED):
         return Trigger.SEEN_FINISHED
-    if status.admission is not None:
+    # A server-side apply that ends an eviction cannot remove an admission that another manager wrote.
+    if status.admission is not None and not status.is_false(ConditionType.QUOTA_RESERVED):
         if status.is_true(ConditionType.EVICTED):
             return Trigger.SEEN_EVICTED
         return (
@@ -143,6 +190,9 @@ def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
     blocked = (
         status.is_false(ConditionType.REQUEUED)
         or status.is_true(ConditionType.DEACTIVATION_TARGET)
+        or status.requeue_at is not None
+        or status.admission is not None  # It must be cleared before another can be set.
+        or bool(annotations_of(obj).get(keys.ADMISSION_GATED_BY))
         or "deletionTimestamp" in obj["metadata"]
     )
     return Trigger.SEEN_BLOCKED if blocked else Trigger.SEEN_PENDING

@@ -34,9 +34,11 @@ class UsageCalculator:
     def _largest_card(self, wanted: SliceRequest, rules: NodeRules) -> int:
         ledger, eligibility = self._placer.ledger, self._placer.eligibility
         sizes = (ledger.cards.memory_mib * eligibility.cards(wanted)).max(axis=0)
-        # Taints come and go, and a pool may be scaled to zero, but neither should make a card free of charge.
+        # Taints come and go, a pool may be scaled to zero, and a new node registers its cards only after a
+        # while. None of that should make a card free of charge.
         selected = eligibility.selected(rules)
-        if selected.any():
-            return int(sizes[selected].max())
-        labelled = [r.values[0] for r in rules.selector if r.key == f"{wanted.vendor.plain_resource}.memory"]
+        if size := int(sizes[selected].max(initial=0)):
+            return size
+        label = f"{wanted.vendor.plain_resource}.memory"
+        labelled = [each.values[0] for each in rules.selector if each.key == label]
         return int(labelled[0]) if labelled and labelled[0].isdecimal() else int(sizes.max(initial=0))

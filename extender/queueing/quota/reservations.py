@@ -1,5 +1,6 @@
 """Who has quota, and what each queue's status reports of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from extender.queueing.model.catalog import Catalog
@@ -18,6 +19,7 @@ class Reservation:
     phase: Phase
     cluster_queue: str
     usage: Usage
+    pods: Mapping[str, int]  # that the usage is for, by pod set
     since: float
 
     @property

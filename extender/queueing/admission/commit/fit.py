@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from extender.devices.vendors import Vendor
+from extender.placement.ledger.entries import PodSetKey
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
 from extender.placement.ledger.pods import PodBookings
 from extender.placement.placer import Placer
+from extender.placement.search.gangs import Plan
 from extender.placement.search.repair import HoldRepair
 from extender.queueing.admission.commit.checks import LiveChecks, batches_by_node
 from extender.queueing.admission.ordering import Attempt
@@ -14,7 +16,7 @@ from extender.queueing.admission.outcomes import Assignment
 from extender.queueing.entries import Assumption
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.held_cards import MAX_BYTES, encode_held_cards, stored_bytes
-from extender.queueing.model.status import HeldCards
+from extender.queueing.model.status import Admission, HeldCards
 from extender.queueing.model.workloads import Workload
 from extender.values.steps import Steps, in_batches
 
@@ -42,21 +44,34 @@ class FitCommitter:
         self._clock = clock
 
     def commit(self, attempt: Attempt, assignment: Assignment) -> Steps[bool]:
-        """Say whether the Workload got its quota. If not, it is left with no holds either."""
-        workload, admission = attempt.workload, assignment.admission
+        """Say whether the Workload got what it asked for. If not, it is left with no more than it had."""
         checks = LiveChecks(self._placer, self._manager, attempt, assignment)
+        top_up = attempt.workload.top_up
+        if top_up is None:
+            return (yield from self._admit(attempt.workload, assignment, checks))
+        if not checks.is_current():
+            return False
+        workload = self._manager.entries[top_up.workload].workload
+        if top_up.is_growth:
+            return (yield from self._grow(workload, top_up.admission, assignment, checks))
+        is_whole = yield from self._hold(workload, assignment.plan, checks)
+        if is_whole:
+            self._manager.set_workload(attempt.workload.key, None)
+        return is_whole
+
+    def _admit(self, workload: Workload, assignment: Assignment, checks: LiveChecks) -> Steps[bool]:
+        admission, reserved = assignment.admission, False
         for key in workload.pod_set_keys():  # Any pods that it has are from an earlier admission.
             yield from self._pods.disown(self._holds.pods_of(key))
-        reserved = False
         try:
-            if assignment.plan and not (yield from self._hold(workload, assignment, checks)):
-                return False
+            if assignment.plan:
+                for spec, pods in zip(workload.pod_sets, admission.pods().values(), strict=True):
+                    key = workload.pod_set_key(spec.name)
+                    self._holds.open(key, spec.template.request, checks.rules[spec.name], pods)
+                if not (yield from self._hold(workload, assignment.plan, checks)):
+                    return False
             held_cards = yield from self._held_cards(workload)
-            if (
-                checks.is_current()
-                and checks.quota().fits(admission.cluster_queue, admission.usage())
-                and not self._exceeds_resource_quota(workload)
-            ):
+            if self._has_quota(workload, admission, checks):
                 assumption = Assumption(admission, self._clock(), workload.generation, held_cards)
                 self._manager.reserve_quota(workload.key, assumption)
                 reserved = True
@@ -65,13 +80,55 @@ class FitCommitter:
             for key in () if reserved else workload.pod_set_keys():
                 self._holds.close(key)
 
-    def _hold(self, workload: Workload, assignment: Assignment, checks: LiveChecks) -> Steps[bool]:
-        """Hold the places that are still free, find others for the rest, and say whether all have one."""
-        batches = yield from batches_by_node(assignment.plan)
-        for spec, assigned in zip(workload.pod_sets, assignment.admission.assignments, strict=True):
+    def _grow(
+        self, workload: Workload, admitted: Admission, assignment: Assignment, checks: LiveChecks
+    ) -> Steps[bool]:
+        """Add the places and the quota of a top-up to those that its Workload has."""
+        admission, grown = admitted.plus(assignment.admission), False
+        before = self._promised_pods(workload)
+        try:
+            if assignment.plan:
+                self._promise_more(workload, assignment.admission, checks)
+            promised = self._promised_pods(workload)
+            if assignment.plan and not (yield from self._hold(workload, assignment.plan, checks)):
+                return False
+            held_cards = yield from self._held_cards(workload)
+            # News of the Workload during a pause takes back the places that its admission does not cover.
+            kept_places = self._promised_pods(workload) == promised
+            if kept_places and self._has_quota(workload, assignment.admission, checks):
+                assumption = Assumption(admission, self._clock(), workload.generation, held_cards)
+                self._manager.grow(workload.key, assumption)
+                grown = True
+            return grown
+        finally:
+            for key in () if grown else workload.pod_set_keys():
+                if key in before:
+                    self._holds.shrink(key, before[key])
+                else:
+                    self._holds.close(key)
+
+    def _promised_pods(self, workload: Workload) -> dict[PodSetKey, int]:
+        pod_sets = self._holds.pod_sets
+        return {key: pod_sets[key].pods for key in workload.pod_set_keys() if key in pod_sets}
+
+    def _promise_more(self, workload: Workload, more: Admission, checks: LiveChecks) -> None:
+        for spec, pods in zip(workload.pod_sets, more.pods().values(), strict=True):
             key = workload.pod_set_key(spec.name)
-            self._holds.open(key, spec.template.request, checks.rules[spec.name], assigned.pods)
-        for number, batch in enumerate(batches):
+            if key not in self._holds.pod_sets:  # It was admitted on quota alone, or with no pods.
+                running = len(self._holds.pods_of(key))
+                self._holds.open(key, spec.template.request, checks.rules[spec.name], running)
+            self._holds.grow(key, pods)
+
+    def _has_quota(self, workload: Workload, admission: Admission, checks: LiveChecks) -> bool:
+        return (
+            checks.is_current()
+            and checks.quota().fits(admission.cluster_queue, admission.usage())
+            and not self._exceeds_resource_quota(workload)
+        )
+
+    def _hold(self, workload: Workload, plan: Plan, checks: LiveChecks) -> Steps[bool]:
+        """Hold the places that are still free, find others for the rest, and say whether all have one."""
+        for number, batch in enumerate((yield from batches_by_node(plan))):
             if number:
                 yield BOOKINGS_PER_STEP
             if not checks.is_current():
@@ -81,7 +138,7 @@ class FitCommitter:
                     self._holds.add(workload.pod_set_key(pod_set.name), placement)
         for key in workload.pod_set_keys():
             yield from self._repair.complete(key)
-        return all(self._holds.missing(key) <= 0 for key in workload.pod_set_keys())
+        return not any(map(self._holds.stranded, workload.pod_set_keys()))
 
     def _held_cards(self, workload: Workload) -> Steps[list[HeldCards]]:
         """Encode as many of the Workload's holds as its status has room for."""
