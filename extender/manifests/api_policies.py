@@ -58,7 +58,7 @@ def _size_policies() -> list[Json]:
         *_policy(
             "workload-size",
             rule(resources.WORKLOADS.api_version, ["workloads"], ["UPDATE"]),
-            when=f"{_WAS_RESERVED} && object.spec.podSets != oldObject.spec.podSets",
+            when=f"object.metadata.generation != oldObject.metadata.generation && {_WAS_RESERVED}",
             # What a shrinking Workload has given up may be another's by now, so it cannot just grow back.
             check="object.spec.podSets.all(new, oldObject.spec.podSets.all(old,"
             f" new.name != old.name || new.count <= old.count || {_IS_ELASTIC}"
@@ -72,10 +72,10 @@ def _size_policies() -> list[Json]:
             rule(resources.WORKLOADS.api_version, ["workloads/status"], ["UPDATE"]),
             when=f"{_WAS_RESERVED} && has(object.status) && has(object.status.admission)"
             " && object.status.admission != oldObject.status.admission",
-            # Go clients leave out empty maps, and may spell a quantity differently.
+            # Go clients leave out empty maps and the other version's topology, and respell quantities.
             check=f"object.{assignments}.all(new, oldObject.{assignments}.all(old, new.name != old.name"
             " || new.?flavors.orValue({}) == old.?flavors.orValue({})"
-            f" && new.?topologyAssignment == old.?topologyAssignment && ({_IS_ELASTIC} || {same_size})))",
+            f" && ({_IS_ELASTIC} || {same_size})))",
             message="status.admission: field is immutable: it can only be set or cleared",
         ),
     ]

@@ -12,8 +12,9 @@ from extender.api.workloads import Workload, WorkloadPriorityClass
 from extender.kube import resources
 from extender.kube.resources import Resource
 from extender.manifests.registration import WebhookTarget, rule, webhook
-from extender.queueing.keys import GROUP
+from extender.queueing.keys import GROUP, RESOURCE_IN_USE
 from extender.values.objects import Json
+from extender.webhooks.queue_objects import FINALIZER_PATH
 
 _OLDER, _STORED = VERSIONS = ("v1beta1", "v1beta2")
 
@@ -145,7 +146,11 @@ def _version(kind: _Kind, name: str, model: type[Model], columns: Sequence[Json]
 
 
 def workload_webhook(target: WebhookTarget) -> Json:
-    """Register the webhook for writes that would leave the two spellings of a Workload's field different."""
+    """Register the webhook for the few writes to a Workload that need mending.
+
+    They would leave the two spellings of a field different, or may be a Go client's round trip. None of our
+    own writes is among them, unless it resizes a Workload.
+    """
     ref, name, source = (f"object.spec.priorityClass{part}" for part in ("Ref", "Name", "Source"))
     classes_differ = (
         f"(has({ref}) ? {ref}.group + '/' + {ref}.kind.lowerAscii() + '/' + {ref}.name : '')"
@@ -155,6 +160,16 @@ def workload_webhook(target: WebhookTarget) -> Json:
         "object.?status.?accumulatedPastExecutionTimeSeconds.orValue(-1)"
         " != object.?status.?accumulatedPastExexcutionTimeSeconds.orValue(-1)"
     )
+    drops_held_cards = (
+        "!object.?status.?heldCards.hasValue() && oldObject.?status.?heldCards.hasValue()"
+        " && object.?status.?admission.hasValue()"
+    )
+    touches_frozen_pod_sets = (
+        "oldObject != null && oldObject.?status.?admission.hasValue()"
+        " && object.?spec.?podSets != oldObject.?spec.?podSets"
+    )
+    of_status = f"{times_differ} || {drops_held_cards}"
+    of_spec = f"{classes_differ} || {touches_frozen_pod_sets}"
     to_status = "request.?subResource.orValue('') == 'status'"
     # Both versions are listed so that the hook sees which one the client speaks.
     writes = rule(resources.WORKLOADS.api_version, ["workloads", "workloads/status"], ["CREATE", "UPDATE"])
@@ -164,5 +179,18 @@ def workload_webhook(target: WebhookTarget) -> Json:
         "/mutate-workload",
         [writes | {"apiVersions": [*VERSIONS]}],
         fail_closed=False,
-        when={"spellings-differ": f"{to_status} ? {times_differ} : {classes_differ}"},
+        when={"needs-mending": f"{to_status} ? ({of_status}) : ({of_spec})"},
+    )
+
+
+def finalizer_webhook(target: WebhookTarget) -> Json:
+    """Register the webhook for new flavors and ClusterQueues. What it misses, the controller makes up for."""
+    creations = rule(resources.CLUSTER_QUEUES.api_version, ["clusterqueues", "resourceflavors"])
+    return webhook(
+        "finalizers",
+        target,
+        FINALIZER_PATH,
+        [creations | {"apiVersions": [*VERSIONS]}],
+        fail_closed=False,
+        when={"lacks-it": f"!('{RESOURCE_IN_USE}' in object.metadata.?finalizers.orValue([]))"},
     )

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from extender.metrics.exposition import Sample, gauge, labels
+from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
 from extender.values.objects import Key
@@ -11,7 +12,7 @@ from extender.values.objects import Key
 ROLE = {"replica_role": "leader"}
 
 _GAUGES = {
-    "pending_workloads": "Waiting Workloads: active ones are yet to be tried, inadmissible ones did not fit.",
+    "pending_workloads": "Waiting Workloads: active ones have their turn coming, inadmissible ones do not.",
     "reserving_active_workloads": "Unfinished Workloads that have quota.",
     "admitted_active_workloads": "Unfinished Workloads that are admitted.",
     "cluster_queue_status": "1 for the state that a ClusterQueue is in.",
@@ -32,19 +33,19 @@ def queue_gauges(queues: QueueManager) -> Iterator[str]:
     """Yield Kueue's gauges for every ClusterQueue and LocalQueue. An empty piece only offers a pause."""
     samples: _Samples = defaultdict(list)
     catalog = queues.catalog
-    untried: Counter[Key] = Counter()
+    in_line: Counter[Key] = Counter()
     for name, queue in list(catalog.cluster_queues.items()):
         pending = None if catalog.why_inactive(queue) else queues.pending.get(name)
         for peers in list(pending.classes.values()) if pending else ():
-            if not peers.inadmissible:
-                untried.update(workload.queue for workload in peers.workloads)
+            if _is_active(queues, queue, peers):
+                in_line.update(workload.queue for workload in peers.workloads)
             yield ""
     waiting: Counter[str] = Counter()
     active: Counter[str] = Counter()
     for key, local in list(catalog.local_queues.items()):
         count = queues.waiting.get(key, 0)
         waiting[local.cluster_queue] += count
-        active[local.cluster_queue] += (own := min(untried[key], count))
+        active[local.cluster_queue] += (own := min(in_line[key], count))
         text = labels(name=key.name, namespace=key.namespace, **ROLE)
         _add_counts(samples, "local_queue_", text, queues, key, own, count)
         yield ""
@@ -56,6 +57,17 @@ def queue_gauges(queues: QueueManager) -> Iterator[str]:
         yield ""
     for name, description in _GAUGES.items():
         yield from gauge(f"kueue_{name}", description, samples[name])
+
+
+def _is_active(queues: QueueManager, queue: ClusterQueue, peers: EquivalenceClass) -> bool:
+    """Whether Kueue would keep these Workloads in its queue, and not put them aside as inadmissible.
+
+    It keeps those that are yet to be tried, a StrictFIFO queue's blocked head, and one whose victims leave.
+    """
+    if not peers.inadmissible or peers.no_fit is None:
+        return True
+    blocks = queue.strict_fifo and peers.no_fit.blocks_strict_fifo
+    return blocks or any(first.key in queues.nominated for first in peers.workloads[:1])
 
 
 def _add_counts(

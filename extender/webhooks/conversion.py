@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from extender.kube.pacing import run_paced
 from extender.queueing.keys import GROUP
 from extender.values.objects import Json
 from extender.values.steps import Steps
 from extender.webhooks.review import Review
+from extender.webhooks.round_trips import undo_round_trip
 
 V1BETA1, V1BETA2 = f"{GROUP}/v1beta1", f"{GROUP}/v1beta2"
 
@@ -203,9 +205,10 @@ def align_workload(obj: Json) -> None:
 
 
 async def mutate_workload(review: Review) -> None:
-    """Keep the two spellings of a Workload's renamed fields equal, on a write in either version."""
+    """Keep the two spellings of a Workload's renamed fields equal, and undo a Go client's respelling."""
     older = review.object.get("apiVersion") == V1BETA1
     _align(review.object, review.old_object or {}, speaks_older=older)
+    await run_paced(undo_round_trip(review.object, review.old_object or {}))
 
 
 def _align(obj: Json, before: Json, *, speaks_older: bool) -> None:

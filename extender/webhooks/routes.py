@@ -13,6 +13,7 @@ from extender.kube.pacing import Pacer, run_paced
 from extender.values.objects import Json
 from extender.values.steps import Steps
 from extender.webhooks.conversion import convert
+from extender.webhooks.queue_objects import FINALIZER_PATH, add_finalizer
 from extender.webhooks.review import Hook, answer
 
 # An AdmissionReview has two objects of at most 3 MiB. A ConversionReview can have a whole list.
@@ -34,10 +35,10 @@ class _TooLargeError(Exception):
 
 
 def webhook_app(hooks: Mapping[str, Hook]) -> web.Application:
-    """Serve `/convert`, and each admission hook at its path."""
+    """Serve each admission hook at its path, and the conversion and the finalizer, which need no settings."""
     app = web.Application()
     app.router.add_post("/convert", partial(_handle, _respond_to_conversion, MAX_CONVERSION_BYTES))
-    for path, hook in hooks.items():
+    for path, hook in {FINALIZER_PATH: add_finalizer, **hooks}.items():
         app.router.add_post(path, partial(_handle, partial(_respond_to_admission, hook), MAX_BODY_BYTES))
     return app
 

@@ -222,11 +222,12 @@ def test_policies_check_the_arithmetic(kueue):
     assert not refusal(kueue.create, fresh(quota(*groups, cohortName="pool")))
 
 
-def test_the_workload_webhook_is_called_only_when_the_spellings_differ(kueue):
+def test_the_workload_webhook_is_called_only_for_writes_that_need_mending(kueue):
     older = {"priorityClassName": "a", "priorityClassSource": "scheduling.k8s.io/priorityclass"}
     newer = {"priorityClassRef": class_ref("a", "PriorityClass")}
     seconds, misspelt = "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds"
     unaligned = kueue.create(workload(priority=1, **newer))
+    plain = kueue.replace(kueue.create(fresh(workload())) | {"status": {"admission": admission()}}, "status")
 
     def create(version="v1beta2", **spec):
         return refusal(kueue.create, fresh(workload(version=version, priority=1, **spec)))
@@ -255,5 +256,11 @@ def test_the_workload_webhook_is_called_only_when_the_spellings_differ(kueue):
                 (called, report(**{seconds: 0})),
                 ("", report(**{seconds: 2, misspelt: 2})),
                 (called, report(**{misspelt: 3})),
+                ("", report(admission=admission(), heldCards=RESERVED["heldCards"])),
+                ("", report(conditions=[condition("Finished")])),
+                ("", refusal(kueue.annotate, plain, {"note": "x"})),
+                (called, refusal(kueue.patch, plain, {"spec": {"podSets": [pod_set(limits={"cpu": 1})]}})),
+                (called, report(heldCards=None)),
+                ("", report(admission=None, heldCards=None)),
             ]
         )

@@ -57,10 +57,12 @@ def write_status(workload: Json, status: WorkloadStatus) -> None:
     if status.admission != before.admission:
         changes["admission"] = status.admission and _admission_json(status.admission)
     if status.held_cards != before.held_cards:
-        changes["heldCards"] = list(status.held_cards) or None
+        # While there is an admission, the webhook takes a missing list for a Go client's and puts it back.
+        changes["heldCards"] = list(status.held_cards) if status.admission else None
     if status.resource_requests != before.resource_requests:
         requests = status.resource_requests.items()
-        changes["resourceRequests"] = [{"name": n, "resources": _quantities(r)} for n, r in requests] or None
+        rows = [{"name": name, **_maps(resources=_quantities(amounts))} for name, amounts in requests]
+        changes["resourceRequests"] = rows or None
     if status.reclaimable_pods != before.reclaimable_pods:
         counts = sorted(status.reclaimable_pods.items())
         changes["reclaimablePods"] = [{"name": name, "count": count} for name, count in counts] or None
@@ -129,10 +131,15 @@ def _admission_json(admission: Admission) -> Json:
     return {
         "clusterQueue": admission.cluster_queue,
         "podSetAssignments": [
-            {"name": name, "count": pods, "flavors": dict(flavors), "resourceUsage": _quantities(usage)}
+            {"name": name, "count": pods, **_maps(flavors=dict(flavors), resourceUsage=_quantities(usage))}
             for name, pods, flavors, usage in admission.assignments
         ],
     }
+
+
+def _maps(**fields: dict[str, str]) -> Json:
+    """Keep the maps that have entries. Go clients leave out the others, so they would count as edits."""
+    return {name: entries for name, entries in fields.items() if entries}
 
 
 def _requeue_state_json(status: WorkloadStatus) -> Json:
