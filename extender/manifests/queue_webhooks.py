@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from extender.jobs.framework.job import FieldPath, Kind
 from extender.jobs.framework.scope import KINDS, POD, Scope
-from extender.jobs.framework.validation import VALIDATED_LABELS
+from extender.jobs.framework.validation import VALIDATED_ANNOTATIONS, VALIDATED_LABELS
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
@@ -20,6 +20,7 @@ VALIDATE_PATH = "/validate-queued"
 NAMES_QUEUE = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "Exists"}]}
 
 _LABELS = tuple(("metadata", "labels", key) for key in VALIDATED_LABELS)
+_ANNOTATIONS = tuple(("metadata", "annotations", key) for key in VALIDATED_ANNOTATIONS)
 
 
 def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
@@ -48,7 +49,7 @@ def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
         queued = f"{now} || (oldObject != null && ({before}))"
         if settings.require_queue_name and kind.kind == "Job":
             queued = f"oldObject == null || {queued}"
-        when = {"queued": queued, "relevant": _new_or_changed(_LABELS + kind.validated_fields)}
+        when = {"queued": queued, "relevant": _new_or_changed(_LABELS + _ANNOTATIONS + kind.validated_fields)}
         if kind.kind == POD and not scope.queues_unlabelled:
             # Pods are edited often, and a selector costs the API server far less than a condition.
             edits = _hook("recheck", target, scope, kind, VALIDATE_PATH, ("UPDATE",), when)

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from extender.jobs.framework import validation
+from extender.jobs.framework.admission_gates import admission_gates_of
 from extender.jobs.framework.job import Kind
 from extender.jobs.framework.metadata import controller_of, mark, queue_of
 from extender.jobs.framework.scope import KINDS, MAX_ANCESTORS, POD, Scope
@@ -79,6 +80,11 @@ class QueueHooks:
         )
         if queued and (reasons := validation.validate(kind, obj, old)):
             raise DeniedError("; ".join(reasons))
+        if queued and kind.load is None and kind.kind != POD and admission_gates_of(obj):
+            review.warnings.append(
+                f"{keys.ADMISSION_GATED_BY} has no effect on a {kind.kind}, whose pods are queued one by "
+                "one; put it in the pod template"
+            )
 
     async def _kind_in_scope(self, review: Review) -> Kind | None:
         """Return the object's kind, or None if the object is never queued, whatever its labels say."""

@@ -61,10 +61,14 @@ def group(pods: list[Json]) -> PodGroup:
     return PodGroup(indexed(pods))
 
 
-def plan(job: Job | None, *workloads: Json, queued: bool = True, **settings) -> JobAction | None:
+def plan(
+    job: Job | None, *workloads: Json, queued: bool = True, replaced_at: float = 0, **settings
+) -> JobAction | None:
     """Return the reconciler's next action, with its writes as a list. It must leave the Workloads alone."""
     flavors = {name: read_flavor(spec) for name, spec in FLAVORS.items()}
-    context = ReconcileContext(QueueingSettings(**settings), NoClasses(), flavors, NOW, queued, arrival=7)
+    context = ReconcileContext(
+        QueueingSettings(**settings), NoClasses(), flavors, NOW, queued, 7, replaced_at
+    )
     copies = deepcopy(workloads)
     action = next_action(job, [read_job_workload(each) for each in copies], context)
     assert copies == workloads

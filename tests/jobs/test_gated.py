@@ -125,8 +125,9 @@ def test_fast_admission_reserves_for_all_from_the_first_pod():
 
 def test_a_group_that_lost_a_pod_while_it_waited_does_not_start_in_part():
     first = member("a")
-    step = plan(group([first]), admit(workload_for(group([first, member("b")]))))
-    assert [write.kind for write in step.writes] == ["Workload"]
+    (write,) = plan(group([first]), admit(workload_for(group([first, member("b")])))).writes
+    assert "admission" not in write.body["status"]
+    assert find_condition(write.body, "QuotaReserved")["reason"] == "OnHold"
 
 
 def test_a_pod_of_another_shape_cannot_use_the_groups_quota():

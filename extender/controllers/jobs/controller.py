@@ -10,6 +10,7 @@ from extender.controllers.jobs.failures import Failures
 from extender.controllers.jobs.feeder import Feeder
 from extender.controllers.jobs.grouping import Grouping
 from extender.controllers.jobs.priorities import Priorities
+from extender.controllers.jobs.turnover import Turnover
 from extender.jobs.framework import pod_writes
 from extender.jobs.framework.action import JobAction
 from extender.jobs.framework.flavors import FlavorPlacement, read_flavor
@@ -32,7 +33,6 @@ from extender.values.objects import Json, Key
 
 _EVENT_SOURCE = "kueue-job-controller"
 _REFUSED = (400, 403, 422)  # the statuses with which webhooks and admission policies say no
-_START_PATIENCE_SECONDS = 3.0
 _RECHECK_SECONDS = 5.0
 
 
@@ -66,7 +66,7 @@ class JobController:
         self._flavors: dict[str, FlavorPlacement] = {}
         self._last_warning: dict[JobKey, Event] = {}
         self._awaiting_class: Grouping[JobKey, PriorityClass] = Grouping()
-        self._start_refused_since: dict[JobKey, float] = {}
+        self._turnover = Turnover()
         informers.of(RESOURCE_FLAVORS).subscribe(self._on_flavor)
 
     async def run(self) -> None:
@@ -74,7 +74,7 @@ class JobController:
         self._failures.forget_all()
         self._last_warning.clear()
         self._awaiting_class = Grouping()
-        self._start_refused_since.clear()
+        self._turnover = Turnover()
 
         def feed_all() -> None:
             self._feeder.add_found(self._cache.all_jobs())
@@ -97,13 +97,15 @@ class JobController:
 
     def _decide(self, key: JobKey, objects: JobObjects, arrival: int = 0) -> JobAction:
         """Ask the reconciler for the next action, and note any priority class that the job waits for."""
-        job = objects.job
+        job, now = objects.job, time.time()
+        pod_replaced_at = self._turnover.note(key, job, now)
         if job is None and (writes := pod_writes.remove_finalizers(objects.pods.all())):
             action = JobAction(writes)
         else:
             queued = job is not None and self._cache.is_queued(job)
-            now = time.time()
-            context = ReconcileContext(self._settings, self._priorities, self._flavors, now, queued, arrival)
+            context = ReconcileContext(
+                self._settings, self._priorities, self._flavors, now, queued, arrival, pod_replaced_at
+            )
             action = next_action(job, objects.workloads, context) or JobAction()
         self._awaiting_class.move(key, action.missing_class)
         return action
@@ -119,8 +121,6 @@ class JobController:
         if action.destructive:
             objects = await self._api.read_afresh(key)
             action = self._decide(key, objects)
-        if action.starts is None:
-            self._start_refused_since.pop(key, None)
         class_newly_missing = action.missing_class is not None and self._last_warning.get(key) != action.event
         if action.creates_workload or class_newly_missing:
             self._creations.add(key)
@@ -158,20 +158,17 @@ class JobController:
             raise
 
     async def _start(self, key: JobKey, job: Job | None, action: JobAction, workload: JobWorkload) -> None:
-        """Make the writes that start a job. If they keep being refused, fail its Workload."""
+        """Make the writes that start a job. A refusal may pass, so only a clash fails its Workload."""
         try:
             await self._carry_out(key, job, action)
-        except (ApiError, ClashError) as error:
-            if isinstance(error, ApiError) and error.status not in _REFUSED:
-                raise
+        except ClashError as error:
             self._record(key, job, Event(FAILED_TO_START, str(error), warning=True))
-            now = time.monotonic()
-            if now - self._start_refused_since.setdefault(key, now) < _START_PATIENCE_SECONDS:
-                self._queue.add_after(key, _START_PATIENCE_SECONDS / 4)
-            elif failing := finish(workload, JobResult(FAILED_TO_START, str(error)), time.time()):
+            if failing := finish(workload, JobResult(FAILED_TO_START, str(error)), time.time()):
                 await self._carry_out(key, job, failing)
-        else:
-            self._start_refused_since.pop(key, None)
+        except ApiError as error:
+            if error.status in _REFUSED:
+                self._record(key, job, Event(FAILED_TO_START, f"Will be retried: {error}", warning=True))
+            raise
 
     async def _carry_out(self, key: JobKey, job: Job | None, action: JobAction) -> None:
         for write in action.writes:

@@ -18,7 +18,7 @@ class JobAction:
     destructive: bool = False
     # The writes create the job's Workload, which has to wait for those of the jobs that came earlier.
     creates_workload: bool = False
-    # The writes start the job on this Workload, which fails if a policy keeps refusing them.
+    # The writes start the job on this Workload, which fails if a pod clashes with its flavor.
     starts: JobWorkload | None = None
     # Nothing can be done until this class exists.
     missing_class: PriorityClass | None = None

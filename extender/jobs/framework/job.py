@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from extender.jobs.framework.action import JobAction
+from extender.jobs.framework.admission_gates import admission_gates_of
 from extender.jobs.framework.metadata import JobMetadata, reference_to, workload_name
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.templates import Injection, PodSetRequest
@@ -57,8 +58,8 @@ class Job(Protocol):
     def is_active(self, now: float) -> bool:
         """Whether it has pods that need its quota, which it may still have after a stop."""
 
-    def is_ready(self) -> bool:
-        """Whether all its pods are ready or have succeeded."""
+    def unready_pods(self, workload: JobWorkload) -> int:
+        """Count the pods that it needs now, and that are missing or not ready."""
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
         """Return the next writes towards running as admitted, or none once it does."""
@@ -69,6 +70,22 @@ class Job(Protocol):
     def result(self) -> JobResult | None:
         """Return how it has ended, or None while it has not."""
         return None
+
+    def replaced_pods(self) -> int:
+        """Count the pods that have done their part and made way for another."""
+        return 0
+
+    def why_incomplete(self) -> str:
+        """Say why it could not start if it were admitted now, or return ""."""
+        return ""
+
+    def awaits_replacements(self) -> bool:
+        """Whether pods have failed that their user may replace, so that their quota is to be kept."""
+        return False
+
+    def admission_gates(self) -> tuple[str, ...]:
+        """Name the controllers that do not want it admitted yet."""
+        return admission_gates_of(self.object)
 
     def is_deleted(self) -> bool:
         return self.metadata.is_deleting

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
+from extender.jobs.framework.admission_gates import admission_gates_of
 from extender.jobs.framework.group_keys import RETRIABLE, ROLE_HASH, TOTAL_COUNT, group_of
 from extender.jobs.framework.metadata import is_deleting, parse_count, queue_of
 from extender.jobs.framework.shapes import Shape, shape_of
@@ -60,6 +61,7 @@ class Membership(NamedTuple):
 
     queue_name: str = ""  # while gated
     total_count: int | None = None  # while gated
+    admission_gates: tuple[str, ...] = ()  # while gated
     pod_set: str = ""  # the label that it got when it was ungated
     kueue_role_hash: str = ""  # while it has no such label
     shape: Shape | None = None  # while it has no such label
@@ -126,9 +128,12 @@ def _read_membership(pod: Json, state: PodState, vendor_annotations: frozenset[s
     annotations = annotations_of(pod)
     role_hash = annotations.get(ROLE_HASH, "")
     if state.is_gated:
-        total_count = parse_count(annotations.get(TOTAL_COUNT))
         return Membership(
-            queue_of(pod), total_count, kueue_role_hash=role_hash, shape=shape_of(pod, vendor_annotations)
+            queue_name=queue_of(pod),
+            total_count=parse_count(annotations.get(TOTAL_COUNT)),
+            admission_gates=admission_gates_of(pod),
+            kueue_role_hash=role_hash,
+            shape=shape_of(pod, vendor_annotations),
         )
     # Ungating changes a pod's shape, so from then on the pod is known by its label.
     if pod_set := labels_of(pod).get(keys.POD_SET):

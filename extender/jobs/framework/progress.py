@@ -6,6 +6,18 @@ from dataclasses import replace
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_changes import WAIT_FOR_RECOVERY
 
+_ON_HOLD = "OnHold"  # Kueue's reason for a Workload that keeps its place in the queue, but is not tried
+
+
+def with_hold(status: WorkloadStatus, why: str, now: float) -> WorkloadStatus:
+    """Keep a Workload that has no quota from being admitted or, if `why` is empty, stop doing so."""
+    kind = ConditionType.QUOTA_RESERVED
+    if why and (status.reason(kind), status.message(kind)) != (_ON_HOLD, why):
+        return status.with_condition(kind, False, _ON_HOLD, why, now)
+    if not why and status.reason(kind) == _ON_HOLD:
+        return status.with_condition(kind, False, "Pending", "Waiting for its turn in the ClusterQueue", now)
+    return status
+
 
 def with_reclaimable_pods(status: WorkloadStatus, counts: Mapping[str, int]) -> WorkloadStatus:
     """Record how many pods of each pod set are no longer needed.

@@ -10,6 +10,7 @@ Most functions here return the action that their step still needs, or None if it
 `first() or second()` means that the second step is taken only once the first is complete.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,7 +19,7 @@ from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.flavors import FlavorPlacement, first_unknown_flavor, injections_for
 from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, StopCause
 from extender.jobs.framework.priority import POD_CLASS, WORKLOAD_CLASS, PriorityClass, PriorityClasses
-from extender.jobs.framework.progress import with_readiness, with_reclaimable_pods
+from extender.jobs.framework.progress import with_hold, with_readiness, with_reclaimable_pods
 from extender.jobs.framework.templates import ClashError, PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
 from extender.queueing import keys
@@ -28,6 +29,10 @@ from extender.queueing.settings import QueueingSettings
 from extender.values.events import Event
 
 FAILED_TO_START = "FailedToStart"
+
+# The time that a pod has to become ready in place of one that is done, before its job counts as not ready.
+# Without it a Job of many short pods might never be ready, and would be evicted while it makes progress.
+_HANDOVER_SECONDS = 60
 
 _OWNER_GONE = JobResult("OwnerNotFound", "The workload's owner no longer exists")
 
@@ -42,6 +47,7 @@ class ReconcileContext:
     now: float
     queued: bool  # whether the job's labels, namespace and ancestors ask for a Workload
     arrival: int  # the place in the order of arrival that a new Workload would get
+    pod_replaced_at: float = -math.inf  # when `Job.replaced_pods` last grew
 
 
 def next_action(
@@ -131,7 +137,7 @@ class _Reconciler:
         stopping = None if workload.may_run else self._stop_unadmitted(workload)
         if stopping is not None and not stopping.waits:
             return stopping
-        if action := job.housekeeping(workload) or stopping:
+        if action := self._hold_if_incomplete(workload) or job.housekeeping(workload) or stopping:
             return action
 
         # 2. Make the Workload follow the edits of the job.
@@ -142,9 +148,37 @@ class _Reconciler:
         priority_change = self._follow_priority_class(workload)
         if priority_change is not None and priority_change.missing_class is None:
             return priority_change
+        if action := self._lift_gates_and_hold(workload):
+            return action
 
         # 3. Start the job if it is admitted, and report its progress. A missing class delays neither.
         return self._start(workload) or self._report_progress(workload) or priority_change
+
+    def _hold_if_incomplete(self, workload: JobWorkload) -> JobAction | None:
+        """Keep the Workload from having quota and cards while its job lacks the pods to start."""
+        job, status = self._job, workload.status
+        if not (why := job.why_incomplete()):
+            return None
+        if not workload.has_quota:
+            return _set_status(workload, with_hold(status, why, self._now))
+        has_run = job.awaits_replacements() or status.is_true(ConditionType.WAITING_FOR_REPLACEMENT_PODS)
+        if workload.is_evicted or has_run or job.is_active(self._now):
+            return None
+        # It lost a pod just as it was admitted. That is no eviction, so there is no backoff to wait for.
+        status = status_changes.release_quota(status, self._now).without_condition(ConditionType.REQUEUED)
+        write = workload_writes.set_status(workload, with_hold(status, why, self._now))
+        return JobAction([write], destructive=True)
+
+    def _lift_gates_and_hold(self, workload: JobWorkload) -> JobAction | None:
+        """Take off a waiting Workload the admission gates that its job has lost, and then our own hold."""
+        if workload.has_quota or self._job.why_incomplete():
+            return None
+        wanted = set(self._job.admission_gates()) if workload.admission_gates else set()
+        kept = [gate for gate in workload.admission_gates if gate in wanted]
+        if len(kept) < len(workload.admission_gates):
+            event = Event("UpdatedWorkload", f"Updated the admission gates of Workload: {workload.key}")
+            return JobAction([workload_writes.set_admission_gates(workload, kept)], event)
+        return _set_status(workload, with_hold(workload.status, "", self._now))
 
     def _end(self, workload: JobWorkload | None, result: JobResult) -> JobAction | None:
         """Finish the Workload, and then let the job's pods be deleted."""
@@ -233,6 +267,7 @@ class _Reconciler:
             # A cache that lags can miss an admission but cannot invent an eviction, so this needs no check.
             return replace(action, destructive=False)
         status = status_changes.release_quota(workload.status, self._now)
+        status = with_hold(status, self._job.why_incomplete(), self._now)
         return _set_status(workload, with_reclaimable_pods(status, self._job.reclaimable(workload)))
 
     def _stop(self, workload: JobWorkload | None, reason: str, message: str) -> JobAction | None:
@@ -277,6 +312,12 @@ class _Reconciler:
         status = with_reclaimable_pods(workload.status, job.reclaimable(workload))
         if workload.may_run:
             status = job.with_own_conditions(status, self._now)
-            if self._context.settings.wait_for_pods_ready is not None:
-                status = with_readiness(status, job.is_ready(), self._now)
-        return _set_status(workload, status)
+        if not workload.may_run or (timeouts := self._context.settings.wait_for_pods_ready) is None:
+            return _set_status(workload, status)
+        unready = job.unready_pods(workload)
+        patience = min(_HANDOVER_SECONDS, timeouts.recovery_timeout or math.inf)
+        in_handover = (
+            0 < unready <= job.replaced_pods() and self._now < self._context.pod_replaced_at + patience
+        )
+        status = with_readiness(status, in_handover or not unready, self._now)
+        return _set_status(workload, status) or (JobAction(waits=True) if in_handover else None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from extender.jobs.framework.admission_gates import invalid_admission_gates
 from extender.jobs.framework.job import Kind
 from extender.jobs.framework.metadata import is_object_name, parse_count
 from extender.jobs.framework.unsupported import unsupported_features
@@ -9,11 +10,12 @@ from extender.queueing import keys
 from extender.values.objects import Json, labels_of
 
 VALIDATED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME)
+VALIDATED_ANNOTATIONS = (keys.ADMISSION_GATED_BY,)
 
 
 def validate(kind: Kind, obj: Json, old: Json | None) -> list[str]:
     """List the reasons to refuse a queued object, each with its field. `old` is None for a new object."""
-    found = [*_invalid_labels(obj, old), *kind.validate(obj, old)]
+    found = [*_invalid_labels(obj, old), *invalid_admission_gates(obj, old), *kind.validate(obj, old)]
     return found + list(unsupported_features(obj) if old is None else _forbidden_changes(kind, obj, old))
 
 

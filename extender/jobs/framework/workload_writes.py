@@ -30,11 +30,14 @@ def create(
     labels[keys.JOB_UID] = job.metadata.uid
     if is_label_value(job.name()):
         labels[keys.JOB_NAME] = job.name()
+    annotations = job.workload_annotations() | {keys.ARRIVAL: str(arrival)}
+    if gates := job.admission_gates():
+        annotations[keys.ADMISSION_GATED_BY] = ",".join(gates)
     metadata = {
         "namespace": key.namespace,
         "name": key.name,
         "labels": labels,
-        "annotations": job.workload_annotations() | {keys.ARRIVAL: str(arrival)},
+        "annotations": annotations,
         "finalizers": [keys.RESOURCE_IN_USE],
         "ownerReferences": job.workload_owners(),
     }
@@ -63,6 +66,11 @@ def set_status(workload: JobWorkload, status: WorkloadStatus) -> Write:
 
 def set_owners(workload: JobWorkload, owners: list[Json]) -> Write:
     return patch(_KIND, workload, {"metadata": {"ownerReferences": owners}})
+
+
+def set_admission_gates(workload: JobWorkload, gates: Sequence[str]) -> Write:
+    annotations = {keys.ADMISSION_GATED_BY: ",".join(gates) or None}
+    return patch(_KIND, workload, {"metadata": {"annotations": annotations}})
 
 
 def remove_finalizer(workload: JobWorkload) -> list[Write]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from operator import itemgetter
 
+from extender.jobs.framework.admission_gates import admission_gates_of
 from extender.jobs.framework.metadata import is_deleting, owners_of
 from extender.jobs.framework.priority import PriorityClass, read_priority_class
 from extender.jobs.framework.shapes import Shape, demand_of, shape_of
@@ -37,6 +38,7 @@ class JobWorkload:
     owner_uids: frozenset[str]
     made_by_kueue: bool  # Such a Workload records less than ours, which must not cost its job a restart.
     queue_name: str
+    admission_gates: tuple[str, ...]
     max_execution_seconds: int | None
     priority_class: PriorityClass | None
     pod_sets: tuple[RecordedPodSet, ...]
@@ -88,6 +90,7 @@ def read_job_workload(workload: Json, vendor_annotations: frozenset[str] = froze
         owner_uids=frozenset(map(itemgetter("uid"), owners_of(workload))),
         made_by_kueue=keys.ARRIVAL not in annotations_of(workload),
         queue_name=spec.get("queueName") or "",
+        admission_gates=admission_gates_of(workload),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds") or None,
         priority_class=read_priority_class(spec),
         pod_sets=tuple(_read_pod_set(each, vendor_annotations) for each in spec.get("podSets") or ()),

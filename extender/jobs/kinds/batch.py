@@ -36,7 +36,9 @@ class _JobState(NamedTuple):
     min_pods: int | None  # for partial admission
     completions: int
     active_pods: int
-    ready_or_succeeded_pods: int
+    ready_pods: int
+    needed_pods: int  # how many the Job controller wants to have running now
+    replaced_pods: int
     completions_over: int  # those that have succeeded, or failed for good
     result: JobResult | None
 
@@ -83,8 +85,11 @@ class BatchJob(Job):
         # Suspending a deleted Job stops no pod, so an eviction would wait for it in vain.
         return self._state.active_pods > 0 and (self.is_running() or not self.is_deleted())
 
-    def is_ready(self) -> bool:
-        return self.is_running() and self._state.ready_or_succeeded_pods >= self._state.parallel_pods
+    def unready_pods(self, workload: JobWorkload) -> int:
+        return max(0, self._state.needed_pods - self._state.ready_pods)
+
+    def replaced_pods(self) -> int:
+        return self._state.replaced_pods
 
     def result(self) -> JobResult | None:
         return self._state.result
@@ -152,18 +157,24 @@ class BatchJob(Job):
 def _read_state(job: Json) -> _JobState:
     spec, status, parallel_pods = job["spec"], job.get("status") or {}, _parallel_pods(job)
     minimum = parse_count(annotations_of(job).get(MIN_PARALLELISM))
-    succeeded = status.get("succeeded", 0)
+    completions, active_pods = spec.get("completions", spec.get("parallelism", 1)), status.get("active") or 0
+    completions_over = status.get("succeeded", 0) + _count_indexes(status.get("failedIndexes") or "")
     uncounted = (status.get("uncountedTerminatedPods") or {}).get("succeeded") or ()
+    done = completions_over + len(uncounted)
+    # A Job that sets no completions starts no more pods once one has succeeded.
+    remaining = active_pods if done and "completions" not in spec else max(0, completions - done)
     return _JobState(
         is_suspended=_is_suspended(job),
         is_injected=keys.WORKLOAD in annotations_of(spec["template"]),
         is_stopping=STOPPING in annotations_of(job),
         parallel_pods=parallel_pods,
         min_pods=minimum if minimum and minimum <= parallel_pods else None,
-        completions=spec.get("completions", spec.get("parallelism", 1)),
-        active_pods=status.get("active") or 0,
-        ready_or_succeeded_pods=status.get("ready", 0) + succeeded + len(uncounted),
-        completions_over=succeeded + _count_indexes(status.get("failedIndexes") or ""),
+        completions=completions,
+        active_pods=active_pods,
+        ready_pods=status.get("ready") or 0,
+        needed_pods=min(parallel_pods, remaining),
+        replaced_pods=min(done, completions - parallel_pods),
+        completions_over=completions_over,
         result=_read_result(job),
     )
 

@@ -40,8 +40,8 @@ class SinglePod(GatedJob):
         """Whether the pod is started. Its quota does not wait for the end of its grace period."""
         return self.is_running()
 
-    def is_ready(self) -> bool:
-        return self._count_ready_pods() == 1
+    def unready_pods(self, workload: JobWorkload) -> int:
+        return 1 - self._count_ready_pods()
 
     def result(self) -> JobResult | None:
         state = self._pod.state

@@ -97,8 +97,24 @@ class PodGroup(GatedJob):
     def is_deleted(self) -> bool:
         return not self._pods.where(lambda state: not state.is_deleting)
 
-    def is_ready(self) -> bool:
-        return self._count_ready_pods() + len(self._succeeded) >= self._total
+    def unready_pods(self, workload: JobWorkload) -> int:
+        living = len(self._members) - len(self._succeeded)
+        needed = min(living + self._count_empty_places(), self._total - len(self._succeeded))
+        return max(0, needed - self._count_ready_pods())
+
+    def why_incomplete(self) -> str:
+        if self._is_complete() and self._has_living_pod():
+            return ""
+        return f"The pod group {self.name()} has fewer than its {self._total} pods"
+
+    def awaits_replacements(self) -> bool:
+        ended = self._pods.where(lambda state: state.has_ended and not state.was_stopped)
+        return len(ended) > len(self._succeeded)
+
+    def admission_gates(self) -> tuple[str, ...]:
+        """Name the gates of all the waiting members, since the group is admitted as a whole."""
+        by_gates = self._members.split(lambda membership: membership.admission_gates)
+        return tuple(sorted(set().union(*by_gates)))
 
     def result(self) -> JobResult | None:
         succeeded = len(self._succeeded)
@@ -119,9 +135,14 @@ class PodGroup(GatedJob):
         if not self._is_complete() and not self.is_running():
             return ()
         # `ungate` builds its first write at once, so a pod set that clashes with its flavor stops them all.
-        writes_by_pod_set = []
+        writes_by_pod_set, counts = [], workload.counts()
         for name, members in self._members_by_pod_set(workload).items():
-            if name in injections and (room := _room_for_waiting(members, injections[name].size)):
+            if name not in injections:
+                continue
+            # An admission leaves out the pods that had succeeded before it, and a pod set does not.
+            started = len(members.where(lambda state: state.is_started))
+            room = min(injections[name].size - started, _room_for_waiting(members, counts[name]))
+            if room > 0:
                 waiting = members.where(lambda state: state.is_waiting)
                 writes_by_pod_set.append(pod_writes.ungate(islice(waiting, room), injections[name]))
         return LazyWrites(chain.from_iterable(writes_by_pod_set))
@@ -137,7 +158,7 @@ class PodGroup(GatedJob):
         """Say in WaitingForReplacementPods whether a place of the group is empty."""
         kind = ConditionType.WAITING_FOR_REPLACEMENT_PODS
         still_arriving = self._fast_admission and not self._pods.where(lambda state: state.has_ended)
-        if len(self._members) < self._total and not still_arriving:
+        if self._count_empty_places() and not still_arriving:
             return status.with_condition(kind, True, "PodsFailed", "Some pods need replacement", now)
         if kind in status.conditions:
             return status.with_condition(kind, False, "PodsReplaced", "No pods need replacement", now)
@@ -161,7 +182,7 @@ class PodGroup(GatedJob):
         if workload is None:
             if (shapes := len(by_pod_set)) > MAX_POD_SETS:
                 return f"The {group} has {shapes} shapes of pod, and at most {MAX_POD_SETS} are allowed"
-            return "" if self._is_complete() else f"The {group} has fewer than its {self._total} pods"
+            return self.why_incomplete()
         if workload.is_finished:
             return f"The {group} has finished; delete its Workload to queue new pods under that name"
         if unknown := by_pod_set.keys() - workload.counts().keys():
@@ -180,6 +201,11 @@ class PodGroup(GatedJob):
         if pod.state.is_waiting:
             return self._agrees(pod.membership)
         return pod.state.is_started or self._has_succeeded(pod.state)
+
+    def _count_empty_places(self) -> int:
+        """Count the places that wait for a pod. That of a pod which failed for good does not."""
+        failed = self._pods.where(lambda state: _ends_group(state) and not self._has_succeeded(state))
+        return max(0, self._total - len(self._members) - (0 if self._serving else len(failed)))
 
     def _has_living_pod(self) -> bool:
         return bool(self._started or self._waiting)

@@ -47,8 +47,8 @@ class StatefulSet(GatedJob):
             return True
         return workload.has_shape_of(self._template)
 
-    def is_ready(self) -> bool:
-        return self._count_ready_pods() >= self._replicas
+    def unready_pods(self, workload: JobWorkload) -> int:
+        return max(0, self._replicas - self._count_ready_pods())
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
         injection = injections[workload.pod_sets[0].name]

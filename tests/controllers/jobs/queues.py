@@ -1,14 +1,32 @@
 """A queue of whole cards, and ways to look at what it does."""
 
+from extender.jobs.framework.group_keys import TOTAL_COUNT
 from extender.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, PODS, RESOURCE_FLAVORS, WORKLOADS
 from extender.queueing import keys
 from extender.values.conditions import find_condition
 from extender.values.objects import Json, key_of, labels_of
-from tests.harness import until
+from tests.harness import pod, until
 from tests.harness.api import Api
 
 GPU = "nvidia.com/gpu"
 TOLERATION = {"key": "gpu", "operator": "Exists", "effect": "NoSchedule"}
+
+# For the tests that need a Configuration of Kueue's. They share it, so that they share a server too.
+CONFIGURED = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "waitForPodsReady": {"timeout": "1m", "recoveryTimeout": "2s"},
+    "integrations": {
+        "frameworks": ["batch/job", "pod", "deployment", "statefulset"],
+        "externalFrameworks": ["Run.v1.example.com"],
+    },
+}
+
+
+def member(name: str, total: int, annotations: Json | None = None) -> Json:
+    """Build a pod of the group `g`."""
+    annotations = {TOTAL_COUNT: str(total)} | (annotations or {})
+    return pod(name, queue="q", gpu=1, labels={keys.POD_GROUP_NAME: "g", "app": "g"}, annotations=annotations)
 
 
 def resource_groups(**quotas: int) -> list[Json]:

@@ -3,15 +3,11 @@
 import pytest
 
 from extender.kube.errors import ApiError
-from extender.kube.resources import JOBS, MUTATING_WEBHOOKS, PODS, WORKLOADS, Resource
+from extender.kube.resources import JOBS, PODS, WORKLOADS
 from extender.queueing import keys
 from extender.values.conditions import is_true
 from tests.controllers.jobs import queues as q
 from tests.harness import job, pod, stays, until
-
-_ADMISSION = MUTATING_WEBHOOKS.api_version
-POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
-BINDINGS = Resource(_ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
 
 
 def test_a_deleted_job_takes_its_workload_along(cluster):
@@ -91,34 +87,6 @@ def test_an_outage_blocks_only_new_queued_work_and_is_caught_up_with(cluster):
     q.condition(cluster, "finishing", "Finished")
     q.wait_for_usage(cluster, 0)
     until(lambda: not any("finalizers" in each["metadata"] for each in cluster.items(WORKLOADS)))
-
-
-def test_quota_comes_back_when_a_policy_refuses_to_lift_the_gate(cluster):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["UPDATE"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {"frozen": "yes"}}},
-        "validations": [{"expression": "object.spec == oldObject.spec", "message": "this pod is frozen"}],
-    }
-    binding = {"policyName": "frozen", "validationActions": ["Deny"]}
-    made = [
-        cluster.create(POLICIES, {"metadata": {"name": "frozen"}, "spec": policy}),
-        cluster.create(BINDINGS, {"metadata": {"name": "frozen"}, "spec": binding}),
-    ]
-    try:
-        cluster.create(pod("p", queue="q", gpu=1, labels={"frozen": "yes"}))
-        edit = ("set", "image", "pod/p", "main=other", "--dry-run=server")
-        until(lambda: "this pod is frozen" in cluster.kubectl(*edit, check=False))
-        q.add_queue(cluster, gpus=1)
-        cluster.create(pod("next", queue="q", gpu=1))
-
-        finished = q.condition(cluster, "p", "Finished")
-        assert finished["reason"] == "FailedToStart"
-        assert "this pod is frozen" in finished["message"]
-        assert q.event(cluster, "p", "FailedToStart")["type"] == "Warning"
-        cluster.running("next")
-    finally:
-        for each in made:
-            cluster.delete(each)
 
 
 def test_a_workload_of_an_unknown_kind_is_left_alone(cluster):

@@ -1,16 +1,11 @@
 """Plain pods, Deployments, pod groups and StatefulSets, which all wait behind a gate."""
 
-from extender.jobs.framework.group_keys import TOTAL_COUNT
 from extender.kube.resources import PODS, STATEFUL_SETS, WORKLOADS
 from extender.queueing import keys
 from extender.values.objects import annotations_of, key_of, labels_of
 from tests.controllers.jobs import queues as q
+from tests.controllers.jobs.queues import member
 from tests.harness import deployment, pod, stateful_set, stays, until
-
-
-def member(name, total, annotations=None):
-    annotations = {TOTAL_COUNT: str(total)} | (annotations or {})
-    return pod(name, queue="q", gpu=1, labels={keys.POD_GROUP_NAME: "g", "app": "g"}, annotations=annotations)
 
 
 def test_a_pod_loses_only_our_gate_and_is_deleted_when_evicted(cluster):
