@@ -114,6 +114,8 @@ class Engine:
     def _restore_holds(self, key: Key, held_cards_of: HeldCardsOf) -> Steps[None]:
         try:
             yield from restore_holds(self.ledger, self.holds, self.queues, key, held_cards_of(key))
+            if key in self.queues.entries:
+                self.queues.revise_holds(key)
         except Exception as error:
             self.queues.set_aside_for(key, error)
         yield 1

@@ -12,13 +12,17 @@ from extender.kube.client import Client
 from extender.kube.events import Recorder
 from extender.kube.informers import Informers
 from extender.kube.pacing import run_paced
+from extender.kube.resources import WORKLOADS
 from extender.placement.ledger.ledger import RoomChanged
 from extender.placement.ledger.pods import PodBound, PodLeaving
+from extender.queueing.dry_runs import Urgency
 from extender.queueing.notices import WorkDue, WorkloadChanged
+from extender.sync.dry_runs import DryRunCaller, DryRunFailed
 from extender.sync.queues import QueueSync
 from extender.values.steps import Steps
 
 _TICK_SECONDS = 1.0
+_DRY_RUN_SECONDS = 0.5  # The holds of a Workload whose answer comes later are corrected then.
 
 
 class QueueStage:
@@ -39,18 +43,23 @@ class QueueStage:
         self._tick_at = 0.0
         for kind in (WorkDue, WorkloadChanged, RoomChanged, PodBound, PodLeaving):
             engine.bus.subscribe(kind, lambda _: self._news.set())
+        self._dry_runs = DryRunCaller(client, sync, engine.bus)
+        self._dry_runs.watch(informers)
+        self._recorder = recorder
+        engine.bus.subscribe(DryRunFailed, self._on_dry_run_failure)
         self._workloads = WorkloadController(client, engine, sync, recorder)
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
 
     async def prepare(self) -> None:
         """Hold the cards of admitted Workloads again, before any pod can be given them."""
+        await self._dry_runs.catch_up(Urgency.HOLDS, _DRY_RUN_SECONDS)
         await run_paced(self._sync.reread())
         await run_paced(self._engine.take_over(self._sync.held_cards_of))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._workloads, self._queues, self._jobs):
+            for part in (self._dry_runs, self._workloads, self._queues, self._jobs):
                 group.create_task(part.run(), name=type(part).__name__)
             while True:
                 await asyncio.sleep(0)
@@ -58,6 +67,9 @@ class QueueStage:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(max(0, self._tick_at - time.monotonic())):
                         await self._news.wait()
+
+    def _on_dry_run_failure(self, notice: DryRunFailed) -> None:
+        self._recorder.record(WORKLOADS, notice.key, notice.uid, "DryRunFailed", notice.message, warning=True)
 
     def _admit_all(self) -> Steps[None]:
         """Run rounds until one has nothing to try."""

@@ -9,13 +9,17 @@ from extender.kube.client import Client
 from extender.kube.informers import Informers
 from extender.modes import engine_for, watch_cluster
 from extender.queueing.admission.nominator import Nominator
+from extender.queueing.dry_runs import Urgency
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.workloads import Workload
 from extender.sync.cluster import Cluster
+from extender.sync.dry_runs import DryRunCaller
 from extender.sync.queues import QueueSync
 from extender.values.objects import Key
 from extender.values.steps import run_to_end
+
+_DRY_RUN_SECONDS = 3.0  # Workloads whose answers come later are judged by their templates.
 
 
 @dataclass
@@ -53,8 +57,10 @@ async def list_cluster(
     informers, engine = informers or Informers(client), engine_for(settings)
     cluster = watch_cluster(informers, engine, settings)
     sync = QueueSync(informers, cluster, settings.queueing) if settings.queueing.enabled else None
+    dry_runs = None if sync is None else DryRunCaller(client, sync, engine.bus)
     await informers.relist()
-    if sync is not None:
+    if sync is not None and dry_runs is not None:
+        await dry_runs.catch_up(Urgency.ADMISSION, _DRY_RUN_SECONDS)
         run_to_end(sync.reread())
         run_to_end(engine.take_over(sync.held_cards_of))
     return ListedCluster(settings, engine, cluster, sync)

@@ -20,6 +20,7 @@ from extender.queueing.entries import Assumption, Nomination, Setback, WorkloadE
 from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
 from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
+from extender.queueing.model.real_pods import DryRunState
 from extender.queueing.model.workloads import Workload, object_key, top_up_key
 from extender.queueing.notices import (
     PreemptionStored,
@@ -195,6 +196,8 @@ class QueueManager:
             head = pending.head(strict=queue.strict_fifo) if queue and is_active else None
             if only_recoveries and is_active:
                 head = pending.first_active_of(self.recoveries)
+            if head is not None and head.workloads[0].dry_run is DryRunState.AWAITED:
+                head = None  # Its new record will make the queue due again.
             if head is None:
                 if not only_recoveries:
                     self._due.discard(name)
@@ -213,6 +216,19 @@ class QueueManager:
                 yield 1
         finally:
             self._to_reindex |= keys_to_move
+
+    def revise_holds(self, key: Key) -> None:
+        """Tell a Workload's holds what its record now says of its pods."""
+        entry = self.entries[key]
+        workload = entry.workload
+        admission = entry.assumption.admission if entry.assumption else workload.admission
+        flavors = {each.pod_set: each.flavors.values() for each in admission.assignments} if admission else {}
+        for spec in workload.pod_sets:
+            if spec.name in flavors:
+                is_known = workload.dry_run is DryRunState.ENDED and not spec.template.problem
+                rules = self.catalog.rules_on(spec.template.rules, flavors[spec.name])
+                pod_set = workload.pod_set_key(spec.name)
+                self._holds.revise(pod_set, spec.template.request, rules, provisional=not is_known)
 
     def take_departure(self) -> tuple[PodSetKey, float] | None:
         """Take a pod set whose eviction has ended, with the time until which its pods count as leaving."""
@@ -241,7 +257,13 @@ class QueueManager:
             self.set_workload(top_up_key(workload.key), None)
         if entry.eviction is not None and phase is Phase.EVICTED:
             self._bus.publish(PreemptionStored(workload.key, entry.eviction))
+        has_other_pods = (workload.pod_sets, workload.dry_run) != (
+            entry.workload.pod_sets,
+            entry.workload.dry_run,
+        )
         self._change(entry, workload, phase)
+        if has_other_pods:
+            self.revise_holds(workload.key)
 
     def _change(self, entry: WorkloadEntry, workload: Workload, phase: Phase) -> None:
         before = entry.phase
@@ -256,6 +278,7 @@ class QueueManager:
     def _seen_as(self, workload: Workload) -> Trigger:
         local = self.catalog.local_queues.get(workload.queue)
         is_usable = local is not None and local.stop_policy == "None" and not workload.problem
+        is_usable = is_usable and workload.dry_run is not DryRunState.OVERDUE
         if workload.seen_as is Trigger.SEEN_PENDING and not is_usable:
             return Trigger.SEEN_BLOCKED
         return workload.seen_as

@@ -6,14 +6,16 @@ from typing import NamedTuple
 from extender.kube import resources
 from extender.kube.informers import Informers
 from extender.kube.resources import Resource
+from extender.queueing.dry_runs import DryRuns
 from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
-from extender.queueing.model.status import HeldCards
+from extender.queueing.model.status import ConditionType, HeldCards
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import object_key, read_workload, unreadable_workload
+from extender.queueing.model.workloads import Workload, object_key, read_workload, unreadable_workload
 from extender.queueing.notices import WorkDue
 from extender.queueing.settings import QueueingSettings
 from extender.sync.cluster import Cluster
+from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, labels_of
 from extender.values.steps import Steps
 
@@ -42,6 +44,7 @@ class QueueSync:
             cluster.devices, cluster.mode.as_written, kueue_arithmetic=settings.kueue_arithmetic
         )
         self._outdated: set[Key] = set()
+        self.dry_runs: DryRuns | None = None  # Without them, pods are judged by their templates.
         self.flavors = informers.of(resources.RESOURCE_FLAVORS, keep=True)
         self.cluster_queues = informers.of(resources.CLUSTER_QUEUES, keep=True)
         self.local_queues = informers.of(resources.LOCAL_QUEUES, keep=True)
@@ -61,7 +64,10 @@ class QueueSync:
         return read_status(obj).held_cards if obj else ()
 
     def reread(self) -> Steps[None]:
-        """Read again the Workloads whose requests a LimitRange or a RuntimeClass may have changed."""
+        """Read again the Workloads whose pods a dry run, a LimitRange or a RuntimeClass may have changed."""
+        if self.dry_runs is not None:
+            self._outdated |= self.dry_runs.changed
+            self.dry_runs.changed.clear()
         while self._outdated:
             key = object_key(self._outdated.pop())
             self._on_workload(key, self.workloads.get(key))
@@ -90,15 +96,22 @@ class QueueSync:
         entry = self._queues.entries.get(key)
         known = entry.workload if entry else None
         try:
-            self._queues.set_workload(
-                key, read_workload(obj, self._templates, self.settings, known) if obj else None
-            )
+            if self.dry_runs is not None and (obj is None or is_true(obj, ConditionType.FINISHED)):
+                self.dry_runs.release(key)
+            self._queues.set_workload(key, self._read_workload(obj, known) if obj else None)
         except Exception as error:
             # One that has quota keeps its last record, and so its charge.
             if obj is not None and (known is None or known.waiting):
                 self._queues.set_workload(key, unreadable_workload(obj))
             self._queues.set_aside_for(key, error)
         self._bus.publish(WorkloadSeen(key))
+
+    def _read_workload(self, obj: Json, known: Workload | None) -> Workload:
+        if self.dry_runs is None or is_true(obj, ConditionType.FINISHED):
+            return read_workload(obj, self._templates, self.settings, known)
+        workload = read_workload(obj, self._templates, self.settings, known, self.dry_runs.real_pods(obj))
+        self.dry_runs.schedule(workload)
+        return workload
 
     def _on_limit_range(self, key: Key, obj: Json | None) -> None:
         self._templates.defaults.set_limit_range(key, obj)

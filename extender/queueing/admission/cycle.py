@@ -20,6 +20,7 @@ from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.entries import Setback
 from extender.queueing.manager import SET_ASIDE_SECONDS, QueueManager
+from extender.queueing.model.real_pods import DryRunState
 from extender.queueing.model.workloads import Workload
 from extender.queueing.notices import AttemptEnded, WaitChanged
 from extender.queueing.settings import QueueingSettings
@@ -96,6 +97,8 @@ class Cycle:
         if not peers.workloads or name not in catalog.cluster_queues:
             return None
         workload = peers.workloads[0]
+        if workload.dry_run is DryRunState.AWAITED:
+            return None
         would_fail = yield from self._judge.retries.would_fail_again(catalog.cluster_queues[name], peers)
         queue = catalog.cluster_queues.get(name)
         if queue is None or catalog.why_inactive(queue):

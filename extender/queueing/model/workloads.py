@@ -1,6 +1,7 @@
 """What the admission cycle knows of a Workload, and how that is read from the object."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from extender.placement.ledger.entries import PodSetKey
 from extender.queueing import keys
 from extender.queueing.model.phases import Trigger
 from extender.queueing.model.pod_labels import added_labels
+from extender.queueing.model.real_pods import DryRunState, RealPod, is_made_from_pods
 from extender.queueing.model.status import Admission, ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import Template, TemplateReader
@@ -55,6 +57,7 @@ class Workload:
     has_pods: bool = False  # Nothing starts pods for a Workload without an owner, so it needs no place.
     job_uid: str = ""
     problem: str = ""  # why it can never be admitted as it stands
+    dry_run: DryRunState = DryRunState.ENDED
     active: bool = True
     max_execution_seconds: int | None = None
     admission: Admission | None = None  # None once finished
@@ -115,12 +118,25 @@ def object_key(key: Key) -> Key:
 
 
 def read_workload(
-    obj: Json, templates: TemplateReader, settings: QueueingSettings, known: Workload | None = None
+    obj: Json,
+    templates: TemplateReader,
+    settings: QueueingSettings,
+    known: Workload | None = None,
+    real_pods: Sequence[RealPod] | None = None,
 ) -> Workload:
-    """Read a Workload object. `known` is its last record, whose place in the queue is kept."""
+    """Read a Workload object. `known` is its last record, whose place in the queue is kept.
+
+    `real_pods` has the result of each pod set's dry run, if any are made for it.
+    """
     metadata, spec, status = obj["metadata"], obj.get("spec") or {}, read_status(obj)
     key, seen_as = key_of(obj), _seen_as(obj, status)
-    pod_sets = tuple(_read_pod_set(obj, each, status, templates) for each in spec.get("podSets") or ())
+    stored_pod_sets = spec.get("podSets") or ()
+    real_pods = real_pods or [_without_dry_run(obj, each) for each in stored_pod_sets]
+    pod_sets = tuple(
+        _read_pod_set(obj, each, real, status, templates)
+        for each, real in zip(stored_pod_sets, real_pods, strict=True)
+    )
+    problems = [*(real.refusal for real in real_pods), *(each.template.problem for each in pod_sets)]
     stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
     arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
@@ -143,7 +159,8 @@ def read_workload(
         pod_sets=pod_sets,
         has_pods=bool(owners),
         job_uid=labels_of(obj).get(keys.JOB_UID, "UNKNOWN"),
-        problem=next(filter(None, (each.template.problem for each in pod_sets)), "") or why_unsupported(obj),
+        problem=next(filter(None, problems), "") or why_unsupported(obj),
+        dry_run=max((real.state for real in real_pods), default=DryRunState.ENDED),
         active=spec.get("active", True),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds"),
         admission=admission,
@@ -164,12 +181,17 @@ def unreadable_workload(obj: Json) -> Workload:
     return Workload(key, metadata["uid"], metadata.get("generation", 1), queue, Trigger.SEEN_PENDING)
 
 
-def _read_pod_set(obj: Json, pod_set: Json, status: WorkloadStatus, templates: TemplateReader) -> PodSetSpec:
+def _without_dry_run(obj: Json, pod_set: Json) -> RealPod:
+    return RealPod(pod=pod_set.get("template") if is_made_from_pods(obj) else None)
+
+
+def _read_pod_set(
+    obj: Json, pod_set: Json, real: RealPod, status: WorkloadStatus, templates: TemplateReader
+) -> PodSetSpec:
     name = sys.intern(pod_set.get("name", "main"))
     pods = max(0, pod_set.get("count", 1) - status.reclaimable_pods.get(name, 0))
-    template = templates.read(
-        pod_set.get("template") or {}, key_of(obj).namespace, labels=added_labels(obj, pod_set)
-    )
+    namespace, labels = key_of(obj).namespace, added_labels(obj, pod_set)
+    template = templates.read(pod_set.get("template") or {}, namespace, real.pod, labels)
     return PodSetSpec(name, pods, pod_set.get("minCount"), template)
 
 
