@@ -1,6 +1,6 @@
 """Kueue objects from YAML files, for `replay --queues`. With no API server, the CRDs' models check them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -8,7 +8,9 @@ from pydantic import BaseModel
 from extender.api import cluster_queues, flavors, local_queues, quotas, workloads
 from extender.config.files import ConfigError, read_documents, validate
 from extender.queueing.keys import GROUP
+from extender.queueing.model.queue_warnings import queue_warnings
 from extender.queueing.model.queues import read_cluster_queue, read_cohort
+from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json
 
 _MODELS: dict[str, type[BaseModel]] = {
@@ -35,6 +37,16 @@ def read_queue_objects(path: Path) -> Iterator[Json]:
             yield obj
 
 
+def warnings_for(objects: Iterable[Json], settings: QueueingSettings) -> list[str]:
+    """Give the warnings that the server would give for these objects."""
+    return [
+        f"{obj['kind']} {obj['metadata']['name']}: {event.message}"
+        for obj in objects
+        if obj["kind"] in _MODELS
+        for event in queue_warnings(obj, settings)
+    ]
+
+
 def _check(obj: Json, where: Path) -> None:
     kind = obj["kind"]
     model = _MODELS.get(kind)
@@ -42,8 +54,10 @@ def _check(obj: Json, where: Path) -> None:
         model = cluster_queues.ClusterQueueV1Beta1
     if model is not None:
         validate(model, {key: value for key, value in obj.items() if key not in _UNCHECKED}, where)
-    if read := {"ClusterQueue": read_cluster_queue, "Cohort": read_cohort}.get(kind):
-        try:
+    try:
+        if read := {"ClusterQueue": read_cluster_queue, "Cohort": read_cohort}.get(kind):
             read(obj)
-        except (ValueError, AttributeError) as error:
-            raise ConfigError(f"{where}: {error}") from error
+        if model is not None:
+            queue_warnings(obj, QueueingSettings())
+    except (ValueError, AttributeError, TypeError) as error:
+        raise ConfigError(f"{where}: {error}") from error

@@ -16,7 +16,7 @@ from rich.progress import Progress
 from rich.table import Table
 
 from extender.cli.options import HamiConfig, KueueConfig, exiting_on
-from extender.cli.queue_files import read_queue_objects
+from extender.cli.queue_files import read_queue_objects, warnings_for
 from extender.config.files import ConfigError
 from extender.config.settings import ConfigPaths, Settings, load_settings
 from extender.replay.comparison import Comparison, ReplayPlan
@@ -70,6 +70,7 @@ def replay(
         settings = next(iter(configs.values()))
         if queues:
             objects = [obj for path in queues for obj in read_queue_objects(path)]
+            _warn(warnings_for(objects, settings.queueing))
             plan = replace(
                 plan, queueing=settings.queueing, starter=partial(Queued, objects, settings.devices)
             )

@@ -12,13 +12,19 @@ from pydantic import BaseModel, Field, NonNegativeInt, PlainValidator, field_val
 from extender.api.fields import LabelSelector, QualifiedName
 from extender.api.schema import Model
 from extender.config.files import ConfigError, read_mapping, unwrap_config_map, validate
-from extender.queueing.settings import FRAMEWORKS, QueueingSettings, Transformation, WaitForPodsReady
+from extender.queueing.model.coverage import DISABLE_WAIT_GATE, FEATURE_GATES
+from extender.queueing.settings import (
+    FRAMEWORKS,
+    QueueingSettings,
+    Retention,
+    Transformation,
+    WaitForPodsReady,
+)
 from extender.values.quantities import parse_quantity
 from extender.values.selectors import Selector, matches, parse_selector
 
 _V1BETA1 = "config.kueue.x-k8s.io/v1beta1"
 _CONFIG_MAP_KEY = "controller_manager_config.yaml"
-_DISABLE_WAIT = "DisableWaitForPodsReady"
 
 _EXTERNAL_FRAMEWORK = re.compile(r"(?P<kind>[^.\s]+)\.(?P<version>[^.\s]+)\.(?P<group>\S*)")
 
@@ -116,6 +122,15 @@ class _Integrations(_Section):
     pod_options: _Unused = None
 
 
+class _WorkloadRetention(_Section):
+    after_finished: _Duration | None = None
+    after_deactivated_by_kueue: _Duration | None = None
+
+
+class _RetentionPolicies(_Section):
+    workloads: _WorkloadRetention = _WorkloadRetention()
+
+
 class _Configuration(_Section):
     api_version: Literal["config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"]
     kind: Literal["Configuration"]
@@ -125,6 +140,7 @@ class _Configuration(_Section):
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector | None = None
     feature_gates: dict[str, bool] = Field(default_factory=dict)
+    object_retention_policies: Any = None  # A mistake in it costs a warning, not the start.
     admission_fair_sharing: _Unused = None
     client_connection: _Unused = None
     controller: _Unused = None
@@ -135,7 +151,6 @@ class _Configuration(_Section):
     metrics: _Unused = None
     multi_kueue: _Unused = None
     namespace: _Unused = None
-    object_retention_policies: _Unused = None
     pprof_bind_address: _Unused = None
     queue_visibility: _Unused = None
     tls: _Unused = None
@@ -176,22 +191,35 @@ def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingS
             Transformation(each.input, each.outputs, each.multiply_by, each.strategy == "Replace")
             for each in resources.transformations or ()
         )
-    external_frameworks, mistakes = _read_external_frameworks(integrations.external_frameworks)
+    external_frameworks, framework_mistakes = _read_external_frameworks(integrations.external_frameworks)
+    retention, retention_mistakes = _read_retention(config.object_retention_policies)
     settings = replace(
         defaults,
         transformations=transformations,
         exclude_resource_prefixes=resources.exclude_resource_prefixes,
         ignore_undeclared=resources.quota_check_strategy == "IgnoreUndeclared",
         wait_for_pods_ready=(
-            None if config.feature_gates.get(_DISABLE_WAIT) else config.wait_for_pods_ready.settings()
+            None if config.feature_gates.get(DISABLE_WAIT_GATE) else config.wait_for_pods_ready.settings()
         ),
         frameworks=FRAMEWORKS.intersection(integrations.frameworks or FRAMEWORKS),
         manage_jobs_without_queue_name=config.manage_jobs_without_queue_name,
         managed_jobs_namespace_selector=None if selector is None else _selector(selector),
         label_keys_to_copy=integrations.label_keys_to_copy,
         external_frameworks=external_frameworks,
+        retention=retention,
     )
-    return settings, [f"{path}: {warning}" for warning in (*_warnings(config, settings), *mistakes)]
+    warnings = [*_warnings(config, settings), *framework_mistakes, *retention_mistakes]
+    return settings, [f"{path}: {warning}" for warning in warnings]
+
+
+def _read_retention(section: object) -> tuple[Retention, list[str]]:
+    """Read `objectRetentionPolicies`. With a mistake in it, nothing is deleted."""
+    try:
+        content = {} if section is None else section
+        policy = validate(_RetentionPolicies, content, Path("objectRetentionPolicies is not used")).workloads
+    except ConfigError as error:
+        return Retention(), str(error).splitlines()
+    return Retention(policy.after_finished, policy.after_deactivated_by_kueue), []
 
 
 def _read_external_frameworks(names: object) -> tuple[frozenset[tuple[str, str]], list[str]]:
@@ -213,8 +241,10 @@ def _selector(selector: LabelSelector) -> Selector:
 
 
 def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[str]:
-    unused = [*_unused(config), *(f"featureGates.{g}" for g in config.feature_gates if g != _DISABLE_WAIT)]
-    yield from (f"{key} is not used" for key in unused)
+    yield from (f"{key} is not used" for key in _unused(config))
+    for gate, position in config.feature_gates.items():
+        if gate != DISABLE_WAIT_GATE and position != FEATURE_GATES.get(gate):
+            yield f"featureGates.{gate} is not used{_why_gate_is_unused(gate)}"
     for framework in dict.fromkeys(config.integrations.frameworks):
         if framework not in FRAMEWORKS:
             yield (
@@ -224,9 +254,18 @@ def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[st
     wait = config.wait_for_pods_ready.model_fields_set
     if settings.wait_for_pods_ready is None and wait and "enable" not in wait:
         cause = (
-            f"{_DISABLE_WAIT} is on" if config.feature_gates.get(_DISABLE_WAIT) else "it lacks enable: true"
+            f"{DISABLE_WAIT_GATE} is on"
+            if config.feature_gates.get(DISABLE_WAIT_GATE)
+            else "it lacks enable: true"
         )
         yield f"waitForPodsReady is not used, because {cause}"
+
+
+def _why_gate_is_unused(gate: str) -> str:
+    if gate not in FEATURE_GATES:
+        return ", and Kueue v0.19.2 has no such gate"
+    position = FEATURE_GATES[gate]
+    return "" if position is None else f", because that feature is always {'on' if position else 'off'}"
 
 
 def _unused(section: BaseModel, prefix: str = "") -> Iterator[str]:

@@ -20,6 +20,7 @@ from extender.config.vendors import (
 )
 from extender.devices.vendors import DeviceSettings, Vendor
 from extender.placement.settings import PlacementSettings
+from extender.queueing.model.card_memory import units_per_mib
 from extender.queueing.settings import QueueingSettings, Transformation
 
 ServiceAccount = Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")]
@@ -105,6 +106,7 @@ def load_settings(paths: ConfigPaths) -> Settings:
             starvation_seconds=file.queueing.starvation_seconds,
             gang_recovery_seconds=file.queueing.gang_recovery_seconds,
             vendor_annotations=devices.filter_annotations,
+            card_memory_units=units_per_mib(devices.vendors, queueing.transformations),
         ),
         dra=file.mode == "dra",
         pod_preemption=file.pod_preemption,

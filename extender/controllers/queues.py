@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 
 from extender.controllers.queue_statuses import write_cluster_queue_status, write_local_queue_status
+from extender.controllers.retention import RetentionController
 from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.events import Recorder
@@ -16,8 +17,10 @@ from extender.kube.resources import CLUSTER_QUEUES, COHORTS, RESOURCE_FLAVORS
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.keys import RESOURCE_IN_USE
 from extender.queueing.manager import QueueManager
+from extender.queueing.model.queue_warnings import queue_warnings
 from extender.queueing.notices import QueueFiguresChanged
 from extender.sync.queues import QueueObjectSeen, QueueSync
+from extender.values.events import Event
 from extender.values.objects import Json, Key, key_of
 from extender.values.steps import Steps
 
@@ -42,7 +45,7 @@ class QueueController:
         self._queues = engine.queues
         self._enqueue_workload = enqueue_workload
         self._recorder = recorder
-        self._weights: dict[tuple[str, Key], object] = {}  # those that have been reported
+        self._reported: dict[tuple[str, Key], tuple[str, list[Event]]] = {}  # each with its object's UID
         self._handled: dict[Key, object] = {}  # by queue, the last setup that its Workloads were told of
         self._flavors: WorkQueue[Key] = WorkQueue("flavor", self._reconcile_flavor, workers=1)
         self._cluster_queues: WorkQueue[Key] = WorkQueue(
@@ -50,6 +53,7 @@ class QueueController:
         )
         self._local_queues: WorkQueue[Key] = WorkQueue("local-queue", self._reconcile_local_queue, workers=2)
         self._cohorts: WorkQueue[Key] = WorkQueue("cohort", self._reconcile_cohort, workers=1)
+        self._retention = RetentionController(client, engine.queues, engine.bus, sync, recorder)
         engine.bus.subscribe(QueueFiguresChanged, self._on_figures)
         engine.bus.subscribe(QueueObjectSeen, self._on_object)
 
@@ -60,6 +64,7 @@ class QueueController:
             group.create_task(self._cohorts.run(lambda: list(self._sync.cohorts)))
             group.create_task(self._cluster_queues.run(lambda: list(self._sync.cluster_queues)))
             group.create_task(self._local_queues.run(lambda: list(self._sync.local_queues)))
+            group.create_task(self._retention.run())
 
     def _on_figures(self, notice: QueueFiguresChanged) -> None:
         self._local_queues.add_after(notice.local_queue, _COALESCE_SECONDS)
@@ -106,30 +111,31 @@ class QueueController:
             self._enqueue_workload(key)
             yield 1
 
-    def _report_weight(self, informer: Informer, key: Key) -> None:
-        """Warn once that a fair sharing weight has no effect. It does no harm, so the queue stays active."""
-        obj, subject = informer.get(key) or {}, (informer.resource.kind, key)
-        weight = ((obj.get("spec") or {}).get("fairSharing") or {}).get("weight", 1)
-        reported = self._weights.pop(subject, None)
-        if str(weight) != "1":
-            self._weights[subject] = weight
-            if weight != reported:
-                message = "fairSharing.weight has no effect, because fair sharing is not supported"
-                log.warning("%s %s: %s", *subject, message)
-                uid = obj["metadata"]["uid"]
-                self._recorder.record(informer.resource, key, uid, "NotSupported", message, warning=True)
+    def _report_warnings(self, informer: Informer, key: Key) -> None:
+        """Give each of an object's warnings once, in the log and as an event."""
+        obj, subject = informer.get(key), (informer.resource.kind, key)
+        reported_uid, reported = self._reported.pop(subject, ("", []))
+        if obj is None or not (warnings := queue_warnings(obj, self._sync.settings)):
+            return
+        uid = obj["metadata"]["uid"]
+        self._reported[subject] = uid, warnings
+        for each in warnings:
+            if uid != reported_uid or each not in reported:
+                log.warning("%s %s: %s", *subject, each.message)
+                self._recorder.record(informer.resource, key, uid, each.reason, each.message, warning=True)
 
     async def _reconcile_cohort(self, key: Key) -> None:
-        self._report_weight(self._sync.cohorts, key)
+        self._report_warnings(self._sync.cohorts, key)
         self._add_cluster_queues()
 
     async def _reconcile_flavor(self, key: Key) -> None:
+        self._report_warnings(self._sync.flavors, key)
         if obj := self._sync.flavors.get(key):
             named = any(key.name in queue.flavors for queue in self._queues.catalog.cluster_queues.values())
             await self._keep_finalizer(self._sync.flavors, obj, in_use=named)
 
     async def _reconcile_cluster_queue(self, key: Key) -> None:
-        self._report_weight(self._sync.cluster_queues, key)
+        self._report_warnings(self._sync.cluster_queues, key)
         reservations = self._queues.reservations
         if self._take_new_setup(key):
             for flavor in self._sync.flavors:
@@ -145,7 +151,7 @@ class QueueController:
             await self._write_status(self._sync.cluster_queues, obj, write_cluster_queue_status)
 
     async def _reconcile_local_queue(self, key: Key) -> None:
-        self._report_weight(self._sync.local_queues, key)
+        self._report_warnings(self._sync.local_queues, key)
         if self._take_new_setup(key):
             await run_paced(self._enqueue_workloads([key]))
             self._add_cluster_queues()  # Its waiting Workloads count in one of them.

@@ -16,6 +16,7 @@ from extender.kube.resources import NODES, PODS
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.keys import CHECK_FIT
+from extender.queueing.model.queue_warnings import queue_warnings
 from extender.queueing.model.queues import ClusterQueue, Flavor
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.calculator import UsageCalculator
@@ -92,7 +93,9 @@ def job_kinds(listed: ListedCluster, namespace: str) -> Iterator[Finding]:
         obj = listed.sync and listed.sync.workloads.get(workload.key)
         if obj and workload.has_pods and scope.job_of_workload(obj) is None:
             owner = owners_of(obj)[0]
-            kinds[f"{owner['kind']} ({owner['apiVersion']})"].append(workload.key)
+            # An external framework's own controller starts and stops its jobs.
+            if (owner["apiVersion"], owner["kind"]) not in listed.settings.queueing.external_frameworks:
+                kinds[f"{owner['kind']} ({owner['apiVersion']})"].append(workload.key)
         if workload.problem:
             problems[workload.problem].append(workload.key)
     for kind, keys in kinds.items():
@@ -110,6 +113,11 @@ def queues(listed: ListedCluster) -> Iterator[Finding]:
     for name, queue in sorted(catalog.cluster_queues.items()):
         for cause, advice, blocks in _queue_problems(listed, queue):
             yield Finding("queues", f"ClusterQueue {name} {cause}", advice, blocks)
+    for informer in (listed.sync.cluster_queues, listed.sync.cohorts) if listed.sync else ():
+        for key in sorted(informer):
+            for event in queue_warnings(informer.get(key) or {}, listed.settings.queueing):
+                problem = f"{informer.resource.kind} {key}: {event.message}"
+                yield Finding("queues", problem, "Check that this is what you want.")
     if lost := [k for k, q in catalog.local_queues.items() if q.cluster_queue not in catalog.cluster_queues]:
         problem = f"LocalQueues {some(lost)} can admit nothing: their ClusterQueues do not exist"
         yield Finding("queues", problem, "Create the ClusterQueues, or delete the LocalQueues.")

@@ -4,7 +4,12 @@ from extender.config.settings import Settings
 from extender.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, Resource
 from extender.manifests import queue_webhooks
 from extender.manifests.api_policies import api_policies
-from extender.manifests.crds import custom_resource_definitions, finalizer_webhook, workload_webhook
+from extender.manifests.crds import (
+    custom_resource_definitions,
+    finalizer_webhook,
+    queue_warnings_webhook,
+    workload_webhook,
+)
 from extender.manifests.guards import guards
 from extender.manifests.pod_webhooks import pod_webhooks
 from extender.manifests.registration import WebhookTarget
@@ -18,12 +23,13 @@ def cluster_manifests(settings: Settings, target: WebhookTarget) -> list[Json]:
         return [*guards(settings, target.namespace), _registration(MUTATING_WEBHOOKS, mutating)]
     mutating += queue_webhooks.mutating(target, settings.queueing)
     mutating += [workload_webhook(target), finalizer_webhook(target)]
+    validating = [*queue_webhooks.validating(target, settings.queueing), queue_warnings_webhook(target)]
     return [
         *custom_resource_definitions(target),
         *api_policies(),
         *guards(settings, target.namespace),
         _registration(MUTATING_WEBHOOKS, mutating),
-        _registration(VALIDATING_WEBHOOKS, queue_webhooks.validating(target, settings.queueing)),
+        _registration(VALIDATING_WEBHOOKS, validating),
     ]
 
 

@@ -13,8 +13,9 @@ from extender.kube import resources
 from extender.kube.resources import Resource
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.queueing.keys import GROUP, RESOURCE_IN_USE
+from extender.queueing.model.coverage import LABELS_AND_ANNOTATIONS, TOPOLOGY_REQUEST_FIELDS, Support
 from extender.values.objects import Json
-from extender.webhooks.queue_objects import FINALIZER_PATH
+from extender.webhooks.queue_objects import FINALIZER_PATH, WARNINGS_PATH
 
 _OLDER, _STORED = VERSIONS = ("v1beta1", "v1beta2")
 
@@ -146,7 +147,7 @@ def _version(kind: _Kind, name: str, model: type[Model], columns: Sequence[Json]
 
 
 def workload_webhook(target: WebhookTarget) -> Json:
-    """Register the webhook for the few writes to a Workload that need mending.
+    """Register the webhook for the few writes to a Workload that need mending or a warning.
 
     They would leave the two spellings of a field different, or may be a Go client's round trip. None of our
     own writes is among them, unless it resizes a Workload.
@@ -169,7 +170,7 @@ def workload_webhook(target: WebhookTarget) -> Json:
         " && object.?spec.?podSets != oldObject.?spec.?podSets"
     )
     of_status = f"{times_differ} || {drops_held_cards}"
-    of_spec = f"{classes_differ} || {touches_frozen_pod_sets}"
+    of_spec = f"{classes_differ} || {touches_frozen_pod_sets} || {_asks_in_vain()}"
     to_status = "request.?subResource.orValue('') == 'status'"
     # Both versions are listed so that the hook sees which one the client speaks.
     writes = rule(resources.WORKLOADS.api_version, ["workloads", "workloads/status"], ["CREATE", "UPDATE"])
@@ -180,6 +181,39 @@ def workload_webhook(target: WebhookTarget) -> Json:
         [writes | {"apiVersions": [*VERSIONS]}],
         fail_closed=False,
         when={"needs-mending": f"{to_status} ? ({of_status}) : ({of_spec})"},
+    )
+
+
+def _asks_in_vain() -> str:
+    """Write the CEL for whether a Workload gains a field or an annotation that has no effect."""
+    fields = [name for name, each in TOPOLOGY_REQUEST_FIELDS.items() if each.support is Support.WARNING]
+    prefers = " || ".join(f"has(p.topologyRequest.{name})" for name in fields)
+    keys = [
+        key
+        for key, each in LABELS_AND_ANNOTATIONS.items()
+        if each.support is Support.WARNING and not each.on_pods
+    ]
+    gains_key = (
+        f"object.metadata.?annotations.orValue({{}}).exists(key, {keys}.exists(start, key.startsWith(start))"
+        " && (oldObject == null || !oldObject.metadata.?annotations[?key].hasValue()))"
+    )
+    return (
+        f"{gains_key} || oldObject == null && (object.?spec.?preemptionGates.hasValue()"
+        f" || object.?spec.?podSets.orValue([]).exists(p, has(p.topologyRequest) && ({prefers})))"
+    )
+
+
+def queue_warnings_webhook(target: WebhookTarget) -> Json:
+    """Register the webhook that warns whoever writes a queue or a cohort. It validates nothing."""
+    plurals = ["clusterqueues", "cohorts", "localqueues"]
+    writes = rule(resources.CLUSTER_QUEUES.api_version, plurals, ["CREATE", "UPDATE"])
+    return webhook(
+        "warnings",
+        target,
+        WARNINGS_PATH,
+        [writes | {"apiVersions": [*VERSIONS]}],
+        fail_closed=False,
+        when={"new-spec": "oldObject == null || object.metadata.generation != oldObject.metadata.generation"},
     )
 
 

@@ -1,7 +1,7 @@
 """How the queue stage behaves: the parts of Kueue's Configuration that we use, and our own additions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from extender.values.selectors import Selector
@@ -29,6 +29,14 @@ class WaitForPodsReady:
 
 
 @dataclass(frozen=True)
+class Retention:
+    """The seconds for which objects are kept. None is for ever."""
+
+    after_finished: float | None = None
+    after_deactivated: float | None = None
+
+
+@dataclass(frozen=True)
 class QueueingSettings:
     # From Kueue's Configuration.
     transformations: tuple[Transformation, ...] = ()
@@ -40,6 +48,7 @@ class QueueingSettings:
     managed_jobs_namespace_selector: Selector | None = None  # None: all but kube-system and our own
     label_keys_to_copy: tuple[str, ...] = ()
     external_frameworks: frozenset[tuple[str, str]] = frozenset()  # each an apiVersion and a kind
+    retention: Retention = Retention()
     # From ours.
     enabled: bool = True
     check_fit: bool = True
@@ -48,3 +57,5 @@ class QueueingSettings:
     starvation_seconds: float | None = None
     gang_recovery_seconds: float = 30  # 0 turns it off
     vendor_annotations: frozenset[str] = frozenset()  # with which pods choose among the vendors' cards
+    # The resources that count card memory, and how much of each one MiB is.
+    card_memory_units: Mapping[str, Fraction] = field(default_factory=dict)

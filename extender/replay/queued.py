@@ -118,14 +118,14 @@ class Queued:
             self._decided[notice.key] = None
 
     def _add(self, obj: Json) -> None:
-        queues, key = self._queues, key_of(obj)
+        queues, key, settings = self._queues, key_of(obj), self._engine.charges.settings
         match obj["kind"]:
             case "ResourceFlavor":
                 queues.set_flavor(key.name, read_flavor(obj))
             case "Cohort":
-                queues.set_cohort(key.name, read_cohort(obj))
+                queues.set_cohort(key.name, read_cohort(obj, settings))
             case "ClusterQueue":
-                queues.set_cluster_queue(key.name, read_cluster_queue(obj))
+                queues.set_cluster_queue(key.name, read_cluster_queue(obj, settings))
             case "LocalQueue":
                 queues.set_local_queue(Key(key.namespace or "default", key.name), read_local_queue(obj))
             case "Namespace":

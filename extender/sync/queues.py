@@ -78,11 +78,11 @@ class QueueSync:
         self._bus.publish(QueueObjectSeen(resources.RESOURCE_FLAVORS, key))
 
     def _on_cohort(self, key: Key, obj: Json | None) -> None:
-        self._queues.set_cohort(key.name, read_cohort(obj) if obj else None)
+        self._queues.set_cohort(key.name, read_cohort(obj, self.settings) if obj else None)
         self._bus.publish(QueueObjectSeen(resources.COHORTS, key))
 
     def _on_cluster_queue(self, key: Key, obj: Json | None) -> None:
-        self._queues.set_cluster_queue(key.name, read_cluster_queue(obj) if obj else None)
+        self._queues.set_cluster_queue(key.name, read_cluster_queue(obj, self.settings) if obj else None)
         self._bus.publish(QueueObjectSeen(resources.CLUSTER_QUEUES, key))
 
     def _on_local_queue(self, key: Key, obj: Json | None) -> None:

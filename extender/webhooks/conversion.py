@@ -5,12 +5,15 @@ versions carry both spellings of each renamed field, and we keep the two in step
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import orjson
 
 from extender.kube.pacing import run_paced
 from extender.queueing.keys import GROUP
+from extender.queueing.model.coverage import MAX_WARNINGS
+from extender.queueing.model.unsupported import workload_warnings
 from extender.values.objects import Json
 from extender.values.steps import Steps
 from extender.webhooks.review import Review
@@ -205,10 +208,16 @@ def align_workload(obj: Json) -> None:
 
 
 async def mutate_workload(review: Review) -> None:
-    """Keep the two spellings of a Workload's renamed fields equal, and undo a Go client's respelling."""
+    """Keep the two spellings of a Workload's renamed fields equal, and undo a Go client's respelling.
+
+    The writer is also warned of what it newly asks for in vain.
+    """
     older = review.object.get("apiVersion") == V1BETA1
     _align(review.object, review.old_object or {}, speaks_older=older)
     await run_paced(undo_round_trip(review.object, review.old_object or {}))
+    known = set(islice(workload_warnings(review.old_object or {}), MAX_WARNINGS))
+    warnings = islice(workload_warnings(review.object), MAX_WARNINGS)
+    review.warnings += [each for each in warnings if each not in known]
 
 
 def _align(obj: Json, before: Json, *, speaks_older: bool) -> None:

@@ -1,9 +1,12 @@
 """The webhooks for flavors, queues and cohorts."""
 
 from extender.queueing.keys import RESOURCE_IN_USE
+from extender.queueing.model.queue_warnings import queue_warnings
+from extender.queueing.settings import QueueingSettings
 from extender.webhooks.review import Review
 
 FINALIZER_PATH = "/add-finalizer"
+WARNINGS_PATH = "/warn-of-queue"
 
 
 async def add_finalizer(review: Review) -> None:
@@ -15,3 +18,8 @@ async def add_finalizer(review: Review) -> None:
     finalizers = metadata.get("finalizers") or []
     if RESOURCE_IN_USE not in finalizers:
         metadata["finalizers"] = [*finalizers, RESOURCE_IN_USE]
+
+
+async def warn_of_queue(settings: QueueingSettings, review: Review) -> None:
+    """Tell whoever writes a queue or a cohort what its events will say. Nothing is refused."""
+    review.warnings += [event.message for event in queue_warnings(review.object, settings)]

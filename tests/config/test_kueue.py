@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -7,7 +8,13 @@ import yaml
 
 from extender.config.files import ConfigError
 from extender.config.kueue import read_kueue_config
-from extender.queueing.settings import FRAMEWORKS, QueueingSettings, Transformation, WaitForPodsReady
+from extender.queueing.settings import (
+    FRAMEWORKS,
+    QueueingSettings,
+    Retention,
+    Transformation,
+    WaitForPodsReady,
+)
 from extender.values.selectors import Requirement
 
 DEFAULTS = QueueingSettings(transformations=(Transformation("a", {"b": Fraction(1)}),), check_fit=False)
@@ -118,6 +125,39 @@ def test_external_frameworks_are_read_and_a_malformed_one_is_named(read, value, 
     assert [warned in warning for warning in warnings] == ([True] if warned else [])
 
 
+@pytest.mark.parametrize(
+    ("value", "expected", "warned"),
+    [
+        ("{workloads: {afterFinished: 1h, afterDeactivatedByKueue: 0s}}", Retention(3600, 0), ""),
+        ("{workloads: {afterFinished: 0s, afterDeactivatedByKueue: null}}", Retention(0, None), ""),
+        ("{workloads: null}", Retention(), ""),
+        ("{workloads: {afterFinished: -1m, afterDeactivatedByKueue: 1m}}", Retention(), "afterFinished: exp"),
+        ("{workloads: {afterFailed: 1m}}", Retention(), "workloads.afterFailed: unknown key"),
+        ("soon", Retention(), "objectRetentionPolicies is not used"),
+    ],
+)
+def test_retention_periods_are_read_and_a_mistake_deletes_nothing(read, value, expected, warned):
+    settings, warnings = read(configuration(f"objectRetentionPolicies: {value}"))
+    assert settings.retention == expected
+    assert [warned in warning for warning in warnings] == ([True] if warned else [])
+
+
+@pytest.mark.parametrize(
+    ("gate", "warning"),
+    [
+        ("PartialAdmission: true", ""),
+        ("MultiKueue: false", ""),
+        ("PartialAdmission: false", "PartialAdmission is not used, because that feature is always on"),
+        ("PriorityBoost: true", "PriorityBoost is not used, because that feature is always off"),
+        ("TASProfileMixed: false", "TASProfileMixed is not used"),
+        ("Teleport: true", "Teleport is not used, and Kueue v0.19.2 has no such gate"),
+    ],
+)
+def test_a_feature_gate_gets_a_warning_unless_we_behave_as_it_says(read, gate, warning):
+    _, warnings = read(configuration(f"featureGates: {{{gate}}}"))
+    assert [each.partition("featureGates.")[2] for each in warnings] == ([warning] if warning else [])
+
+
 def test_each_thing_without_effect_gets_one_warning(read):
     body = """
 health: {healthProbeBindAddress: ":8081"}
@@ -180,3 +220,28 @@ def test_the_examples_multiply_by_their_slice_count(example, count, frameworks):
     settings, warnings = read_kueue_config(EXAMPLES / example / "config" / "kueue.yaml", DEFAULTS)
     assert [each.multiply_by for each in settings.transformations] == [f"nvidia.com/{count}"] * 2
     assert (settings.frameworks, warnings) == (frameworks, [])
+
+
+def test_each_key_that_the_manual_lists_loads_and_gets_a_warning_or_not(read):
+    manual = (EXAMPLES.parents[1] / "docs/kueue-coverage.md").read_text().split("## Configuration")[1]
+    values = {
+        "externalFrameworks": [],
+        "frameworks": [],
+        "labelKeysToCopy": [],
+        "manageJobsWithoutQueueName": True,
+        "managedJobsNamespaceSelector": {"matchLabels": {"a": "b"}},
+        "excludeResourcePrefixes": [],
+        "quotaCheckStrategy": "BlockUndeclared",
+        "transformations": [],
+    }
+    rows = re.findall(r"^\| (honoured|warning) \|.*\| (`.*) \|$", manual, re.MULTILINE)
+    listed = {key: result for result, keys in rows for key in re.findall("`(.+?)`", keys)}
+    for key, result in listed.items():
+        section, _, name = key.rpartition(".")
+        body = {name: values.get(name, {})}
+        _, warnings = read(configuration(yaml.safe_dump({section: body} if section else body)))
+        assert [each.endswith(f": {key} is not used") for each in warnings] == [True] * (result == "warning")
+    with pytest.raises(ConfigError) as error:
+        read(configuration("unknown: 1"))
+    allowed = set(str(error.value).partition("allowed here: ")[2].split(", "))
+    assert allowed - {"apiVersion", "kind", "featureGates"} == {key.partition(".")[0] for key in listed}

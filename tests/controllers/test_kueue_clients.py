@@ -4,6 +4,7 @@ from copy import deepcopy
 
 from extender.kube.resources import (
     CLUSTER_QUEUES,
+    COHORTS,
     JOBS,
     RESOURCE_FLAVORS,
     WORKLOAD_PRIORITY_CLASSES,
@@ -13,10 +14,11 @@ from extender.queueing import keys
 from extender.sandbox.keys import LINGER
 from extender.values.conditions import is_true
 from tests.api.objects import make, refusal
-from tests.controllers.admission import active, add_flavor, add_queue, pending, start
+from tests.controllers.admission import active, add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition
 from tests.harness import job, pod, stays, until
 from tests.metrics.test_exported import Scrape
+from tests.queueing.objects import GPU, MEMORY, resource_groups
 from tests.webhooks.go_templates import AS_GO_WRITES_IT, AS_WRITTEN
 
 
@@ -99,6 +101,25 @@ def test_a_queue_is_not_written_again_while_its_status_stands(cluster):
     before = cluster.get(CLUSTER_QUEUES, "q")
     add_flavor(cluster, "other")  # That has every ClusterQueue looked at.
     stays(lambda: cluster.get(CLUSTER_QUEUES, "q") == before)
+
+
+def test_a_quota_of_15gi_is_15360_mib_with_a_warning(cluster):
+    cluster.add_node("a", cards=2, memory=32000)
+    add_flavor(cluster)
+    lent = resource_groups({"any": {MEMORY: "1Gi"}})
+    cluster.create(COHORTS, {"metadata": {"name": "pool"}, "spec": {"resourceGroups": lent}})
+    add_queue(cluster, quotas={"any": {GPU: 9, MEMORY: "15Gi"}}, cohortName="pool")
+    start(cluster, "all", gpu=1, gpumem=15360 + 1024)
+    usage(cluster, "q", {("any", MEMORY): "1024"}, "borrowed")
+    cluster.create(job("more", queue="q", gpu=1, gpumem=1))
+    pending(cluster, "more", f"insufficient unused quota for {MEMORY}")
+    assert Scrape(cluster.extender).total("kueue_cluster_queue_nominal_quota", resource=MEMORY) == 15360
+
+    for name, written, amount in (("q", "15Gi", 15360), ("pool", "1Gi", 1024)):
+        message = f"{MEMORY} counts MiB, so the nominalQuota {written} in flavor any is taken as {amount}"
+        (event,) = until(lambda name=name: cluster.events(name))
+        assert (event["type"], event["message"]) == ("Warning", message)
+        assert cluster.extender.log().count(message) == 1
 
 
 def pending_gauge(cluster, queue):

@@ -6,7 +6,7 @@ import yaml
 from extender.devices.vendors import NVIDIA
 from extender.replay.objects import node_object
 from tests.harness import pod
-from tests.replay.commands import failure, results
+from tests.replay.commands import failure, results, warnings
 
 API = "kueue.x-k8s.io/v1beta2"
 GPU = "nvidia.com/gpu"
@@ -48,6 +48,16 @@ def outcome(folder, objects, *pods):
 def test_quota_makes_a_pod_wait_beside_a_free_card_that_an_unqueued_pod_may_take(folder):
     pods = runs("red", 0, 100), runs("red", 10, 5), runs("", 20, 5)
     assert outcome(folder, team("red", 1), *pods) == {"red": (90, 0), "(none)": (0, 0)}
+
+
+def test_a_quota_of_card_memory_in_bytes_is_read_as_the_server_does(folder):
+    objects = team("red", 2)
+    (group,) = objects[0]["spec"]["resourceGroups"]
+    group["coveredResources"].append(memory := "nvidia.com/total-gpumem")
+    group["flavors"][0]["resources"].append({"name": memory, "nominalQuota": "15Gi"})
+    pods = runs("red", 0, 100, gpumem=15360), runs("red", 10, 5, gpumem=1)
+    assert outcome(folder, objects, *pods) == {"red": (90, 0)}
+    assert "15Gi in flavor any is taken as 15360" in warnings(*arguments(folder, objects, *pods))
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.queueing import keys
+from extender.queueing.model.card_memory import quotas_in, read_quota
+from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, annotations_of
-from extender.values.quantities import MAX_AMOUNT, parse_amount
 from extender.values.selectors import (
     NodeRules,
     Selector,
@@ -19,6 +20,8 @@ from extender.values.selectors import (
 
 FlavorResource = tuple[str, str]  # a flavor's name, and a resource's
 Usage = dict[FlavorResource, int]
+
+_AS_WRITTEN = QueueingSettings()  # These know of no card memory, so no quota is converted.
 
 
 class Quota(NamedTuple):
@@ -111,9 +114,9 @@ def read_flavor(obj: Json) -> Flavor:
     )
 
 
-def read_cohort(obj: Json) -> Cohort:
+def read_cohort(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> Cohort:
     spec = obj.get("spec") or {}
-    return Cohort(obj["metadata"]["name"], spec.get("parentName") or "", _quotas(spec))
+    return Cohort(obj["metadata"]["name"], spec.get("parentName") or "", _quotas(spec, settings))
 
 
 def read_local_queue(obj: Json) -> LocalQueue:
@@ -121,7 +124,7 @@ def read_local_queue(obj: Json) -> LocalQueue:
     return LocalQueue(spec.get("clusterQueue") or "", spec.get("stopPolicy") or "None")
 
 
-def read_cluster_queue(obj: Json) -> ClusterQueue:
+def read_cluster_queue(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> ClusterQueue:
     """Read either version, with or without the API server's defaults, as the replay reads plain files."""
     spec = obj.get("spec") or {}
     fungibility, preemption = spec.get("flavorFungibility") or {}, spec.get("preemption") or {}
@@ -136,7 +139,7 @@ def read_cluster_queue(obj: Json) -> ClusterQueue:
             )
             for group in spec.get("resourceGroups") or ()
         ),
-        quotas=_quotas(spec),
+        quotas=_quotas(spec, settings),
         namespaces=None if selector is None else parse_selector(selector),
         strict_fifo=spec.get("queueingStrategy") == "StrictFIFO",
         stop_policy=spec.get("stopPolicy") or "None",
@@ -153,20 +156,18 @@ def read_cluster_queue(obj: Json) -> ClusterQueue:
     )
 
 
-def _quotas(spec: Json) -> dict[FlavorResource, Quota]:
+def _quotas(spec: Json, settings: QueueingSettings) -> dict[FlavorResource, Quota]:
     def amount(resource: Json, field: str) -> int | None:
         value = resource.get(field)
-        return None if value is None else min(parse_amount(resource["name"], value), MAX_AMOUNT)
+        return None if value is None else read_quota(resource["name"], value, settings)
 
     return {
-        (flavor["name"], resource["name"]): Quota(
+        (flavor, resource["name"]): Quota(
             amount(resource, "nominalQuota") or 0,
             amount(resource, "borrowingLimit"),
             amount(resource, "lendingLimit"),
         )
-        for group in spec.get("resourceGroups") or ()
-        for flavor in group["flavors"]
-        for resource in flavor["resources"]
+        for flavor, resource in quotas_in(spec)
     }
 
 
@@ -179,8 +180,6 @@ def _unsupported(obj: Json, spec: Json) -> tuple[str, str] | None:
         )
     if (spec.get("admissionScope") or {}).get("admissionMode") == "UsageBasedAdmissionFairSharing":
         return "NotSupported", "depends on admissionScope.admissionMode, which is not supported"
-    if spec.get("concurrentAdmissionPolicy"):
-        return "NotSupported", "depends on concurrentAdmissionPolicy, which is not supported"
     if annotations_of(obj).get(keys.CHECK_FIT, "true").lower() not in ("true", "false"):
         return "InvalidAnnotation", f"the annotation {keys.CHECK_FIT} must be true or false"
     return None
