@@ -10,6 +10,7 @@ from extender.manifests.crds import (
     queue_warnings_webhook,
     workload_webhook,
 )
+from extender.manifests.dry_runs import dry_run_policy
 from extender.manifests.guards import guards
 from extender.manifests.pod_webhooks import pod_webhooks
 from extender.manifests.registration import WebhookTarget
@@ -27,6 +28,7 @@ def cluster_manifests(settings: Settings, target: WebhookTarget) -> list[Json]:
     return [
         *custom_resource_definitions(target),
         *api_policies(),
+        *dry_run_policy(target.namespace),
         *guards(settings, target.namespace),
         _registration(MUTATING_WEBHOOKS, mutating),
         _registration(VALIDATING_WEBHOOKS, validating),
