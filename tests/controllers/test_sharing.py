@@ -6,7 +6,7 @@ from extender.kube.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from extender.queueing import keys
 from extender.sandbox.keys import LINGER
 from extender.values.conditions import find_condition
-from tests.controllers.admission import add_queue, pending, start
+from tests.controllers.admission import add_flavor, add_queue, pending, start
 from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
 from tests.harness import job, pod, stays
 from tests.queueing.objects import HALF
@@ -79,3 +79,16 @@ def test_a_starving_job_collects_a_card_as_it_frees(cluster):
     pending(cluster, "later", "insufficient free cards")
     cluster.finish(small)
     running_pods(cluster, "whole", 1)
+
+
+def test_a_guest_cannot_borrow_what_a_strict_head_is_waiting_for(cluster):
+    cluster.add_node("a", cards=4)
+    add_flavor(cluster)
+    add_queue(cluster, "home", {"any": 2}, cohortName="all", queueingStrategy="StrictFIFO")
+    add_queue(cluster, "guests", {"any": 0}, cohortName="all")
+    running = start(cluster, "running", "home", gpu=1)
+    for name, queue, cards in (("head", "home", 2), ("guest", "guests", 1)):
+        cluster.create(job(name, queue=queue, gpu=cards))
+        pending(cluster, name, "insufficient unused quota")
+    cluster.finish(running)
+    running_pods(cluster, "head", 1)

@@ -161,6 +161,17 @@ def test_a_queue_gets_its_own_quota_before_a_borrower_does():
     assert world.admitted() == ["owner"]
 
 
+@pytest.mark.parametrize(("lent", "admitted"), [(0, ["running"]), (1, ["running", "guest"])])
+def test_only_its_queues_own_quota_is_kept_for_a_strict_head(lent, admitted):
+    world = one_flavor(9, quota=3, cohortName="all", queueingStrategy="StrictFIFO")
+    world.queue("other", {"t4": 0}, cohortName="all")
+    world.queue("idle", {"t4": lent}, cohortName="all")
+    world.start("running", gpu=2)
+    world.start("head", gpu=3)
+    world.start("guest", queue="other", gpu=1)
+    assert world.admitted() == admitted
+
+
 def test_quota_is_kept_for_a_strict_head_only_while_its_queue_is_active():
     world = one_flavor(4, quota=2, cohortName="all", queueingStrategy="StrictFIFO")
     world.queue("other", {"t4": 0}, cohortName="all")

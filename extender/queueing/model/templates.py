@@ -1,13 +1,13 @@
 """A pod set's pod, cut down to what admission depends on. Equal ones are read once and shared."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import orjson
 
 from extender.devices import keys
-from extender.devices.requests import PodRequest, check_pod_size, read_request, read_size, unsupported_request
+from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
 from extender.devices.vendors import DeviceSettings
 from extender.queueing.model.pod_defaults import PodDefaults, why_refused
 from extender.values.constraints import constraint_fields, read_constraints
@@ -33,6 +33,16 @@ class Template:
         """The spec whose resources the pods are charged for."""
         parts = orjson.loads(self.content)
         spec: Json = parts.get("kueue") or parts["spec"]
+        return spec
+
+    @property
+    def written_spec(self) -> Json:
+        """The same without the resources that only webhooks name, which a queue need not cover."""
+        parts = orjson.loads(self.content)
+        spec: Json = parts["spec"]
+        for amounts in _amounts_in(spec):
+            for name in amounts.keys() & parts.get("added", ()):
+                del amounts[name]
         return spec
 
 
@@ -88,33 +98,15 @@ class TemplateReader:
         written = self._as_written(template).get("spec") or {}
         given = annotations_of(real_pod or template)
         parts: Json = {"annotations": {key: given[key] for key in self._annotations if key in given}}
+        predicted = _cut_down(self.defaults.as_kubernetes_would(written, namespace))
         if real_pod is None:
-            parts["spec"] = _cut_down(self.defaults.as_kubernetes_would(written, namespace))
-            parts["limits"] = self.defaults.limits_of(namespace)
+            parts |= {"spec": predicted, "limits": self.defaults.limits_of(namespace)}
         else:
-            parts["spec"] = _cut_down(self._as_written(real_pod)["spec"])
-            self._restore_card_resources(parts["spec"], written)
+            real = _cut_down(self._as_written(real_pod)["spec"])
+            parts |= {"spec": real, "added": sorted(_resource_names(real) - _resource_names(predicted))}
         if self._kueue_arithmetic:
             parts["kueue"] = _cut_down(self.defaults.as_kueue_would(written, namespace))
         return parts
-
-    def _restore_card_resources(self, spec: Json, written: Json) -> None:
-        """Undo, in place, our pod webhook's spelling out of HAMi's defaults.
-
-        A queue must cover what the user wrote, and need not cover what that implies.
-        """
-        originals = {container.get("name"): container for _, container in containers_of(written)}
-        for phase, container in containers_of(spec):
-            original = originals.get(container["name"], {})
-            for vendor in self._devices.vendors:
-                size = read_size(vendor, container, [], phase)
-                if size is None or size != read_size(vendor, original, [], phase):
-                    continue
-                for part, amounts in container["resources"].items():
-                    theirs = original["resources"].get(part) or {}
-                    kept = {name: value for name, value in amounts.items() if name not in vendor.resources}
-                    restored = {name: theirs[name] for name in vendor.resources if name in theirs}
-                    container["resources"][part] = kept | restored
 
     def _read_content(self, content: bytes) -> Template:
         parts = orjson.loads(content)
@@ -127,6 +119,18 @@ class TemplateReader:
 def unusable_template(problem: str) -> Template:
     """Stand in for a template from which no pod can be made."""
     return Template(b'{"spec":{}}', PodRequest(), NodeRules(), problem)
+
+
+def _amounts_in(spec: Json) -> Iterator[Json]:
+    """Yield each mapping of resources to quantities that a spec has."""
+    yield spec.get("overhead") or {}
+    for holder in (spec, *(container for _, container in containers_of(spec))):
+        for part in ("limits", "requests"):
+            yield (holder.get("resources") or {}).get(part) or {}
+
+
+def _resource_names(spec: Json) -> set[str]:
+    return {name for amounts in _amounts_in(spec) for name in amounts}
 
 
 def _cut_down(spec: Json) -> Json:

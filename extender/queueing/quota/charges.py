@@ -44,7 +44,7 @@ class Charges:
         self, template: Template, card_sizes: tuple[int, ...], *, implied: bool
     ) -> dict[str, int]:
         """Charge container by container. With `implied`, what the user did not write is charged too."""
-        spec = template.charged_spec
+        spec = template.charged_spec if implied else template.written_spec
         containers = [container for _, container in containers_of(spec)]
         requests = [container_requests(container) for container in containers]
         for wanted, size in zip(template.request.slices, card_sizes, strict=True):
