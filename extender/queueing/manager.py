@@ -102,9 +102,7 @@ class QueueManager:
         if entry is None:
             entry = self.entries[key] = WorkloadEntry(workload, Phase.INACTIVE)
             self._observe(entry, workload)
-        elif entry.pending_in is not None and entry.workload == replace(
-            workload, generation=entry.workload.generation
-        ):
+        elif entry.pending_in is not None and _asks_the_same(entry.workload, workload):
             entry.workload = workload
             self.pending[entry.pending_in].replace(workload)
         else:
@@ -185,6 +183,12 @@ class QueueManager:
 
     def activate(self, cluster_queue: str, peers: EquivalenceClass) -> None:
         self.pending[cluster_queue].activate(peers)
+        self._due.add(cluster_queue)
+
+    def split_class(
+        self, cluster_queue: str, peers: EquivalenceClass, label_keys: frozenset[str]
+    ) -> Steps[None]:
+        yield from self.pending[cluster_queue].split(peers, label_keys)
         self._due.add(cluster_queue)
 
     def heads(self, *, only_recoveries: bool = False) -> Steps[list[tuple[str, EquivalenceClass]]]:
@@ -384,6 +388,12 @@ def _reservation_of(entry: WorkloadEntry) -> Reservation | None:
     needed = admission.limited_to(workload.pods())
     since = decision.at if decision else workload.reserved_at
     return Reservation(workload, entry.phase, admission.cluster_queue, needed.usage(), needed.pods(), since)
+
+
+def _asks_the_same(before: Workload, after: Workload) -> bool:
+    """Whether two records of a Workload differ in nothing that admission depends on."""
+    constraints = [[spec.template.request.constraints for spec in each.pod_sets] for each in (before, after)]
+    return constraints[0] == constraints[1] and before == replace(after, generation=before.generation)
 
 
 def _as_others_see_it(reservation: Reservation) -> tuple[object, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger, RoomChanged
-from extender.placement.ledger.pods import PodBookings
+from extender.placement.ledger.pods import PodBookings, PodBound
 from extender.placement.search.repair import HoldRepair, HoldsFailed
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.admission.top_ups import TopUps
@@ -37,8 +37,9 @@ class CatchUp:
         self._top_ups = top_ups
         self._clock = clock
         self._nodes_revision = ledger.table.revision
-        self._has_new_room = False
-        bus.subscribe(RoomChanged, self._on_room)
+        self._changes: set[Wake] = set()
+        bus.subscribe(RoomChanged, lambda _: self._changes.add(Wake.ROOM))
+        bus.subscribe(PodBound, lambda _: self._changes.add(Wake.POD_BOUND))
         bus.subscribe(HoldsFailed, lambda notice: manager.set_aside_for(*notice))
 
     def run(self) -> Steps[None]:
@@ -50,9 +51,8 @@ class CatchUp:
         yield from self.ledger.finish_releases()
         yield from self.repair_holds()
         yield from self._top_ups.update()
-        if self._has_new_room:
-            self._has_new_room = False
-            self._manager.wake(self._manager.pending, Wake.ROOM)
+        while self._changes:
+            self._manager.wake(self._manager.pending, self._changes.pop())
         if self._nodes_revision != self.ledger.table.revision:
             self._nodes_revision = self.ledger.table.revision
             self._manager.wake(self._manager.pending, Wake.SETUP)
@@ -78,6 +78,3 @@ class CatchUp:
                     manager.undo(key)
                 elif peers is not None and entry.nomination.replan_at <= now:
                     manager.activate(entry.pending_in, peers)
-
-    def _on_room(self, _notice: RoomChanged) -> None:
-        self._has_new_room = True

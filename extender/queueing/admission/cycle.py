@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from extender.queueing.admission.catch_up import CatchUp
+from extender.queueing.admission.class_labels import label_keys_that_matter
 from extender.queueing.admission.commit.fit import FitCommitter
 from extender.queueing.admission.commit.preempt import PreemptCommitter
 from extender.queueing.admission.judge import Judge
@@ -200,6 +201,8 @@ class Cycle:
             [] if no_fit == peers.no_fit else peers.workloads[: _MESSAGES_REFRESHED if peers.no_fit else None]
         )
         self._manager.pending[name].mark_inadmissible(peers, no_fit, attempt.wakes, attempt.ledger_revision)
+        label_keys = yield from label_keys_that_matter(self._catch_up.ledger, attempt.workload)
+        yield from self._manager.split_class(name, peers, label_keys)
         for workload in to_tell:
             self._bus.publish(WaitChanged(workload.key))
             yield 1

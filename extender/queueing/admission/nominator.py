@@ -176,7 +176,7 @@ class Nominator:
         for reason in assigner.reasons:
             wake |= wake_of(reason)
         if self._queue.preempts and wake != Wake.SETUP:
-            wake = ANY_CHANGE  # A preemptor's chances change with every Workload and pod that goes.
+            wake |= ANY_CHANGE  # A preemptor's chances change with every Workload and pod that goes.
         return NoFit(tuple(assigner.reasons), wake, (yield from assigner.requests()))
 
     def _best_victims(

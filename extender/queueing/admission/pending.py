@@ -14,10 +14,12 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from operator import attrgetter
 
+from extender.queueing.admission.class_labels import LabelValues, label_values, rules_of
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.model.workloads import Order, Workload
 from extender.values.objects import Key
+from extender.values.steps import Steps, in_batches
 
 MAX_WOKEN_AHEAD = 32
 
@@ -34,6 +36,8 @@ class EquivalenceClass:
     no_fit: NoFit | None = None  # from the last try
     tried_at: int | None = None  # `Pending.wakes` when that try began; None if it is no guide to the next
     ledger_revision: int = 0  # that it was tried on
+    label_keys: frozenset[str] = frozenset()  # Its Workloads agree in these; see `class_labels`.
+    label_values: LabelValues = ()
     gave_way: bool = False  # Its first Workload fitted, and let those ahead of it try once more.
     collections: int = 0  # times that it was chosen to collect room
     never_fits_at: int | None = None  # `Pending.wakes` when it was found not to fit even an empty cluster
@@ -64,8 +68,7 @@ class Pending:
 
     def add(self, workload: Workload, *, nominated: bool) -> None:
         """Add a Workload. One that is nominated is a class of its own, since room is kept for it alone."""
-        key: Hashable = workload.key.namespace, workload.priority, workload.pod_sets, workload.has_pods
-        key = workload.key if nominated or workload.top_up else key
+        key = workload.key if nominated or workload.top_up else self._class_key(workload)
         peers = self.classes.get(key)
         if peers is None:
             peers = self.classes[key] = EquivalenceClass(key, workload.order)
@@ -94,6 +97,20 @@ class Pending:
         """Take a newer record that differs in nothing that admission depends on."""
         workloads = self._class_of[workload.key].workloads
         workloads[bisect_left(workloads, workload.order, key=_ORDER)] = workload
+
+    def split(self, peers: EquivalenceClass, label_keys: frozenset[str]) -> Steps[None]:
+        """Move to other classes the Workloads that differ from the first of a class in these labels."""
+        if label_keys <= peers.label_keys or not peers.workloads:
+            return
+        peers.label_keys |= label_keys
+        peers.label_values = label_values(peers.workloads[0], peers.label_keys)
+        for batch in in_batches(peers.workloads[1:], 8):
+            for earlier in batch:
+                workload = self._current(earlier, peers)
+                if workload is not None and label_values(workload, peers.label_keys) != peers.label_values:
+                    self.remove(workload)
+                    self.add(workload, nominated=False)
+            yield 1
 
     def head(self, *, strict: bool) -> EquivalenceClass | None:
         """Return the class to try next, if any. When the sweep is over, this begins the next."""
@@ -150,6 +167,23 @@ class Pending:
             other.inadmissible = False
             self._list(other)
         return bool(woken)
+
+    def _class_key(self, workload: Workload) -> Hashable:
+        asked = workload.pod_sets, rules_of(workload), workload.has_pods
+        key: Hashable = workload.key.namespace, workload.priority, asked
+        while (peers := self.classes.get(key)) is not None and peers.label_keys:
+            values = label_values(workload, peers.label_keys)
+            if values == peers.label_values:
+                break
+            key = key, values
+        return key
+
+    def _current(self, earlier: Workload, peers: EquivalenceClass) -> Workload | None:
+        """Return the present record of a Workload, if it still has its place in the class."""
+        position = bisect_left(peers.workloads, earlier.order, key=_ORDER)
+        return next(
+            (each for each in peers.workloads[position : position + 1] if each.key == earlier.key), None
+        )
 
     def _has_news(self, peers: EquivalenceClass) -> bool:
         if peers.no_fit is None or peers.tried_at is None:

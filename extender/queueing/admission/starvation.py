@@ -42,4 +42,4 @@ def _is_overdue(pending: Pending, peers: EquivalenceClass, waiting_since: float)
         return False
     if peers.never_fits_at is None:
         return True
-    return pending.changes_since(peers.never_fits_at) not in (Wake(0), Wake.ROOM)
+    return bool(pending.changes_since(peers.never_fits_at) & (Wake.SETUP | Wake.QUOTA))
