@@ -97,6 +97,18 @@ def test_a_job_is_deleted_after_our_deactivation_but_not_after_its_users(cluster
     stays(lambda: is_suspended(cluster, "paused") and cluster.find(STATEFUL_SETS, "set"))
 
 
+def test_the_waiting_pods_of_a_deactivated_group_are_deleted(cluster):
+    add_queue(cluster)
+    group = {"labels": {keys.POD_GROUP_NAME: "g"}, "annotations": {TOTAL_COUNT: "2"}}
+    for name in ("first", "second"):
+        cluster.create(pod(name, queue="q", gpu=1, **group))
+    condition(cluster, "g", "QuotaReserved", "False")
+    target = true_condition("DeactivationTarget") | {"reason": "RequeuingLimitExceeded"}
+    cluster.patch(WORKLOADS, "g", [{"op": "add", "path": "/status/conditions/-", "value": target}], "status")
+    until(lambda: not cluster.items(PODS) and not cluster.items(WORKLOADS))
+    until(lambda: deletions(cluster, "first") and deletions(cluster, "second"))
+
+
 def test_the_chart_lets_us_delete_jobs_only_when_that_is_configured():
     finished_only = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
     assert not retention_roles(finished_only + "#    afterDeactivatedByKueue: 1m\n")
