@@ -7,8 +7,9 @@ so that it neither waits for us nor fails while we are down.
 from collections.abc import Iterable, Sequence
 
 from extender.jobs.framework.job import FieldPath, Kind
-from extender.jobs.framework.scope import KINDS, POD, Scope
+from extender.jobs.framework.scope import EXTERNAL_CHILDREN, KINDS, POD, Scope
 from extender.jobs.framework.validation import VALIDATED_ANNOTATIONS, VALIDATED_LABELS
+from extender.manifests.cel import has_controller_of_kind, may_admit
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
@@ -30,7 +31,7 @@ def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
     for kind in _kinds(scope):
         when = {"queued": _queued(scope, kind, "object")}
         if kind.resuspend_on:
-            when["relevant"] = _new_or_changed(_LABELS + kind.resuspend_on)
+            when["relevant"] = _new_or(map(_changed, _LABELS + kind.resuspend_on))
         operations = ("CREATE", "UPDATE") if kind.resuspend_on else ("CREATE",)
         hooks.append(_hook("hold", target, scope, kind, MUTATE_PATH, operations, when))
     # These come second, so that an object which gets the default queue is not sent twice.
@@ -49,7 +50,8 @@ def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
         queued = f"{now} || (oldObject != null && ({before}))"
         if settings.require_queue_name and kind.kind == "Job":
             queued = f"oldObject == null || {queued}"
-        when = {"queued": queued, "relevant": _new_or_changed(_LABELS + _ANNOTATIONS + kind.validated_fields)}
+        changes = [*map(_changed, _LABELS + _ANNOTATIONS + kind.validated_fields), *_template_edits(kind)]
+        when = {"queued": queued, "relevant": _new_or(changes)}
         if kind.kind == POD and not scope.queues_unlabelled:
             # Pods are edited often, and a selector costs the API server far less than a condition.
             edits = _hook("recheck", target, scope, kind, VALIDATE_PATH, ("UPDATE",), when)
@@ -76,7 +78,8 @@ def _hook(
 ) -> Json:
     """Register one hook for one kind. `when` has its match conditions in CEL, by name.
 
-    The pods of an admitted Job are never sent to us, so that they can be created while we are down.
+    The pods of an admitted Job are never sent to us, so that they can be created while we are down. Nor
+    is what an external framework's controller creates. The API server knows who that is, and we do not.
     """
     parents = [each.kind for each in scope.kinds.values() if each.covers_children]
     if kind.kind == POD and parents:
@@ -84,6 +87,9 @@ def _hook(
         controlled = f"o.?controller.orValue(false) && o.kind in {parents}"
         owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {controlled})"
         when = when | {"not-of-an-admitted-job": f"!({admitted}.hasValue() && {owned})"}
+    if scope.external_frameworks and kind.kind in EXTERNAL_CHILDREN:
+        is_child = has_controller_of_kind("object", scope.external_frameworks)
+        when = when | {"not-from-an-external-framework": f"!({is_child} && {may_admit()})"}
     expressions = [
         {"key": each.key, "operator": each.operator} | ({"values": [*each.values]} if each.values else {})
         for each in (scope.exempt, *scope.selector)
@@ -110,10 +116,22 @@ def _queued(scope: Scope, kind: Kind, root: str) -> str:
     return " || ".join(reasons)
 
 
-def _new_or_changed(paths: Iterable[FieldPath]) -> str:
-    """Write the CEL for whether the object is new, or one of these fields changes before its deletion."""
-    changes = " || ".join(f"{_field('object', path)} != {_field('oldObject', path)}" for path in paths)
-    return f"oldObject == null || (!has(object.metadata.deletionTimestamp) && ({changes}))"
+def _new_or(changes: Iterable[str]) -> str:
+    """Write the CEL for whether the object is new, or one of these changes is made before its deletion."""
+    return f"oldObject == null || (!has(object.metadata.deletionTimestamp) && ({' || '.join(changes)}))"
+
+
+def _changed(path: FieldPath) -> str:
+    return f"{_field('object', path)} != {_field('oldObject', path)}"
+
+
+def _template_edits(kind: Kind) -> list[str]:
+    """Write the CEL for an edit of the pod template. The write that starts a job must not cost a call."""
+    if not kind.template_path:
+        return []
+    if not kind.suspend_path:
+        return [_changed(kind.template_path)]
+    return [f"({_field('object', kind.suspend_path)}.orValue(false) && {_changed(kind.template_path)})"]
 
 
 def _field(root: str, path: FieldPath) -> str:

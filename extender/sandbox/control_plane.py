@@ -25,6 +25,7 @@ _CONTROLLERS = (
     "deployment",
     "disruption",
     "garbage-collector",
+    "horizontal-pod-autoscaler",
     "job",
     "namespace",
     "pod-garbage-collector",
@@ -234,6 +235,7 @@ class ControlPlane:
             # As in a real cluster, so that webhooks and policies see each controller's own name.
             "--use-service-account-credentials",
             "--leader-elect=false",
+            "--horizontal-pod-autoscaler-sync-period=1s",
             f"--kube-api-qps={_QPS}",
             f"--kube-api-burst={_QPS}",
             f"--feature-gates={self._gates}",

@@ -95,7 +95,8 @@ def _status(pod: Json, phase: str, init_states: list[Json], state: Json, now: fl
     """Build a pod's status from its phase, its init containers' states and its app containers' one state."""
 
     def describe(container: Json, state: Json, ready: bool) -> Json:
-        identity = {"name": container["name"], "image": container["image"], "imageID": ""}
+        # The API server allows a resize in place only if the status has `resources`, even empty.
+        identity = {"name": container["name"], "image": container["image"], "imageID": "", "resources": {}}
         return {**identity, "state": state, "ready": ready, "started": "running" in state, "restartCount": 0}
 
     def condition(kind: str, is_met: bool) -> Json:

@@ -124,7 +124,14 @@ class Process:
         if settings.queueing.enabled:
             sync = QueueSync(informers, self._cluster, settings.queueing)
             self._queue = QueueStage(writer, informers, engine, sync, self._recorder, options.namespace)
-            queues = QueueHooks(client, informers, settings.queueing, options.namespace)
+            queues = QueueHooks(
+                client,
+                informers,
+                settings.queueing,
+                options.namespace,
+                pods,
+                settings.trusted_service_accounts,
+            )
             self._hooks |= {
                 "/mutate-queued": queues.mutate,
                 "/validate-queued": queues.validate,

@@ -12,6 +12,7 @@ from extender.devices.requests import (
     written_resources,
 )
 from extender.devices.vendors import DeviceSettings
+from extender.jobs.framework.templates import copy_json
 from extender.kube.pacing import run_paced
 from extender.sync.mode import Mode
 from extender.sync.pods import allocation_keys
@@ -39,46 +40,67 @@ class PodHook:
     async def mutate(self, review: Review) -> None:
         await run_paced(self._mutate(review))
 
+    async def why_refused(self, template: Json) -> str:
+        """Say why a pod made from this template would be refused, or return "". It changes nothing."""
+        if not self._is_for_us(template):
+            return ""
+        pod = copy_json(template) if self._mode.is_rewritten(template) else template
+        try:
+            await run_paced(self._check(pod, []))
+        except DeniedError as error:
+            return str(error)
+        return ""
+
+    def _is_for_us(self, pod: Json) -> bool:
+        """Whether the pod has neither opted out nor named another scheduler."""
+        scheduler = pod["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
+        return not has_opted_out(pod) and scheduler in (_DEFAULT_SCHEDULER, self._scheduler_name)
+
     def _mutate(self, review: Review) -> Steps[None]:
         """Check a new pod, and route it to our profile if it is ours to place."""
-        pod = review.object
-        scheduler = pod["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
-        if labels_of(pod).get(keys.WEBHOOK) == "ignore":
+        pod, spec = review.object, review.object["spec"]
+        if not self._is_for_us(pod):
             return
-        if scheduler not in (_DEFAULT_SCHEDULER, self._scheduler_name):
-            return
-        names_our_profile = scheduler == self._scheduler_name
         self._drop_allocation(review)
-        try:
-            request = self._read_request(review)
-        except RequestError as error:
-            if names_our_profile or (yield from self._names_cards(pod)):
-                raise DeniedError(str(error)) from error
-            # Our limits do not apply to a pod that can do without us. It stays with the default scheduler.
-            yield from self._write_environment(pod["spec"], PodRequest())
+        request = yield from self._check(pod, review.warnings)
+        if request is None:  # It stays with the default scheduler.
+            yield from self._write_environment(spec, PodRequest())
             return
-        yield 1
-
-        spec = pod["spec"]
-        unsupported = unsupported_request(spec, self._devices)
-        if unsupported and (request.slices or names_our_profile):
-            raise DeniedError(unsupported)
         if request.slices:
-            _check_placeable(spec)
             _write_request(review, request)
         yield from self._write_environment(spec, request)
 
         # The default scheduler would wait for ever for a node that advertises memory or cores.
         needs_us = bool(request.slices) or (yield from self._names_cards(pod))
-        if needs_us or (self._route_cpu_pods and not unsupported and _is_free_to_place(pod)):
+        if needs_us or (
+            self._route_cpu_pods and _is_free_to_place(pod) and not unsupported_request(spec, self._devices)
+        ):
             spec["schedulerName"] = self._scheduler_name
         self._mode.rewrite(pod, request, review.namespace)
 
-    def _read_request(self, review: Review) -> PodRequest:
+    def _check(self, pod: Json, warnings: list[str]) -> Steps[PodRequest | None]:
+        """Read the pod's request, or refuse the pod. None is a pod past our limits that needs no card."""
+        spec = pod["spec"]
+        names_our_profile = spec.get("schedulerName") == self._scheduler_name
+        try:
+            request = self._read_request(pod, warnings)
+        except RequestError as error:
+            if names_our_profile or (yield from self._names_cards(pod)):
+                raise DeniedError(str(error)) from error
+            return None
+        yield 1
+        if (request.slices or names_our_profile) and (
+            unsupported := unsupported_request(spec, self._devices)
+        ):
+            raise DeniedError(unsupported)
+        if request.slices:
+            _check_placeable(spec)
+        return request
+
+    def _read_request(self, pod: Json, warnings: list[str]) -> PodRequest:
         """Read the request as its author wrote it, also from a copy of a pod that the mode rewrote."""
-        pod = review.object
         self._mode.undo_rewrite(pod)
-        request = read_request(pod["spec"], annotations_of(pod), self._devices, review.warnings)
+        request = read_request(pod["spec"], annotations_of(pod), self._devices, warnings)
         self._mode.check_request(request)
         return request
 
@@ -118,6 +140,10 @@ class PodHook:
                 if vendor.overwrite_env and position not in with_cards:
                     yield from _set_env(container, "NVIDIA_VISIBLE_DEVICES", "none")
                 yield 0
+
+
+def has_opted_out(pod_or_namespace: Json) -> bool:
+    return labels_of(pod_or_namespace).get(keys.WEBHOOK) == "ignore"
 
 
 def _check_placeable(spec: Json) -> None:

@@ -1,13 +1,17 @@
 """The webhooks that suspend queued objects until they are admitted, and validate their labels."""
 
 import time
+from collections.abc import Iterable
+from functools import reduce
+from operator import getitem
 from typing import NamedTuple
 
 from extender.jobs.framework import validation
 from extender.jobs.framework.admission_gates import admission_gates_of
-from extender.jobs.framework.job import Kind
+from extender.jobs.framework.job import FieldPath, Kind
 from extender.jobs.framework.metadata import controller_of, mark, queue_of
 from extender.jobs.framework.scope import KINDS, MAX_ANCESTORS, POD, Scope
+from extender.jobs.framework.unsupported import ineffective_features
 from extender.kube.client import Client
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
@@ -15,6 +19,7 @@ from extender.kube.resources import JOBS, LOCAL_QUEUES, NAMESPACES, Resource
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, Key, annotations_of, labels_of
+from extender.webhooks.pods import PodHook, has_opted_out
 from extender.webhooks.review import DeniedError, Review
 
 _DEFAULT_QUEUE = "default"
@@ -33,9 +38,17 @@ class QueueHooks:
     """Answers the AdmissionReviews for every kind of job. What differs between kinds is in their `Kind`."""
 
     def __init__(
-        self, client: Client, informers: Informers, settings: QueueingSettings, namespace: str
+        self,
+        client: Client,
+        informers: Informers,
+        settings: QueueingSettings,
+        namespace: str,
+        pods: PodHook,
+        trusted_accounts: Iterable[str] = (),
     ) -> None:
         self._client = client
+        self._pods = pods
+        self._trusted_users = {f"system:serviceaccount:{each.replace('/', ':')}" for each in trusted_accounts}
         self._require_queue_name = settings.require_queue_name
         self._scope = Scope(settings, namespace)
         self._local_queues = informers.of(LOCAL_QUEUES)
@@ -78,13 +91,35 @@ class QueueHooks:
         queued = (
             self._scope.asks_for_queue(obj) or queue_of(old or {}) or self._scope.is_marked(kind.kind, obj)
         )
-        if queued and (reasons := validation.validate(kind, obj, old)):
+        if not queued:
+            return
+        if old is None and (parent := self._scope.external_parent(kind.kind, obj)):
+            # The registration keeps from us whatever the framework's own controller sends.
+            raise DeniedError(
+                f"metadata.ownerReferences: a {kind.kind} that belongs to a {parent['kind']} is not queued "
+                f"again, so only a sender that may write workloads/status in {review.namespace} can create it"
+            )
+        if reasons := validation.validate(kind, obj, old):
             raise DeniedError("; ".join(reasons))
-        if queued and kind.load is None and kind.kind != POD and admission_gates_of(obj):
+        if kind.template_path:
+            await self._check_template(review, kind.template_path)
+        if old is None:
+            review.warnings += ineffective_features(obj)
+        if kind.load is None and kind.kind != POD and admission_gates_of(obj):
             review.warnings.append(
                 f"{keys.ADMISSION_GATED_BY} has no effect on a {kind.kind}, whose pods are queued one by "
                 "one; put it in the pod template"
             )
+
+    async def _check_template(self, review: Review, path: FieldPath) -> None:
+        """Refuse work whose pods the pod webhook would refuse. Admitted, it would hold cards in vain."""
+        reason = await self._pods.why_refused(reduce(getitem, path, review.object))
+        if not reason:
+            return
+        if review.old_object and await self._pods.why_refused(reduce(getitem, path, review.old_object)):
+            return
+        if not has_opted_out(await self._client.find(NAMESPACES, Key("", review.namespace)) or {}):
+            raise DeniedError(f"{'.'.join(path)}: its pods would be refused: {reason}")
 
     async def _kind_in_scope(self, review: Review) -> Kind | None:
         """Return the object's kind, or None if the object is never queued, whatever its labels say."""
@@ -92,6 +127,11 @@ class QueueHooks:
         if kind is None or not self._scope.handles(kind.kind, obj):
             return None
         if "kubernetes.io/config.mirror" in annotations_of(obj):  # A kubelet runs it already.
+            return None
+        is_trusted = review.user.get("username") in self._trusted_users
+        if self._scope.external_parent(kind.kind, review.old_object or obj) and (
+            review.old_object or is_trusted
+        ):
             return None
         if not await self._covers(review.namespace) or await self._has_queued_ancestor(obj, review.namespace):
             return None
@@ -118,7 +158,7 @@ class QueueHooks:
             )
             if owner is None:
                 break
-            if self._scope.asks_for_queue(owner):
+            if self._scope.asks_for_queue(owner) or self._scope.external_parent(kind.kind, owner):
                 return True
             obj = owner
         return False

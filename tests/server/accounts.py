@@ -15,7 +15,7 @@ def account(api: Api, name: str, resources: list[str], *, namespace: str = "", k
     """With every verb on the resources: in the test's namespace or, for a ClusterRole, in all."""
     namespace = namespace or api.namespace
     role = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": f"{api.namespace}-{name}"}}
-    rules = [{"apiGroups": ["", "batch", "apps"], "resources": resources, "verbs": ["*"]}]
+    rules = [{"apiGroups": ["", "batch", "apps", "kueue.x-k8s.io"], "resources": resources, "verbs": ["*"]}]
     binding: Json = {
         "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": role["metadata"]["name"]},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],

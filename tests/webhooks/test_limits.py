@@ -142,6 +142,10 @@ def test_absurd_figures_are_refused_while_everyone_else_runs(cluster):
     cluster.unschedulable("bypassing", "at most 10000")
     cluster.running(cluster.create(pod("ordinary", gpumem=1000)))
     add_queue(cluster)
-    cluster.create(job("absurd", queue="q", gpu="1e40"))
+    absurd = job("absurd", queue="q", gpu="1e40")
+    with pytest.raises(ApiError, match="at most 10000"):
+        cluster.create(absurd)
+    absurd["spec"]["template"]["metadata"]["labels"] |= bypassing["labels"]
+    cluster.create(absurd)
     pending(cluster, "absurd", "at most 10000")
     start(cluster, "next", gpu=1, gpumem=1000)

@@ -2,12 +2,15 @@
 
 import pytest
 
+from extender.devices.vendors import DeviceSettings
 from extender.kube.client import connect
 from extender.kube.informers import Informers
 from extender.kube.resources import LOCAL_QUEUES
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
+from extender.sync.mode import DevicePluginMode
 from extender.values.objects import labels_of
+from extender.webhooks.pods import PodHook
 from extender.webhooks.queues import QueueHooks
 from extender.webhooks.review import Review
 from tests.harness import job, pod
@@ -28,7 +31,8 @@ async def client(cluster):
 )
 async def test_a_default_queue_is_found_while_the_watch_lags(cluster, client, before, after):
     informers = Informers(client)
-    hooks = QueueHooks(client, informers, QueueingSettings(), "vgpu-system")
+    pods = PodHook(DeviceSettings(), "ours", DevicePluginMode(), route_cpu_pods=False)
+    hooks = QueueHooks(client, informers, QueueingSettings(), "vgpu-system", pods)
     await informers.relist()  # They never watch, so they stay behind from here on.
 
     async def queue_given(kind):

@@ -1,6 +1,6 @@
 """The job controller's calls to the API server: reading a job afresh, and making the reconciler's writes."""
 
-from extender.controllers.jobs.cache import MANAGED_PODS, JobCache, JobObjects
+from extender.controllers.jobs.cache import JobCache, JobObjects
 from extender.jobs.framework.metadata import is_label_value
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.scope import ORPHAN, POD, POD_GROUP, JobKey, Scope
@@ -11,6 +11,8 @@ from extender.kube.pacing import Pacer
 from extender.kube.resources import PODS, WORKLOADS
 from extender.queueing import keys
 from extender.values.objects import Json, Key
+
+_MANAGED_PODS = f"{keys.MANAGED}=true"  # a label selector
 
 
 class JobApi:
@@ -84,8 +86,11 @@ class JobApi:
             # A pod can name its group in an annotation instead, and may then have the label with no value.
             values = f"{job.key.name}," if is_label_value(job.key.name) else ""
             label = keys.POD_GROUP_NAME
-            return [f"{MANAGED_PODS},{label} in ({values})", f"{MANAGED_PODS},!{label}"]
-        return [MANAGED_PODS] if job.kind != ORPHAN and self._cache.has_pods(job) else []
+            return [f"{_MANAGED_PODS},{label} in ({values})", f"{_MANAGED_PODS},!{label}"]
+        if job.kind == ORPHAN or not self._cache.has_pods(job):
+            return []
+        kind = self._scope.kinds.get(job.kind)
+        return [keys.POD_SET if kind and kind.covers_children else _MANAGED_PODS]
 
     def _add_if_own(self, pods: PodIndex, job: JobKey, pod: Json) -> None:
         if self._scope.job_of_pod(pod) == job:

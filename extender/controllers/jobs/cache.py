@@ -13,11 +13,8 @@ from extender.jobs.framework.workloads import JobWorkload, read_job_workload
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
 from extender.kube.resources import NAMESPACES, PODS, WORKLOADS, Resource
-from extender.queueing import keys
 from extender.values.objects import Json, Key, labels_of
 from extender.values.steps import Steps, in_batches, sort_in_steps
-
-MANAGED_PODS = f"{keys.MANAGED}=true"  # a label selector
 
 
 class UnreadablePodError(Exception):
@@ -75,7 +72,8 @@ class JobCache:
         for name, informer in self._owners.items():
             informer.subscribe(partial(self._on_owner, name))
         # Pods are watched even if their frameworks are off: some may still carry our gate or finalizer.
-        pods = informers.of(PODS, labelSelector=MANAGED_PODS)
+        # It is the watch of all pods, since no label tells those of an elastic job from any other job's.
+        pods = informers.of(PODS)
         pods.subscribe(self._on_pod)
         self._workloads = informers.of(WORKLOADS, keep=True)
         self._workloads.subscribe(self._on_workload)
@@ -144,7 +142,9 @@ class JobCache:
         known = self._pods[job].get(metadata["name"]) if job in self._pods else None
         if known is not None and known.resource_version == metadata["resourceVersion"]:
             return known
-        owner = self._scope.gating_owner(pod)
+        owner = None
+        if self.has_object(job):
+            owner = self._scope.gating_owner(pod) or self._scope.elastic_owner(pod)
         return read_pod(pod, owner["uid"] if owner else "", self._scope.vendor_annotations)
 
     def is_queued(self, job: Job) -> bool:
@@ -154,12 +154,14 @@ class JobCache:
             return False
         if not scope.covers(namespace, self._namespace_labels.get(namespace, {})):
             return False
+        if scope.external_parent(job.kind, obj):
+            return False
         for _ in range(MAX_ANCESTORS):
             if (parent := scope.covering_parent(obj)) is None:
                 break
             kind, reference = parent
             owner = self._owners[kind.kind].get(Key(namespace, reference["name"]))
-            if owner is None or scope.asks_for_queue(owner):
+            if owner is None or scope.asks_for_queue(owner) or scope.external_parent(kind.kind, owner):
                 return False
             obj = owner
         return True

@@ -34,6 +34,23 @@ class StopCause(NamedTuple):
     now: float
 
 
+class PodCounts(NamedTuple):
+    """What an elastic job needs and has of one pod set."""
+
+    needed: int  # at the size that its user asks for
+    started: int
+    leaving: int  # started, and being deleted
+    surplus: int = 0  # those of the started and the leaving that cannot stand in for a needed pod
+
+    @property
+    def in_use(self) -> int:
+        return self.started + self.leaving
+
+    @property
+    def places_to_keep(self) -> int:
+        return max(self.in_use, self.needed + self.surplus)
+
+
 class Job(Protocol):
     """Something that is queued as a whole, as it is at one moment.
 
@@ -50,7 +67,7 @@ class Job(Protocol):
         """Return the pod sets for its Workload, or none while there is nothing to queue."""
 
     def matches(self, workload: JobWorkload) -> bool:
-        """Whether the Workload's pod sets still describe the job."""
+        """Whether the Workload's pod sets still describe the job. The counts of an elastic job need not."""
 
     def is_running(self) -> bool:
         """Whether it has been started, and not told to stop since."""
@@ -62,7 +79,10 @@ class Job(Protocol):
         """Count the pods that it needs now, and that are missing or not ready."""
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
-        """Return the next writes towards running as admitted, or none once it does."""
+        """Return the next writes towards running as admitted, or none once it does.
+
+        For an elastic job, the size of an injection is the number of further pods that it may start.
+        """
 
     def stop(self, workload: JobWorkload | None, cause: StopCause) -> Writes:
         """Return the next writes towards being stopped and as its user wrote it, or none once it is."""
@@ -70,6 +90,14 @@ class Job(Protocol):
     def result(self) -> JobResult | None:
         """Return how it has ended, or None while it has not."""
         return None
+
+    def is_elastic(self) -> bool:
+        """Whether its Workload is resized in place. If so, it gates its pods and has `pod_counts`."""
+        return False
+
+    def pod_counts(self, workload: JobWorkload, now: float) -> dict[str, PodCounts]:
+        """Count an elastic job's pods, for each pod set of a Workload that it matches."""
+        return {}
 
     def replaced_pods(self) -> int:
         """Count the pods that have done their part and made way for another."""
@@ -149,6 +177,10 @@ class Kind:
     validated_fields: tuple[FieldPath, ...] = ()
     # The fields whose change needs `suspend` again, because `suspend` writes to them.
     resuspend_on: tuple[FieldPath, ...] = ()
+    # Its pod template, which must be one that the pod webhook accepts.
+    template_path: FieldPath = ()
+    # The field that suspends it. Only while that is true can the template change in a way that matters.
+    suspend_path: FieldPath = ()
     # Makes the `Job` from the object and its gated pods. None if the object has no Workload of its own.
     load: Callable[[Json, PodIndex], Job] | None = None
     # Whether what it creates runs on its Workload, with no gate and no Workload of its own.

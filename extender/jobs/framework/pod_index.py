@@ -7,6 +7,7 @@ to another, and a question about the job looks at just one pod of each list, and
 
 import heapq
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import TypeVar
@@ -17,6 +18,7 @@ from extender.values.objects import Json
 K = TypeVar("K")
 
 _seniority = attrgetter("seniority")
+_numbering = attrgetter("seniority.name_length", "seniority.name")
 
 
 class Pods:
@@ -47,6 +49,16 @@ class Pods:
     def newest(self) -> GatedPod:
         return max((alike[-1] for alike in self._lists), key=_seniority)
 
+    def count_from(self, name: str) -> int:
+        """Count the pods of an owner that have this name, or a higher number in theirs."""
+        return sum(
+            len(alike) - bisect_left(alike, (len(name), name), key=_numbering) for alike in self._lists
+        )
+
+    def one_of_each(self) -> list[GatedPod]:
+        """Return one pod of each list of pods that are alike."""
+        return [alike[0] for alike in self._lists]
+
     def where(self, test: Callable[[PodState], bool]) -> "Pods":
         """Select the pods whose state passes the test."""
         return Pods(alike for alike in self._lists if test(alike[0].state))
@@ -70,6 +82,8 @@ class PodIndex:
         self._by_name: dict[str, GatedPod] = {}
         self._by_state: dict[PodState, list[GatedPod]] = {}
         self._by_membership: dict[PodState, dict[Membership, list[GatedPod]]] = {}
+        # For each list of `_by_membership`: how many of its pods have each trait.
+        self._traits: dict[tuple[PodState, Membership], Counter[str]] = {}
         self._references: dict[str, Json] = {}  # by UID
         # The last question to `not_among`, and its answer, which `put` and `remove` keep up to date.
         self._asked_uids: frozenset[str] = frozenset()
@@ -91,6 +105,7 @@ class PodIndex:
         insort(self._by_state.setdefault(pod.state, []), pod, key=_seniority)
         memberships = self._by_membership.setdefault(pod.state, {})
         insort(memberships.setdefault(pod.membership, []), pod, key=_seniority)
+        self._traits.setdefault((pod.state, pod.membership), Counter()).update(pod.traits)
         self._references[pod.uid] = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod.uid}
         if pod.uid not in self._asked_uids:
             self._not_among_asked.add(pod.uid)
@@ -101,6 +116,7 @@ class PodIndex:
             return
         _take_out(self._by_state, pod.state, pod)
         _take_out(self._by_membership[pod.state], pod.membership, pod)
+        self._forget_traits(pod)
         if not self._by_membership[pod.state]:
             del self._by_membership[pod.state]
         del self._references[pod.uid]
@@ -121,6 +137,15 @@ class PodIndex:
         """Count the lists that `by_membership` would have to go through."""
         return sum(len(memberships) for state, memberships in self._by_membership.items() if test(state))
 
+    def shared_traits(self, pods: Pods) -> frozenset[str]:
+        """Return the traits that all these pods have. They must come from `by_membership`."""
+        shared = pods.newest().traits
+        for pod in pods.one_of_each():
+            size = len(self._by_membership[pod.state][pod.membership])
+            counts = self._traits[pod.state, pod.membership]
+            shared = frozenset(trait for trait in shared if counts[trait] == size)
+        return shared
+
     def owner_references(self) -> list[Json]:
         """Return an owner reference to each pod."""
         return list(self._references.values())
@@ -131,6 +156,16 @@ class PodIndex:
             self._asked_uids = uids
             self._not_among_asked = self._references.keys() - uids
         return (self._by_name[self._references[uid]["name"]] for uid in self._not_among_asked)
+
+    def _forget_traits(self, pod: GatedPod) -> None:
+        """Stop counting the traits of a pod that has been taken out of its list."""
+        counts = self._traits[pod.state, pod.membership]
+        for trait in pod.traits:
+            counts[trait] -= 1
+            if not counts[trait]:
+                del counts[trait]
+        if pod.membership not in self._by_membership[pod.state]:
+            del self._traits[pod.state, pod.membership]
 
 
 def _take_out(lists: dict[K, list[GatedPod]], key: K, pod: GatedPod) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
+from extender.jobs.framework.elastic import SLICE_NAME
 from extender.jobs.framework.job import StopCause
+from extender.jobs.framework.metadata import mark
 from extender.jobs.framework.pod_index import Pods
 from extender.jobs.framework.pods import TERMINATION_TARGET, GatedPod
-from extender.jobs.framework.templates import Injection, inject
+from extender.jobs.framework.templates import Injection, inject, lift_gates
 from extender.jobs.framework.writes import LazyWrites, Write, delete, difference, drop_finalizer, patch
 from extender.queueing import keys
+from extender.values.objects import annotations_of
 from extender.values.timestamps import format_time
 
 _KIND = "Pod"
@@ -16,6 +19,11 @@ _KIND = "Pod"
 def ungate(pods: Iterable[GatedPod], injection: Injection) -> LazyWrites:
     """Lift the pods' gates, and give them what the admission does. A write may raise `ClashError`."""
     return LazyWrites(_ungate(pod, injection) for pod in pods)
+
+
+def start_elastic(pods: Iterable[GatedPod], workload: str) -> LazyWrites:
+    """Let pods that have the rest of the admission from their job's template run on this Workload."""
+    return LazyWrites(_start_elastic(pod, workload) for pod in pods)
 
 
 def stop(pods: Pods, cause: StopCause) -> LazyWrites:
@@ -36,6 +44,16 @@ def _ungate(pod: GatedPod, injection: Injection) -> Write:
     ungated = pod.to_json()
     inject(ungated, injection)
     return patch(_KIND, pod, difference(pod.to_json(), ungated))
+
+
+def _start_elastic(pod: GatedPod, workload: str) -> Write:
+    started = pod.to_json()
+    lift_gates(started["spec"])
+    mark(started, "annotations", SLICE_NAME, annotations_of(started).get(SLICE_NAME, workload))
+    # A pod that names no Workload may be a tenant's own, and must not be given the Workload's cards.
+    if pod.state.workload_name:
+        mark(started, "annotations", keys.WORKLOAD, workload)
+    return patch(_KIND, pod, difference(pod.to_json(), started))
 
 
 def _stop(pod: GatedPod, cause: StopCause) -> Iterator[Write]:

@@ -10,12 +10,15 @@ from extender.jobs.framework.group_keys import RETRIABLE, ROLE_HASH, TOTAL_COUNT
 from extender.jobs.framework.metadata import is_deleting, parse_count, queue_of
 from extender.jobs.framework.shapes import Shape, shape_of
 from extender.jobs.framework.templates import is_gated
+from extender.jobs.framework.traits import traits_of
 from extender.queueing import keys
 from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.timestamps import parse_time
 
 TERMINATION_TARGET = "TerminationTarget"  # the condition that we set on a pod before we delete it
+
+_NO_TRAITS: frozenset[str] = frozenset()
 
 
 class PodState(NamedTuple):
@@ -29,6 +32,7 @@ class PodState(NamedTuple):
     has_finalizer: bool  # ours
     is_retriable: bool
     owner_uid: str  # of the object on whose Workload it runs, such as a StatefulSet, or ""
+    workload_name: str  # as its annotation has it, if it has such an owner
 
     @property
     def has_ended(self) -> bool:
@@ -72,7 +76,8 @@ class Seniority(NamedTuple):
 
     comes_last: bool
     is_gated: bool
-    created: str  # Empty for the pods of an owner, which go by name.
+    created: str  # Empty for the pods of an owner, which go by the numbers in their names.
+    name_length: int  # 0 for all others
     name: str
 
 
@@ -85,6 +90,7 @@ class GatedPod:
     resource_version: str
     state: PodState
     membership: Membership  # empty outside a pod group
+    traits: frozenset[str]  # likewise
     seniority: Seniority
     grace_period_ends: float  # 0 unless it is being deleted
     content: bytes = field(repr=False)
@@ -107,16 +113,18 @@ def read_pod(pod: Json, owner_uid: str = "", vendor_annotations: frozenset[str] 
         has_finalizer=keys.MANAGED in (metadata.get("finalizers") or ()),
         is_retriable=annotations_of(pod).get(RETRIABLE) != "false",
         owner_uid=owner_uid,
+        workload_name=annotations_of(pod).get(keys.WORKLOAD, "") if owner_uid else "",
     )
     is_member = group_of(pod) and not owner_uid
-    created = "" if owner_uid else metadata["creationTimestamp"]
+    created, name_length = ("", len(key.name)) if owner_uid else (metadata["creationTimestamp"], 0)
     return GatedPod(
         key=key,
         uid=metadata["uid"],
         resource_version=metadata["resourceVersion"],
         state=state,
         membership=_read_membership(pod, state, vendor_annotations) if is_member else Membership(),
-        seniority=Seniority(not state.comes_first, state.is_gated, created, key.name),
+        traits=traits_of(pod) if is_member else _NO_TRAITS,
+        seniority=Seniority(not state.comes_first, state.is_gated, created, name_length, key.name),
         # The API server sets the deletion timestamp to the end of the grace period.
         grace_period_ends=parse_time(metadata["deletionTimestamp"]) if state.is_deleting else 0,
         # orjson leaves spare room in its result, which the copy gives back.

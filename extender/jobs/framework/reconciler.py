@@ -14,7 +14,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from extender.jobs.framework import workload_writes
+from extender.jobs.framework import resizing, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.flavors import FlavorPlacement, first_unknown_flavor, injections_for
 from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, StopCause
@@ -66,7 +66,8 @@ def next_action(
     if job is None:
         return None
 
-    own.sort(key=lambda each: (each.is_finished, not each.has_quota, each.key))
+    replaced = {each.replaces for each in own if each.has_quota}
+    own.sort(key=lambda each: (each.is_finished, not each.has_quota, str(each.key) in replaced, each.key))
     for duplicate in own[1:]:
         if action := _discard(duplicate):
             return action
@@ -145,14 +146,15 @@ class _Reconciler:
             return self._drain(workload, "NotAdmitted", "The job has left its queue") or _discard(workload)
         if not self._is_described_by(workload):
             return self._update_or_discard(workload)
+        if job.is_elastic() and (action := resizing.resize(job, workload, self._now)):
+            return action
         priority_change = self._follow_priority_class(workload)
         if priority_change is not None and priority_change.missing_class is None:
             return priority_change
-        if action := self._lift_gates_and_hold(workload):
-            return action
 
         # 3. Start the job if it is admitted, and report its progress. A missing class delays neither.
-        return self._start(workload) or self._report_progress(workload) or priority_change
+        action = self._start(workload) or self._report_progress(workload)
+        return action or self._lift_gates_and_hold(workload) or priority_change
 
     def _hold_if_incomplete(self, workload: JobWorkload) -> JobAction | None:
         """Keep the Workload from having quota and cards while its job lacks the pods to start."""
@@ -268,7 +270,7 @@ class _Reconciler:
             return replace(action, destructive=False)
         status = status_changes.release_quota(workload.status, self._now)
         status = with_hold(status, self._job.why_incomplete(), self._now)
-        return _set_status(workload, with_reclaimable_pods(status, self._job.reclaimable(workload)))
+        return _set_status(workload, self._with_reclaimable_pods(status, workload))
 
     def _stop(self, workload: JobWorkload | None, reason: str, message: str) -> JobAction | None:
         """Tell the job to stop, without waiting for its pods."""
@@ -290,8 +292,11 @@ class _Reconciler:
         job, admission, flavors = self._job, workload.status.admission, self._context.flavors
         if admission is None or not workload.may_run:
             return None
+        injections = injections_for(workload, admission, flavors)
+        if job.is_elastic():
+            injections = resizing.limit_to_free_places(injections, job, workload, self._now)
         try:
-            writes = job.start(workload, injections_for(workload, admission, flavors))
+            writes = job.start(workload, injections)
         except ClashError as error:
             action = finish(workload, JobResult(FAILED_TO_START, str(error)), self._now)
             return action and replace(action, event=Event(FAILED_TO_START, str(error), warning=True))
@@ -308,16 +313,24 @@ class _Reconciler:
 
     def _report_progress(self, workload: JobWorkload) -> JobAction | None:
         """Write into the Workload's status which pods are done, and whether the others are ready."""
-        job = self._job
-        status = with_reclaimable_pods(workload.status, job.reclaimable(workload))
-        if workload.may_run:
-            status = job.with_own_conditions(status, self._now)
-        if not workload.may_run or (timeouts := self._context.settings.wait_for_pods_ready) is None:
+        job, now, timeouts = self._job, self._now, self._context.settings.wait_for_pods_ready
+        status = self._with_reclaimable_pods(workload.status, workload)
+        if not workload.may_run:
             return _set_status(workload, status)
-        unready = job.unready_pods(workload)
-        patience = min(_HANDOVER_SECONDS, timeouts.recovery_timeout or math.inf)
-        in_handover = (
-            0 < unready <= job.replaced_pods() and self._now < self._context.pod_replaced_at + patience
-        )
-        status = with_readiness(status, in_handover or not unready, self._now)
-        return _set_status(workload, status) or (JobAction(waits=True) if in_handover else None)
+        status = job.with_own_conditions(status, now)
+        in_handover = False
+        if timeouts is not None:
+            unready = job.unready_pods(workload)
+            patience = min(_HANDOVER_SECONDS, timeouts.recovery_timeout or math.inf)
+            in_handover = (
+                0 < unready <= job.replaced_pods() and now < self._context.pod_replaced_at + patience
+            )
+            status = with_readiness(status, in_handover or not unready, now)
+        # Nothing is written when a handover or a grace period runs out.
+        waits = in_handover or any(pods.leaving for pods in job.pod_counts(workload, now).values())
+        return _set_status(workload, status) or (JobAction(waits=True) if waits else None)
+
+    def _with_reclaimable_pods(self, status: WorkloadStatus, workload: JobWorkload) -> WorkloadStatus:
+        """Record the pods that the job has given back. For an elastic job, `resizing` does."""
+        job = self._job
+        return status if job.is_elastic() else with_reclaimable_pods(status, job.reclaimable(workload))

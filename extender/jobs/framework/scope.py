@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from operator import itemgetter
 from typing import NamedTuple
 
+from extender.jobs.framework.elastic import is_elastic_pod
 from extender.jobs.framework.group_keys import IS_GROUP_WORKLOAD, group_of
 from extender.jobs.framework.job import Job, Kind
 from extender.jobs.framework.metadata import controller_of, owners_of, queue_of, workload_name
@@ -22,6 +23,8 @@ POD = plain_pod.KIND.kind
 POD_GROUP = "PodGroup"
 ORPHAN = "Orphan"  # stands for the kind of a pod or a Workload whose job was deleted without it
 MAX_ANCESTORS = 10
+# The kinds that can run on an external framework's Workload. The guards vouch for no other kind's marks.
+EXTERNAL_CHILDREN = (batch.KIND.kind, POD)
 
 _POD_TYPE = (plain_pod.KIND.api_version, POD)
 _type_of = itemgetter("apiVersion", "kind")
@@ -43,6 +46,7 @@ class Scope:
     def __init__(self, settings: QueueingSettings, own_namespace: str) -> None:
         self.kinds = {kind.kind: kind for kind in KINDS if kind.framework in settings.frameworks}
         self.vendor_annotations = settings.vendor_annotations
+        self.external_frameworks = settings.external_frameworks
         self.queues_unlabelled = settings.manage_jobs_without_queue_name
         self.selector = settings.managed_jobs_namespace_selector or ()
         # Selects every namespace but those whose objects are never queued.
@@ -74,17 +78,28 @@ class Scope:
         kind = self._kind_with_workload(owner) if owner else None
         return (kind, owner) if owner and kind and kind.covers_children else None
 
+    def external_parent(self, kind: str, obj: Json) -> Json | None:
+        """Return the reference to the object's controller, if another controller queues that kind."""
+        owner = controller_of(obj) if self.external_frameworks and kind in EXTERNAL_CHILDREN else None
+        return owner if owner and _type_of(owner) in self.external_frameworks else None
+
     def gating_owner(self, pod: Json) -> Json | None:
         """Return the reference to the controller on whose Workload this gated pod runs, if there is one."""
         owner = controller_of(pod)
         kind = self._kind_with_workload(owner) if owner else None
         return owner if kind and kind.framework == annotations_of(pod).get(keys.SUSPENDING_PARENT) else None
 
+    def elastic_owner(self, pod: Json) -> Json | None:
+        """Return the reference to the elastic job that has made this pod, if one has."""
+        parent = self.covering_parent(pod) if is_elastic_pod(pod) else None
+        return parent[1] if parent else None
+
     def job_of_pod(self, pod: Json) -> JobKey | None:
         """Return the job that the pod is part of, or None if the pod was never gated."""
         key = key_of(pod)
         if labels_of(pod).get(keys.MANAGED) != "true":
-            return None
+            owner = self.elastic_owner(pod)
+            return JobKey(owner["kind"], Key(key.namespace, owner["name"])) if owner else None
         if owner := self.gating_owner(pod):
             return JobKey(owner["kind"], Key(key.namespace, owner["name"]))
         if _was_started_by_stateful_set(pod):

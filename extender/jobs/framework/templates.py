@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import orjson
 
+from extender.jobs.framework import elastic
 from extender.jobs.framework.metadata import mark
 from extender.jobs.framework.shapes import CONTAINER_FIELDS
 from extender.queueing import keys
@@ -16,7 +17,7 @@ from extender.values.objects import Json, annotations_of, labels_of
 
 MAIN = "main"  # the name of the pod set of a job that has only one
 
-_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE)
+_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE, elastic.GATE)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -61,7 +62,7 @@ def template_for_pod_set(template: Json) -> Json:
     metadata = {"labels": dict(labels_of(template)), "annotations": dict(annotations_of(template))}
     copy = {"metadata": {section: entries for section, entries in metadata.items() if entries}, "spec": spec}
     mark(copy, "annotations", _LAST_APPLIED, None)
-    _lift_gates(spec)
+    lift_gates(spec)
     for field in CONTAINER_FIELDS:
         for container in spec.get(field) or ():
             if "env" in container:  # A pod may repeat a variable's name, but Kueue's schema refuses that.
@@ -83,7 +84,7 @@ def inject(template: Json, injection: Injection) -> None:
     for key, value in injection.labels.items():
         mark(template, "labels", key, value)
     mark(template, "annotations", keys.WORKLOAD, injection.workload)
-    _lift_gates(spec)
+    lift_gates(spec)
 
 
 def restore(template: Json, original: Json | None) -> None:
@@ -94,7 +95,8 @@ def restore(template: Json, original: Json | None) -> None:
     """
     for key in (keys.POD_SET, keys.LOCAL_QUEUE_NAME, keys.CLUSTER_QUEUE_NAME):
         mark(template, "labels", key, None)
-    mark(template, "annotations", keys.WORKLOAD, None)
+    for key in (keys.WORKLOAD, elastic.SLICE_NAME):
+        mark(template, "annotations", key, None)
     if original is not None:
         original_spec = copy_json(original["spec"])
         for field in ("nodeSelector", "tolerations"):
@@ -108,7 +110,7 @@ def is_gated(pod: Json) -> bool:
     return any(gate["name"] in _GATES for gate in pod["spec"].get("schedulingGates") or ())
 
 
-def _lift_gates(spec: Json) -> None:
+def lift_gates(spec: Json) -> None:
     gates = spec.pop("schedulingGates", None) or ()
     if others := [gate for gate in gates if gate["name"] not in _GATES]:
         spec["schedulingGates"] = others

@@ -1,6 +1,6 @@
 """The writes that create, change and delete a job's Workload. None changes the record that it is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from extender.jobs.framework.job import Job
 from extender.jobs.framework.metadata import is_label_value
@@ -11,7 +11,7 @@ from extender.jobs.framework.writes import Write, delete, drop_finalizer, patch
 from extender.queueing import keys
 from extender.queueing.model.status import WorkloadStatus
 from extender.queueing.model.status_json import write_status
-from extender.values.objects import Json, Key
+from extender.values.objects import Json, Key, annotations_of
 
 _KIND = "Workload"
 _OPTIONAL_JOB_FIELDS = ("queueName", "maximumExecutionTimeSeconds")
@@ -31,6 +31,8 @@ def create(
     if is_label_value(job.name()):
         labels[keys.JOB_NAME] = job.name()
     annotations = job.workload_annotations() | {keys.ARRIVAL: str(arrival)}
+    if job.is_elastic():
+        annotations[keys.ELASTIC_JOB] = "true"
     if gates := job.admission_gates():
         annotations[keys.ADMISSION_GATED_BY] = ",".join(gates)
     metadata = {
@@ -51,6 +53,15 @@ def update_from_job(workload: JobWorkload, job: Job, pod_sets: Sequence[PodSetRe
         name: value for name, value in workload.stored["spec"].items() if name not in _OPTIONAL_JOB_FIELDS
     }
     return _replace_spec(workload, kept | _job_fields(job, pod_sets))
+
+
+def set_counts(workload: JobWorkload, counts: Mapping[str, int]) -> Write:
+    """Resize the pod sets. The Workload is marked as elastic too, in case it is older than that mark."""
+    stored = workload.stored
+    pod_sets = [each | {"count": counts[each["name"]]} for each in stored["spec"]["podSets"]]
+    metadata = stored["metadata"] | {"annotations": annotations_of(stored) | {keys.ELASTIC_JOB: "true"}}
+    body = stored | {"metadata": metadata, "spec": stored["spec"] | {"podSets": pod_sets}}
+    return Write("replace", _KIND, workload.key, body)
 
 
 def set_priority(workload: JobWorkload, priority_class: PriorityClass, priority: int) -> Write:

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 
 from extender.jobs.framework.admission_gates import admission_gates_of
+from extender.jobs.framework.elastic import REPLACES_SLICE
 from extender.jobs.framework.metadata import is_deleting, owners_of
 from extender.jobs.framework.priority import PriorityClass, read_priority_class
 from extender.jobs.framework.shapes import Shape, demand_of, shape_of
 from extender.jobs.framework.templates import MAIN
 from extender.queueing import keys
+from extender.queueing.model.pod_labels import JOB_LABELS
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
-from extender.values.objects import Json, Key, annotations_of, key_of
+from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +25,7 @@ class RecordedPodSet:
     min_count: int | None
     shape: Shape
     demand: str
-    template: Json = field(repr=False)  # only for restoring a job's template after a stop
+    template: Json = field(repr=False)  # for what is no part of its shape, and for restoring a job
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,7 @@ class JobWorkload:
     finalizers: tuple[str, ...]
     owner_uids: frozenset[str]
     made_by_kueue: bool  # Such a Workload records less than ours, which must not cost its job a restart.
+    replaces: str  # the key of the Workload that Kueue made this one a larger slice of, or ""
     queue_name: str
     admission_gates: tuple[str, ...]
     max_execution_seconds: int | None
@@ -71,6 +74,16 @@ class JobWorkload:
         assignments = self.status.admission.assignments if self.status.admission else ()
         return next((each.pods for each in assignments if each.pod_set == pod_set.name), pod_set.count)
 
+    def usable_count(self, pod_set: RecordedPodSet) -> int:
+        """Return how many pods of the pod set may run. The admission may have yet to follow a shrinking."""
+        reclaimable = self.status.reclaimable_pods.get(pod_set.name, 0)
+        return min(self.admitted_count(pod_set), pod_set.count - reclaimable)
+
+    def has_labels_of(self, template: Json) -> bool:
+        """Whether the first pod set has this template's labels, beside those that Kubernetes gives a Job."""
+        differing = labels_of(template).items() ^ labels_of(self.pod_sets[0].template).items()
+        return all(key in JOB_LABELS for key, _ in differing)
+
     def has_shape_of(self, template: Json) -> bool:
         """Whether the first pod set has the shape of this template."""
         shape = shape_of(template, self.vendor_annotations)
@@ -89,6 +102,7 @@ def read_job_workload(workload: Json, vendor_annotations: frozenset[str] = froze
         finalizers=tuple(metadata.get("finalizers") or ()),
         owner_uids=frozenset(map(itemgetter("uid"), owners_of(workload))),
         made_by_kueue=keys.ARRIVAL not in annotations_of(workload),
+        replaces=annotations_of(workload).get(REPLACES_SLICE, ""),
         queue_name=spec.get("queueName") or "",
         admission_gates=admission_gates_of(workload),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds") or None,

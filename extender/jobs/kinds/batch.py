@@ -1,14 +1,17 @@
-"""batch/v1 Jobs, which wait suspended."""
+"""batch/v1 Jobs, which wait suspended. The pods of an elastic one also wait behind a gate."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
 import orjson
 
-from extender.jobs.framework import templates
-from extender.jobs.framework.job import Job, JobResult, Kind, StopCause
+from extender.jobs.framework import elastic, pod_writes, templates
+from extender.jobs.framework.job import Job, JobResult, Kind, PodCounts, StopCause
 from extender.jobs.framework.metadata import mark, parse_count, read_job_metadata
+from extender.jobs.framework.pod_index import PodIndex, Pods
+from extender.jobs.framework.resizing import leaving_pods
 from extender.jobs.framework.shapes import demand_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, copy_json, template_for_pod_set
 from extender.jobs.framework.workloads import JobWorkload
@@ -32,6 +35,7 @@ class _JobState(NamedTuple):
     is_suspended: bool
     is_injected: bool  # Its template has what an admission added.
     is_stopping: bool
+    is_elastic: bool
     parallel_pods: int
     min_pods: int | None  # for partial admission
     completions: int
@@ -54,11 +58,14 @@ class BatchJob(Job):
     api_version = "batch/v1"
     kind = "Job"
 
-    def __init__(self, job: Json) -> None:
+    def __init__(self, job: Json, index: PodIndex | None = None) -> None:
         self.object = job
         self.metadata = read_job_metadata(job)
         self._state = _read_state(job)
         self._template: Json = job["spec"]["template"]
+        # Only an elastic Job has its pods in the index.
+        uid = self.metadata.uid
+        self._pods = index.all().where(lambda state: state.owner_uid == uid) if index else Pods()
 
     def pod_sets(self) -> list[PodSetRequest]:
         template = template_for_pod_set(self._template)
@@ -71,12 +78,15 @@ class BatchJob(Job):
             return False
         state, main = self._state, workload.pod_sets[0]
         if state.is_as_submitted:
-            same_counts = (main.count, main.min_count) == (state.parallel_pods, state.min_pods)
-            return same_counts and workload.has_shape_of(self._template)
+            same_counts = (
+                state.is_elastic or main.count == state.parallel_pods
+            ) and main.min_count == state.min_pods
+            same_labels = workload.has_quota or workload.has_labels_of(self._template)
+            return same_counts and same_labels and workload.has_shape_of(self._template)
         # Only partial admission resizes a Job. Any other keeps its size, even if fewer pods are admitted
         # because some have finished.
         count = main.count if main.min_count is None else workload.admitted_count(main)
-        return state.parallel_pods == count and demand_of(self._template) == main.demand
+        return (state.parallel_pods == count or state.is_elastic) and demand_of(self._template) == main.demand
 
     def is_running(self) -> bool:
         return not self._state.is_suspended
@@ -86,7 +96,24 @@ class BatchJob(Job):
         return self._state.active_pods > 0 and (self.is_running() or not self.is_deleted())
 
     def unready_pods(self, workload: JobWorkload) -> int:
-        return max(0, self._state.needed_pods - self._state.ready_pods)
+        needed = self._state.needed_pods
+        if self._state.is_elastic:
+            needed = min(needed, workload.usable_count(workload.pod_sets[0]))
+        return max(0, needed - self._state.ready_pods)
+
+    def is_elastic(self) -> bool:
+        return self._state.is_elastic
+
+    def pod_counts(self, workload: JobWorkload, now: float) -> dict[str, PodCounts]:
+        if not self._state.is_elastic:
+            return {}
+        # The Job's own count covers pods that we do not know: those of an older Kueue have no mark.
+        waiting = len(self._pods.where(lambda state: state.is_waiting))
+        started = max(
+            len(self._pods.where(lambda state: state.is_started)), self._state.active_pods - waiting
+        )
+        leaving = len(leaving_pods(self._pods, now))
+        return {workload.pod_sets[0].name: PodCounts(self._state.needed_pods, started, leaving)}
 
     def replaced_pods(self) -> int:
         return self._state.replaced_pods
@@ -103,14 +130,18 @@ class BatchJob(Job):
         return {}
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
+        main = workload.pod_sets[0]
         if self.is_running():
             # If its user resumed it just before we could, its pods lack their flavor and their cards.
             resumed_by_user = not self._state.is_injected and not workload.made_by_kueue
-            return [self._suspending_patch()] if resumed_by_user else []
-        main = workload.pod_sets[0]
+            if resumed_by_user:
+                return [self._suspending_patch()]
+            return self._start_pods(injections[main.name]) if self._state.is_elastic else []
         job = self._restored_copy(workload)
         templates.inject(job["spec"]["template"], injections[main.name])
-        if main.min_count is not None:
+        if self._state.is_elastic:
+            elastic.mark_template(job["spec"]["template"], workload.key.name)
+        elif main.min_count is not None:
             _resize(job, injections[main.name].size)
         job["spec"]["suspend"] = False
         return [self._next_patch_towards(job)]
@@ -122,9 +153,19 @@ class BatchJob(Job):
             return []
         return [self._next_patch_towards(self._restored_copy(workload))]
 
+    def _start_pods(self, injection: Injection) -> Writes:
+        """Ungate the pods that are admitted. Those that run on an earlier slice of Kueue's are moved over."""
+        waiting = self._pods.where(lambda state: state.is_waiting) if injection.size else Pods()
+        names = ("", injection.workload)
+        on_earlier_slices = self._pods.where(
+            lambda state: state.is_started and state.workload_name not in names
+        )
+        pods = chain(on_earlier_slices, islice(waiting, injection.size))
+        return pod_writes.start_elastic(pods, injection.workload)
+
     def _needs_reclaimed_pods(self, workload: JobWorkload) -> bool:
         """Whether the Job has been given more completions, and needs pods whose quota it has given away."""
-        if workload.made_by_kueue or not workload.has_quota:
+        if workload.made_by_kueue or not workload.has_quota or self._state.is_elastic:
             return False
         return sum(workload.status.reclaimable_pods.values()) > sum(self.reclaimable(workload).values())
 
@@ -167,6 +208,7 @@ def _read_state(job: Json) -> _JobState:
         is_suspended=_is_suspended(job),
         is_injected=keys.WORKLOAD in annotations_of(spec["template"]),
         is_stopping=STOPPING in annotations_of(job),
+        is_elastic=_is_elastic(job),
         parallel_pods=parallel_pods,
         min_pods=minimum if minimum and minimum <= parallel_pods else None,
         completions=completions,
@@ -177,6 +219,13 @@ def _read_state(job: Json) -> _JobState:
         completions_over=completions_over,
         result=_read_result(job),
     )
+
+
+def _is_elastic(job: Json) -> bool:
+    """Whether it is resized in place. One that was started without the gate is not, until it stops."""
+    if not elastic.is_annotated_elastic(job) or MIN_PARALLELISM in annotations_of(job):
+        return False
+    return _is_suspended(job) or elastic.has_gate(job["spec"]["template"])
 
 
 def _read_result(job: Json) -> JobResult | None:
@@ -215,6 +264,8 @@ def _count_indexes(indexes: str) -> int:
 
 def _suspend(job: Json) -> None:
     job["spec"]["suspend"] = True
+    if _is_elastic(job):
+        elastic.add_gate(job["spec"]["template"])
 
 
 def _is_suspended(job: Json) -> bool:
@@ -222,10 +273,22 @@ def _is_suspended(job: Json) -> bool:
 
 
 def _validate(job: Json, old: Json | None) -> Iterator[str]:
-    """Check the annotations for partial admission, and the fields that they depend on."""
+    """Check the annotations for partial admission and elastic Jobs, and the fields that they depend on."""
+    if old is not None and elastic.is_annotated_elastic(job) != elastic.is_annotated_elastic(old):
+        yield f"metadata.annotations[{keys.ELASTIC_JOB}]: cannot change"
     if old is not None and not _is_suspended(old):
-        return _validate_edit_while_running(job, old)
-    return _validate_partial_admission(job)
+        yield from _validate_edit_while_running(job, old)
+    elif old is None or _partial_admission_terms(job) != _partial_admission_terms(old):
+        yield from _validate_partial_admission(job)
+
+
+def _partial_admission_terms(job: Json) -> tuple[object, ...]:
+    annotations = annotations_of(job)
+    return (
+        job["spec"].get("parallelism"),
+        annotations.get(MIN_PARALLELISM),
+        annotations.get(COMPLETIONS_FOLLOW),
+    )
 
 
 def _validate_edit_while_running(job: Json, old: Json) -> Iterator[str]:
@@ -242,7 +305,9 @@ def _validate_partial_admission(job: Json) -> Iterator[str]:
         # The update that starts a Job with fewer pods may bring it down to its minimum.
         largest = count - 1 if _is_suspended(job) else count
         minimum = parse_count(text)
-        if minimum is None or minimum > largest:
+        if elastic.is_annotated_elastic(job):
+            yield f"metadata.annotations[{MIN_PARALLELISM}]: an elastic Job cannot use partial admission"
+        elif minimum is None or minimum > largest:
             yield (
                 f"metadata.annotations[{MIN_PARALLELISM}]: must be a whole number, at least 1 and "
                 f"below the Job's {count} parallel pods, not {text!r}"
@@ -268,7 +333,10 @@ KIND = Kind(
         ("spec", "parallelism"),
         ("metadata", "annotations", MIN_PARALLELISM),
         ("metadata", "annotations", COMPLETIONS_FOLLOW),
+        ("metadata", "annotations", keys.ELASTIC_JOB),
     ),
-    load=lambda job, _: BatchJob(job),
+    template_path=("spec", "template"),
+    suspend_path=("spec", "suspend"),
+    load=BatchJob,
     covers_children=True,
 )

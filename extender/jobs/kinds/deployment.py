@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.job import Kind
 from extender.jobs.framework.metadata import mark, queue_of
 from extender.queueing import keys
@@ -32,6 +33,12 @@ def refuse_leaving_queue(obj: Json, old: Json | None) -> Iterator[str]:
         yield f"metadata.labels[{keys.QUEUE_NAME}]: cannot be removed"
 
 
+def _validate(deployment: Json, old: Json | None) -> Iterator[str]:
+    yield from refuse_leaving_queue(deployment, old)
+    if old is None and is_annotated_elastic(deployment):
+        yield f"metadata.annotations[{keys.ELASTIC_JOB}]: a Deployment is scaled without it"
+
+
 KIND: Kind = Kind(
     "deployment",
     "apps/v1",
@@ -39,7 +46,8 @@ KIND: Kind = Kind(
     "deployments",
     suspend=_suspend,
     is_suspended=has_no_ready_replica,
-    validate=refuse_leaving_queue,
+    validate=_validate,
+    template_path=("spec", "template"),
     resuspend_on=(
         PARENT_PATH,
         *(("spec", "template", "metadata", "labels", key) for key in _LABELS_FOR_PODS),

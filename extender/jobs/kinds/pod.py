@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from extender.jobs.framework import pod_writes, templates
+from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.group_keys import RETRIABLE, SERVING, TOTAL_COUNT, group_of
 from extender.jobs.framework.job import JobResult, Kind
@@ -14,6 +15,7 @@ from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
+from extender.values.requests import pod_nanos
 
 
 class SinglePod(GatedJob):
@@ -34,7 +36,8 @@ class SinglePod(GatedJob):
             return False
         if self._pod.state.is_gated:
             return workload.has_shape_of(self.object)
-        return demand_of(self.object) == workload.pod_sets[0].demand
+        main = workload.pod_sets[0]
+        return demand_of(self.object) == main.demand or _requests_no_more(self.object, main.template)
 
     def is_active(self, now: float) -> bool:
         """Whether the pod is started. Its quota does not wait for the end of its grace period."""
@@ -51,6 +54,12 @@ class SinglePod(GatedJob):
         if not self._waiting:
             return ()
         return pod_writes.ungate(self._waiting, injections[workload.pod_sets[0].name])
+
+
+def _requests_no_more(pod: Json, template: Json) -> bool:
+    """Whether a pod that was resized in place is still within what it is charged."""
+    charged = pod_nanos(template.get("spec") or {})
+    return all(amount <= charged.get(name, 0) for name, amount in pod_nanos(pod["spec"]).items())
 
 
 def _status_message(pod: Json) -> str:
@@ -79,6 +88,8 @@ def _validate(pod: Json, old: Json | None) -> Iterator[str]:
     total = annotations.get(TOTAL_COUNT)
     if old is None and pod["spec"].get("nodeName"):
         yield "spec.nodeName: a queued pod cannot name its node; use a nodeSelector"
+    if old is None and is_annotated_elastic(pod) and keys.SUSPENDING_PARENT not in annotations:
+        yield f"metadata.annotations[{keys.ELASTIC_JOB}]: a pod or a pod group cannot be elastic"
     if group and not is_object_name(group):
         yield f"{keys.POD_GROUP_NAME}: must be a lower-case DNS name, not {group!r}"
     if bool(group) != (total is not None):

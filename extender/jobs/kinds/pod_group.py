@@ -18,6 +18,7 @@ from extender.jobs.framework.metadata import parse_count
 from extender.jobs.framework.pod_index import PodIndex, Pods
 from extender.jobs.framework.pods import GatedPod, Membership, PodState
 from extender.jobs.framework.templates import Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.traits import keep_only, only_labels, traits_of
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import LazyWrites, Writes
 from extender.queueing.model.status import ConditionType, WorkloadStatus
@@ -81,8 +82,8 @@ class PodGroup(GatedJob):
             return []
         if self._fast_admission:  # The shape of the eldest member stands for all that are to come.
             name = min(by_pod_set, key=lambda name: by_pod_set[name].eldest().seniority)
-            return [_pod_set(name, self._total, by_pod_set[name])]
-        return [_pod_set(name, len(by_pod_set[name]), by_pod_set[name]) for name in sorted(by_pod_set)]
+            return [self._pod_set(name, self._total, by_pod_set[name])]
+        return [self._pod_set(name, len(by_pod_set[name]), by_pod_set[name]) for name in sorted(by_pod_set)]
 
     def matches(self, workload: JobWorkload) -> bool:
         if workload.has_quota and self.is_running():
@@ -92,7 +93,15 @@ class PodGroup(GatedJob):
             return False
         if self._fast_admission or len(self._members) != self._total:
             return True  # The pod sets cannot be compared until exactly all the pods are there.
-        return counts == {name: len(pods) for name, pods in self._members_by_pod_set(workload).items()}
+        by_pod_set = self._members_by_pod_set(workload)
+        if counts != {name: len(pods) for name, pods in by_pod_set.items()}:
+            return False
+        if workload.has_quota or workload.made_by_kueue:
+            return True
+        return all(
+            traits_of(each.template) == self._shared_traits(by_pod_set[each.name])
+            for each in workload.pod_sets
+        )
 
     def is_deleted(self) -> bool:
         return not self._pods.where(lambda state: not state.is_deleting)
@@ -189,6 +198,18 @@ class PodGroup(GatedJob):
             return f"Pod {by_pod_set[min(unknown)].eldest().key.name} fits no pod set of {group}"
         return ""
 
+    def _pod_set(self, name: str, count: int, members: Pods) -> PodSetRequest:
+        """Describe a pod set by its newest member, the least likely to have been changed by a start."""
+        template, traits = template_for_pod_set(members.newest().to_json()), self._shared_traits(members)
+        template["spec"].pop("nodeName", None)
+        # Under fast admission, the pods that are to come may each have claims of their own.
+        keep_only(template, traits if len(members) >= count else only_labels(traits))
+        return PodSetRequest(name, count, template)
+
+    def _shared_traits(self, members: Pods) -> frozenset[str]:
+        """Return the traits that a pod set's members share. Those that wait for a node matter first."""
+        return self._index.shared_traits(members.where(lambda state: state.is_waiting) or members)
+
     def _agrees(self, membership: Membership) -> bool:
         """Whether a waiting pod names the same queue and total count as the eldest pod."""
         return membership.total_count == self._total and membership.queue_name == self.metadata.queue_name
@@ -270,11 +291,6 @@ class PodGroup(GatedJob):
         names = ", ".join(pod.key.name for pod in surplus[:_MAX_NAMES_IN_EVENT])
         event = Event("ExcessPodDeleted", f"Excess pod deleted: {names}")
         return JobAction(pod_writes.delete_pods(surplus), event, destructive=True)
-
-
-def _pod_set(name: str, count: int, members: Pods) -> PodSetRequest:
-    """Describe a pod set by its newest member, which is the least likely to have been changed by a start."""
-    return PodSetRequest(name, count, template_for_pod_set(members.newest().to_json()))
 
 
 def _room_for_waiting(members: Pods, places: int) -> int:

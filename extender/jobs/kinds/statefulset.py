@@ -1,20 +1,28 @@
-"""StatefulSets: quota is reserved for all replicas at once, and each pod is ungated as it appears."""
+"""StatefulSets: quota is reserved for all replicas at once, and each pod is ungated as it appears.
+
+They are always elastic, since `/scale` changes their size without passing any webhook of theirs.
+"""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+import orjson
+
 from extender.jobs.framework import pod_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.gated import GatedJob
-from extender.jobs.framework.job import Kind, StopCause
+from extender.jobs.framework.job import Kind, PodCounts, StopCause
 from extender.jobs.framework.metadata import mark, queue_of
 from extender.jobs.framework.pod_index import PodIndex
+from extender.jobs.framework.resizing import leaving_pods
 from extender.jobs.framework.shapes import shape_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.traits import drop_volumes
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
 from extender.jobs.kinds.deployment import PARENT_PATH, has_no_ready_replica, refuse_leaving_queue
 from extender.queueing import keys
+from extender.values.constraints import REPLICA_CLAIMS
 from extender.values.objects import Json, annotations_of
 
 _FRAMEWORK = "statefulset"
@@ -31,29 +39,55 @@ class StatefulSet(GatedJob):
         super().__init__(owner, index.all().where(lambda state: state.owner_uid == uid))
         self._template: Json = owner["spec"]["template"]
         self._replicas = _replicas(owner)
+        self._first_ordinal: int = (owner["spec"].get("ordinals") or {}).get("start", 0)
         self._gates_its_pods = annotations_of(self._template).get(keys.SUSPENDING_PARENT) == _FRAMEWORK
 
     def pod_sets(self) -> list[PodSetRequest]:
         # Pods that are not gated as its own would be charged twice, or could not be stopped.
         if not self._gates_its_pods or not self._replicas:
             return []
-        return [PodSetRequest(MAIN, self._replicas, template_for_pod_set(self._template))]
+        template = template_for_pod_set(self._template)
+        drop_volumes(template["spec"], set(self._claim_names()))  # Each replica has its own in their place.
+        mark(template, "annotations", REPLICA_CLAIMS, self._replica_claims())
+        return [PodSetRequest(MAIN, self._replicas, template)]
 
     def matches(self, workload: JobWorkload) -> bool:
-        if [each.count for each in workload.pod_sets] != [self._replicas]:
+        if len(workload.pod_sets) != 1 or not self._replicas:
             return False
-        # Some releases of Kueue took the template from the first pod, with all that was added to it.
-        if workload.made_by_kueue and workload.has_quota:
-            return True
-        return workload.has_shape_of(self._template)
+        if workload.has_quota:
+            # Some releases of Kueue took the template from the first pod, with all that was added to it.
+            return workload.made_by_kueue or workload.has_shape_of(self._template)
+        # A Workload may be older than the annotation.
+        recorded_claims = annotations_of(workload.pod_sets[0].template).get(REPLICA_CLAIMS)
+        same_claims = recorded_claims is None or recorded_claims == self._replica_claims()
+        return (
+            same_claims and workload.has_labels_of(self._template) and workload.has_shape_of(self._template)
+        )
+
+    def is_elastic(self) -> bool:
+        return True
+
+    def pod_counts(self, workload: JobWorkload, now: float) -> dict[str, PodCounts]:
+        leaving = leaving_pods(self._pods, now)
+        # It deletes its surplus pods only while the others are ready, so those must keep their places.
+        surplus = (self._started + leaving).count_from(
+            f"{self.name()}-{self._first_ordinal + self._replicas}"
+        )
+        return {
+            workload.pod_sets[0].name: PodCounts(self._replicas, len(self._started), len(leaving), surplus)
+        }
 
     def unready_pods(self, workload: JobWorkload) -> int:
-        return max(0, self._replicas - self._count_ready_pods())
+        return max(0, self._count_admitted_replicas(workload) - self._count_ready_pods())
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
+        """Ungate the admitted replicas. A later one must not take the place of one that is being replaced."""
         injection = injections[workload.pod_sets[0].name]
-        room = injection.size - len(self._started)
-        return pod_writes.ungate(islice(self._waiting, room), injection) if room > 0 else ()
+        if not injection.size:
+            return ()
+        first_unadmitted = f"{self.name()}-{self._first_ordinal + self._count_admitted_replicas(workload)}"
+        admitted = len(self._waiting) - self._waiting.count_from(first_unadmitted)
+        return pod_writes.ungate(islice(self._waiting, min(admitted, injection.size)), injection)
 
     def stop(self, workload: JobWorkload | None, cause: StopCause) -> Writes:
         """Delete its pods, unless it is scaled to zero. Then it ends them itself, and in their order."""
@@ -62,6 +96,20 @@ class StatefulSet(GatedJob):
     def housekeeping(self, workload: JobWorkload | None) -> JobAction | None:
         """Remove the finalizers that Kueue may have left on pods that are being deleted."""
         return action_for(pod_writes.remove_finalizers(self._pods.where(lambda state: state.is_deleting)))
+
+    def _count_admitted_replicas(self, workload: JobWorkload) -> int:
+        return min(self._replicas, workload.usable_count(workload.pod_sets[0]))
+
+    def _claim_names(self) -> list[str]:
+        claims = self.object["spec"].get("volumeClaimTemplates") or ()
+        return [each["metadata"].get("name", "") for each in claims]
+
+    def _replica_claims(self) -> str | None:
+        """Write the annotation that tells admission which PersistentVolumeClaims each replica will use."""
+        prefixes = [f"{claim}-{self.name()}-" for claim in self._claim_names()]
+        return (
+            orjson.dumps({"prefixes": prefixes, "start": self._first_ordinal}).decode() if prefixes else None
+        )
 
 
 def _replicas(owner: Json) -> int:
@@ -79,8 +127,6 @@ def _validate(owner: Json, old: Json | None) -> Iterator[str]:
     yield from refuse_leaving_queue(owner, old)
     if old is None or not queue_of(old) or _replicas(old) == 0 or _replicas(owner) == 0:
         return
-    if _replicas(old) != _replicas(owner):
-        yield "spec.replicas: a queued StatefulSet can be scaled only to or from 0"
     if shape_of(old["spec"]["template"]) != shape_of(owner["spec"]["template"]):
         yield "spec.template: resources and placement of a queued StatefulSet can change only at 0 replicas"
 
@@ -93,7 +139,7 @@ KIND = Kind(
     suspend=_suspend,
     is_suspended=has_no_ready_replica,
     validate=_validate,
-    validated_fields=(("spec", "replicas"), ("spec", "template")),
+    template_path=("spec", "template"),
     resuspend_on=(PARENT_PATH,),
     load=StatefulSet,
 )

@@ -114,3 +114,16 @@ def event(api: Api, name: str, reason: str) -> Json:
         ]
 
     return until(mine)[0]
+
+
+def gated_pods(api: Api, app: str, count: int) -> list[Json]:
+    def reached() -> list[Json]:
+        pods = [p for p in api.items(PODS, labelSelector=f"app={app}") if "schedulingGates" in p["spec"]]
+        assert len(pods) == count, [key_of(pod).name for pod in pods]
+        return pods
+
+    return until(reached)
+
+
+def uids(objects: list[Json]) -> set[str]:
+    return {each["metadata"]["uid"] for each in objects}

@@ -1,5 +1,7 @@
 """What the queue stage's webhooks hold, label and refuse."""
 
+import json
+
 import pytest
 
 from extender.jobs.kinds.batch import MIN_PARALLELISM
@@ -64,8 +66,8 @@ def test_bad_objects_and_edits_are_refused_by_field(cluster):
     with pytest.raises(ApiError, match="cannot change while the Job is running"):
         cluster.patch(JOBS, "running", {"metadata": {"labels": {keys.QUEUE_NAME: "q"}}})
     cluster.create(stateful_set("s", queue="q"))
-    with pytest.raises(ApiError, match="only to or from 0"):
-        cluster.patch(STATEFUL_SETS, "s", {"spec": {"replicas": 2}})
+    with pytest.raises(ApiError, match="only at 0 replicas"):
+        cluster.patch(STATEFUL_SETS, "s", {"spec": {"template": {"spec": {"nodeSelector": {"a": "b"}}}}})
 
     cluster.create(deployment("d", queue="q"))
     with pytest.raises(ApiError, match="cannot be removed"):
@@ -91,3 +93,9 @@ def test_a_job_without_a_queue_is_refused_unless_there_is_a_default(cluster):
         cluster.create(job("j"))
     add_default_queue(cluster, cluster.namespace)
     assert cluster.create(job("j"))["spec"]["suspend"]
+
+
+def test_a_key_that_has_no_effect_brings_a_warning(cluster):
+    obj = job("j", queue="q", labels={f"{keys.GROUP}/priority-clas": "high"})
+    answer = cluster.kubectl("create", "--warnings-as-errors", "-f-", stdin=json.dumps(obj), check=False)
+    assert "priority-clas has no effect" in answer

@@ -127,7 +127,7 @@ def group_admitted_fast_and_evicted(size: int) -> Meter:
     return scene.meter
 
 
-def stateful_set_that_is_evicted(size: int) -> Meter:
+def running_stateful_set(size: int) -> tuple[Scene, JobKey]:
     scene, key = Scene(), JobKey("StatefulSet", Key("ns", "s"))
     owner = stored(stateful_set("s", replicas=size, queue="q", gpu=1))
     statefulset.KIND.suspend(owner)
@@ -141,6 +141,22 @@ def stateful_set_that_is_evicted(size: int) -> Meter:
         scene.settle(key)
     scene.set_status_of_each_pod(key, READY)
     assert is_true(scene.workload(), "PodsReady")
+    return scene, key
+
+
+def stateful_set_that_shrinks(size: int) -> Meter:
+    scene, key = running_stateful_set(size)
+    owner = scene.objects["StatefulSet", "s"]
+    scene.put("StatefulSet", owner | {"spec": owner["spec"] | {"replicas": 1}})
+    for pod in scene.pods()[:0:-1]:
+        scene.put("Pod", pod | {"status": {"phase": "Succeeded"}})
+        scene.settle(key)
+    assert scene.workload()["spec"]["podSets"][0]["count"] == 1
+    return scene.meter
+
+
+def stateful_set_that_is_evicted(size: int) -> Meter:
+    scene, key = running_stateful_set(size)
     scene.put("Workload", evict(scene.workload()))
     scene.settle(key)
     scene.set_status_of_each_pod(key, {"phase": "Failed"})
@@ -149,7 +165,13 @@ def stateful_set_that_is_evicted(size: int) -> Meter:
 
 
 @pytest.mark.parametrize(
-    "life", [group_that_succeeds, group_admitted_fast_and_evicted, stateful_set_that_is_evicted]
+    "life",
+    [
+        group_that_succeeds,
+        group_admitted_fast_and_evicted,
+        stateful_set_that_is_evicted,
+        stateful_set_that_shrinks,
+    ],
 )
 def test_eight_times_the_pods_take_eight_times_the_work_in_steps_no_longer(life):
     small, large = life(16).steps, life(128).steps

@@ -1,0 +1,54 @@
+"""What every guard is made of: checks in CEL, in a policy with its binding."""
+
+from collections.abc import Sequence
+
+from extender.jobs.framework.scope import Scope
+from extender.kube.resources import POLICIES, POLICY_BINDINGS
+from extender.manifests.cel import may_admit
+from extender.manifests.queue_webhooks import NAMES_QUEUE
+from extender.values.objects import Json
+
+GUARD_LABEL = "vgpu-extender/guard"
+WRITES = ("CREATE", "UPDATE")
+ONLY_WE = "only vgpu-extender may set or change"
+
+Check = tuple[str, str]  # the CEL that must be true, and the message if it is not
+
+_MAY_ADMIT = "variables.mayAdmit"
+
+
+def unless_sender_may_admit(*checks: Check) -> list[Check]:
+    """Waive the checks for whoever could admit the work anyway. That is asked only if a check fails."""
+    return [(f"({test}) || {_MAY_ADMIT}", message) for test, message in checks]
+
+
+def guard(
+    name: str, matches: Json, when: str, checks: Sequence[Check], scope: Scope | None = None
+) -> list[Json]:
+    """Build a policy and its binding. With a `scope`, it applies to queued objects only."""
+    name = f"vgpu-extender-guard-{name}"
+    constraints: Json = {"resourceRules": [matches]}
+    if scope is not None:
+        terms = [
+            {"key": term.key, "operator": term.operator, "values": [*term.values]}
+            for term in (scope.exempt, *scope.selector)
+        ]
+        constraints["namespaceSelector"] = {"matchExpressions": terms}
+        if not scope.queues_unlabelled:
+            constraints["objectSelector"] = NAMES_QUEUE
+    policy: Json = {
+        "failurePolicy": "Fail",
+        "matchConstraints": constraints,
+        "matchConditions": [{"name": "applies", "expression": when}],
+        "validations": [
+            {"expression": test, "message": text, "reason": "Forbidden"} for test, text in checks
+        ],
+    }
+    if any(_MAY_ADMIT in test for test, _ in checks):
+        policy["variables"] = [{"name": _MAY_ADMIT.removeprefix("variables."), "expression": may_admit()}]
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    metadata = {"name": name, "labels": {GUARD_LABEL: "true"}}
+    return [
+        {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
+        for resource, spec in ((POLICIES, policy), (POLICY_BINDINGS, binding))
+    ]

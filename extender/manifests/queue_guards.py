@@ -1,0 +1,187 @@
+"""The guards that keep work in its queue, and within what it is charged."""
+
+from extender.jobs.framework import elastic
+from extender.jobs.framework.scope import POD, Scope
+from extender.kube.resources import JOBS
+from extender.manifests.cel import (
+    BY_KUBELET,
+    CREATING,
+    controllers_of,
+    entry,
+    gated,
+    has_controller_of_kind,
+    sent_by,
+    untouched,
+)
+from extender.manifests.guard_policy import ONLY_WE, WRITES, Check, guard, unless_sender_may_admit
+from extender.manifests.registration import rule
+from extender.queueing import keys
+from extender.values.objects import Json
+
+JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+
+
+def queue_guards(scope: Scope, untrusted: str) -> list[Json]:
+    """Build the policies with their bindings. `untrusted` is the CEL for the senders that they apply to."""
+    jobs, jobs_and_status = (
+        rule(JOBS.api_version, names, WRITES) for names in (["jobs"], ["jobs", "jobs/status"])
+    )
+    policies = guard("job-templates", jobs, untrusted, unless_sender_may_admit(_job_template_check()))
+    if JOBS.kind in scope.kinds:
+        checks = unless_sender_may_admit(*_queued_job_checks(scope))
+        policies += guard("queued-jobs", jobs_and_status, untrusted, checks, scope)
+    if POD in scope.kinds:
+        checks = unless_sender_may_admit(_starts_gated(scope))
+        policies += guard("queued-pods", rule("v1", ["pods"]), untrusted, checks, scope)
+    if scope.external_frameworks:
+        policies += _external_job_guard(scope, untrusted)
+    return policies + _resize_guard()
+
+
+def queued_pod_checks() -> list[Check]:
+    """Keep a pod from passing for admitted, lifting its own gate, or leaving its queue or its owner."""
+    # We wrote the annotation into the Job's template, which has its own guard.
+    for_a_job = (
+        f"{CREATING} && {sent_by('job-controller')} && {controllers_of('object')}.exists(o, o.kind == 'Job')"
+    )
+    unmanaged = f"{CREATING} || {entry('oldObject', 'labels', keys.MANAGED)}.orValue('') != 'true'"
+    reassigning = sent_by(
+        "generic-garbage-collector", "job-controller", "replicaset-controller", "statefulset-controller"
+    )
+    unadmitted = f"{CREATING} || !{entry('oldObject', 'annotations', keys.WORKLOAD)}.hasValue()"
+    return [
+        (
+            f"{untouched('annotations', [keys.WORKLOAD])} || ({for_a_job})",
+            f"{ONLY_WE} the annotation {keys.WORKLOAD}, which marks a pod as admitted",
+        ),
+        *(
+            (
+                f"{CREATING} || !{gated('oldObject', gate)} || {gated('object', gate)}",
+                f"the scheduling gate {gate} is lifted when the pod is admitted, and not by hand",
+            )
+            for gate in (keys.ADMISSION_GATE, elastic.GATE)
+        ),
+        (
+            (
+                f"{unmanaged} || ({untouched('labels', [keys.MANAGED])}"
+                f" && {untouched('annotations', [keys.SUSPENDING_PARENT])}"
+                f" && ({untouched('labels', [keys.QUEUE_NAME])}"
+                f" || ({gated('object')} && {_names_queue('object')})))"
+            ),
+            f"a pod cannot leave its queue: it keeps {keys.QUEUE_NAME} and the marks that we gave it",
+        ),
+        (
+            # Its owner would replace it, and it would run on beyond the Workload's count.
+            (
+                f"{unadmitted} || ({untouched('labels', [keys.POD_SET, keys.MANAGED, *JOB_LABELS])}"
+                f" && {untouched('annotations', [elastic.SLICE_NAME])}"
+                f" && ({controllers_of('object')} == {controllers_of('oldObject')} || {reassigning}))"
+            ),
+            f"an admitted pod keeps its controller, its controller-uid, and marks such as {keys.POD_SET}",
+        ),
+    ]
+
+
+def _starts_gated(scope: Scope) -> Check:
+    """Refuse a queued pod that is created without our gate.
+
+    The webhook does not gate a pod that says it is a queued Job's or a kubelet's, so this checks the sender.
+    """
+    return (
+        f"!{_asks(scope, 'object')} || {gated('object')} || {sent_by('job-controller')} || {BY_KUBELET}",
+        f"a queued pod must start behind the scheduling gate {keys.ADMISSION_GATE}, unless its Job makes it",
+    )
+
+
+def _job_template_check() -> Check:
+    """Keep a Job's template from marking its pods as admitted."""
+    return (
+        untouched("annotations", [keys.WORKLOAD], ".spec.template"),
+        f"{ONLY_WE} the annotation {keys.WORKLOAD} in a Job's template",
+    )
+
+
+def _queued_job_checks(scope: Scope) -> list[Check]:
+    """Keep a queued Job from being resumed by hand, from leaving its queue, and elastic if it is."""
+    is_elastic, was_elastic = (
+        f"({entry(root, 'annotations', keys.ELASTIC_JOB)}.orValue('') == 'true')"
+        for root in ("object", "oldObject")
+    )
+    queued = f"({_asks(scope, 'object')} || (oldObject != null && {_asks(scope, 'oldObject')}))"
+    return [
+        (
+            (
+                f"!{queued} || object.spec.?suspend.orValue(false)"
+                " || (oldObject != null && !oldObject.spec.?suspend.orValue(false))"
+            ),
+            "spec.suspend: a queued Job is resumed when it is admitted, and not by hand",
+        ),
+        (
+            (
+                f"{CREATING} || !{_names_queue('oldObject')} || {untouched('labels', [keys.QUEUE_NAME])}"
+                f" || (oldObject.spec.?suspend.orValue(false) && {_names_queue('object')})"
+            ),
+            f"a Job cannot leave its queue: {keys.QUEUE_NAME} may only name another, while suspended",
+        ),
+        (
+            f"{CREATING} || {is_elastic} == {was_elastic}",
+            f"the annotation {keys.ELASTIC_JOB} of a queued Job cannot change",
+        ),
+    ]
+
+
+def _external_job_guard(scope: Scope, untrusted: str) -> list[Json]:
+    """Keep a Job that runs on another controller's Workload within it. We do not follow such a Job."""
+    is_external, was_external = (
+        has_controller_of_kind(root, scope.external_frameworks) for root in ("object", "oldObject")
+    )
+    by_collector = sent_by("generic-garbage-collector")
+    checks = unless_sender_may_admit(
+        (
+            f"{controllers_of('object')} == {controllers_of('oldObject')} || {by_collector}",
+            "only an external framework's controller may take a Job into it, or out of it",
+        ),
+        (
+            (
+                "object.spec.parallelism <= oldObject.spec.parallelism"
+                " && (object.spec.?suspend.orValue(false) || !oldObject.spec.?suspend.orValue(false))"
+            ),
+            "only an external framework's controller may resume its Job, or raise its parallelism",
+        ),
+    )
+    matches = rule(JOBS.api_version, ["jobs", "jobs/status"], ["UPDATE"])
+    return guard("external-jobs", matches, f"({is_external} || {was_external}) && {untrusted}", checks)
+
+
+def _resize_guard() -> list[Json]:
+    """Keep a queued pod from outgrowing its charge in place. No sender is exempt: nothing would charge it."""
+    marks = (("labels", keys.MANAGED), ("labels", keys.POD_SET), ("annotations", keys.WORKLOAD))
+    queued = " || ".join(f"{entry('oldObject', section, key)}.hasValue()" for section, key in marks)
+    tests = [
+        f"object.spec.?{field}.orValue([]).all(new, oldObject.spec.?{field}.orValue([]).all(old,"
+        f" new.name != old.name || {_no_request_rises('dyn(new)', 'dyn(old)')}))"
+        for field in ("initContainers", "containers")
+    ]
+    tests.append(_no_request_rises("dyn(object.spec)", "dyn(oldObject.spec)"))
+    message = "a queued pod's requests cannot be raised in place: its quota covers only the old ones"
+    return guard(
+        "pod-resizes", rule("v1", ["pods/resize"], ["UPDATE"]), queued, [(" && ".join(tests), message)]
+    )
+
+
+def _no_request_rises(new: str, old: str) -> str:
+    """Compare the requests of two containers, or those of two pods as a whole."""
+    now, before = (f"{each}.?resources.?requests.orValue({{}})" for each in (new, old))
+    return (
+        f"{now}.all(name, !quantity(string({now}[name]))"
+        f".isGreaterThan(quantity(string({before}[?name].orValue('0')))))"
+    )
+
+
+def _names_queue(root: str) -> str:
+    return f"({entry(root, 'labels', keys.QUEUE_NAME)}.orValue('') != '')"
+
+
+def _asks(scope: Scope, root: str) -> str:
+    """Test that the object is to be queued."""
+    return "true" if scope.queues_unlabelled else _names_queue(root)
