@@ -14,7 +14,7 @@ from extender.devices.inventory import MAX_FIGURE
 from extender.devices.preferences import Preferences, read_preferences
 from extender.devices.vendors import DeviceSettings, Vendor
 from extender.values.objects import Json
-from extender.values.pod_rules import PodConstraints
+from extender.values.pod_rules import NO_RULES, PodConstraints, PodRules
 from extender.values.quantities import MIB, NANOS, QuantityError, nanos_to_amount, parse_nanos, parse_quantity
 from extender.values.requests import ContainerPhase, containers_of, overlay, pod_nanos
 
@@ -74,6 +74,10 @@ class PodRequest:
     preferences: Preferences = Preferences()
     # Requests are the keys of caches, which must not depend on a pod's labels.
     constraints: PodConstraints | None = field(default=None, compare=False)
+
+    @property
+    def pod_rules(self) -> PodRules:
+        return NO_RULES if self.constraints is None else self.constraints.rules
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.host if name == resource), 0)

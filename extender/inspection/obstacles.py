@@ -162,14 +162,15 @@ def pod_obstacles(listed: ListedCluster, obj: Json) -> Iterator[Fact]:
         yield Fact("Blocked", reason)
         return
     placer = _simulate_for(listed, pod)
-    pod_set = PodSet("", pod.request, 1, placer.eligibility.nodes(rules))
+    pod_set = PodSet("", pod.request, 1, placer.eligibility.nodes(rules), rules)
     if not pod_set.allowed.any():
         yield Fact("Blocked", "no node matches the pod's selector, affinity and tolerations")
         return
     found = run_to_end(place_gang(placer, [pod_set], pod.namespace))
     if not isinstance(found, Shortfall):
         node = found[0].placement.booking.node
-        yield Fact("Fits", f"node {node} has room now. Volumes, ports and pod affinity were not checked")
+        unchecked = "" if placer.checker.volumes.are_known else ". Volumes were not checked"
+        yield Fact("Fits", f"node {node} has room now{unchecked}")
         return
     shortage = run_to_end(find_shortage(placer, found, pod.namespace))
     yield Fact("Short", describe_no_place(NoPlace("", (), 1, 0, shortage)))

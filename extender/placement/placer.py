@@ -11,6 +11,9 @@ from extender.devices.cards import Node
 from extender.devices.fit import Room
 from extender.devices.preferences import Preferences
 from extender.devices.requests import PodRequest, SliceRequest
+from extender.placement.constraints.census import Census, SimulatedCensus
+from extender.placement.constraints.checker import Checker
+from extender.placement.constraints.volumes import Volumes
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.bookings import Placement, placement_on
 from extender.placement.ledger.columns import Cards, Floats, Mask, Rows, free_fields
@@ -27,6 +30,7 @@ from extender.placement.search.feasibility import MAX_CONTAINERS_TIMES_NODES, Fe
 from extender.placement.search.greedy import GreedyFit
 from extender.placement.settings import PlacementSettings
 from extender.values.selectors import NodeRules
+from extender.values.steps import run_to_end
 
 View = TypeVar("View", bound=LedgerView, covariant=True)
 
@@ -46,6 +50,7 @@ class Placer(Generic[View]):
         self.settings = settings
         self.eligibility = Eligibility(ledger)
         self.quotas = ResourceQuotas()
+        self.checker = Checker(Census(ledger), self.eligibility, Volumes(), self.quotas)
         binpack, spread = Fullness(ledger, spread=False), Fullness(ledger, spread=True)
         self._value = Value(ledger, self.eligibility, settings, fallback=binpack)
         self.policies: dict[str, Policy] = {"value": self._value, "binpack": binpack, "spread": spread}
@@ -55,6 +60,7 @@ class Placer(Generic[View]):
         other = cast("Placer[Simulation]", copy(self))
         other.ledger = self.ledger.simulate()
         other.eligibility = self.eligibility.on(other.ledger)
+        other.checker = self.checker.on(SimulatedCensus(other.ledger, self.checker.census), other.eligibility)
         other.policies = {
             name: policy.on(other.ledger, other.eligibility) for name, policy in self.policies.items()
         }
@@ -78,8 +84,14 @@ class Placer(Generic[View]):
         self._value.refresh()
 
     def place(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Placement | None:
-        """Find the best place, checking the node and its cpu and memory as kube-scheduler would."""
-        rows = np.flatnonzero(self.eligibility.nodes(rules) & self.ledger.hosts_with_room(request.host))
+        """Find the best place, checking the node, its room and the constraints as kube-scheduler would.
+
+        For a pod with constraints, the step is short only after `Checker.prepare`.
+        """
+        allowed = self.eligibility.nodes(rules) & self.ledger.hosts_with_room(request.host)
+        if self.checker.applies_to(request):
+            allowed &= run_to_end(self.checker.open_rows(request, rules))
+        rows = np.flatnonzero(allowed)
         rows = rows[self.fitting(request, rows, namespace)]
         return self.place_on(self.best(request, rows), request, namespace) if len(rows) else None
 

@@ -9,8 +9,9 @@ from extender.placement.ledger.entries import PodOwner
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.pod_scheduler import PendingPod
-from extender.placement.search.gangs import PodSet
+from extender.placement.search.pod_sets import PodSet
 from extender.placement.search.victims.evictions import NoQuota, Victim
+from extender.placement.search.victims.roles import find_roles
 from extender.placement.search.victims.search import Preemption, VictimSearch
 from extender.values.steps import Steps, WorkLimitError, in_batches, sort_in_steps, within_budget
 
@@ -42,8 +43,12 @@ def choose_pod_victims(
                 victim = Victim(uid, {PodOwner(uid): entry}, (priority,), leaving=bool(entry.leaving_until))
                 (leaving if victim.leaving else staying).append(victim)
         yield 1
-    # kube-scheduler offered these nodes, so it has found their cpu and memory enough.
-    pod_set = PodSet("", replace(pod.request, host=()), 1, allowed)
+    pod_set = PodSet("", pod.request, 1, allowed)
+    if pod_set.request.pod_rules.affinity:
+        needed = (yield from find_roles(placer, [pod_set], leaving + staying)).needed
+        staying = [victim for victim in staying if victim not in needed]
+    # kube-scheduler offered these nodes, so it has found their cpu and memory enough and the constraints met.
+    pod_set = pod_set._replace(request=replace(pod.request, host=(), constraints=None))
     search = VictimSearch(placer, [pod_set], pod.namespace, leaving + staying, NoQuota())
     checkpoint = placer.ledger.checkpoint()
     try:

@@ -67,10 +67,14 @@ class PodScheduler:
         self._pods = pods
 
     def feasibility(self, pod: PendingPod, rows: Rows) -> Feasibility | None:
-        """Find only which nodes fit. None if a place is kept for the pod, which takes a whole decision."""
-        if self._pods.kept_for(pod.uid, pod.pod_set):
+        """Find only which nodes fit. None if kept places matter to the pod, which takes a whole decision."""
+        if self._pods.kept_for(pod.uid, pod.pod_set) or self.clear_of_holds(pod) is not None:
             return None
         return self._placer.feasibility(pod.request, rows, pod.namespace)
+
+    def clear_of_holds(self, pod: PendingPod) -> Mask | None:
+        """Mark the rows on which the pod would spoil no place that is kept for another. None: all."""
+        return self._placer.checker.clear_of_holds(pod.request, pod.pod_set)
 
     def filter(
         self,
@@ -117,10 +121,14 @@ class PodScheduler:
         if kept is not None and kept.intact and not fitting[kept.position]:
             fitting[kept.position] = True  # A nomination may lie over the place, and does not displace it.
             comparable = False
-        refusals = []
-        if (explain_all or not fitting.any()) and len(refused := np.flatnonzero(~fitting)):
+        lacks_cards, refusals = ~fitting, []
+        if ruled_out := self._ruled_out_by_holds(pod, rows, kept):
+            cause, closed = ruled_out
+            fitting, lacks_cards = fitting & ~closed, lacks_cards & ~closed
+            refusals.append((Refusal(cause), np.flatnonzero(closed)))
+        if (explain_all or not fitting.any()) and len(refused := np.flatnonzero(lacks_cards)):
             groups = group_by_refusal(placer, request, rows[refused], pod.namespace, undecided[refused])
-            refusals = [(refusal, refused[positions]) for refusal, positions in groups]
+            refusals += [(refusal, refused[positions]) for refusal, positions in groups]
         placement = costs = None
         if fitting.any():
             kept_row = None
@@ -133,6 +141,24 @@ class PodScheduler:
             else:
                 placement = placer.place_on(row, request, pod.namespace)
         return Decision(fitting, placement, costs, refusals, kept.owner if kept else None)
+
+    def _ruled_out_by_holds(
+        self, pod: PendingPod, rows: Rows, kept: _KeptPlace | None
+    ) -> tuple[Cause, Mask] | None:
+        """Mark those of the rows that holds rule out. kube-scheduler has judged the pods that it can see.
+
+        The place that is kept for the pod itself is never ruled out, so two holds cannot block each other.
+        """
+        if kept is not None and kept.intact and pod.pod_set and pod.request.pod_rules.depend_on_order:
+            # Anywhere else it could draw the rest of its gang to a domain that has no room for them.
+            cause, closed = Cause.HELD_ELSEWHERE, np.ones(len(rows), np.bool_)
+        elif (clear := self.clear_of_holds(pod)) is not None:
+            cause, closed = Cause.IN_THE_WAY_OF_A_HOLD, ~clear[rows]
+        else:
+            return None
+        if kept is not None and kept.position is not None:
+            closed[kept.position] = False
+        return (cause, closed) if closed.any() else None
 
     def _placer_for(self, kept: _KeptPlace | None, rows: Rows) -> Placer[LedgerView]:
         """Return a placer to which the pod's kept place looks free, unless that could change nothing."""

@@ -18,6 +18,8 @@ class Cause(Enum):
     NOT_TOGETHER_NOW = auto()
     SEARCH_LIMIT = auto()
     RESOURCE_QUOTA = auto()
+    IN_THE_WAY_OF_A_HOLD = auto()
+    HELD_ELSEWHERE = auto()
     UNREADABLE_ALLOCATION = auto()
     UNKNOWN_NODE = auto()
     INTERNAL_ERROR = auto()

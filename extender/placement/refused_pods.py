@@ -26,6 +26,7 @@ class RefusedPod(NamedTuple):
     refused_at: float
     offered: NDArray[np.uint8]  # the nodes that kube-scheduler offered, as a bit for each row
     revision: int  # A node that changed after this may be offered next time.
+    met_holds: bool  # It was in the way of a hold, whose leaving can open other nodes than its own.
 
 
 class RefusedPods:
@@ -43,8 +44,9 @@ class RefusedPods:
         offered = np.full(len(self._ledger.nodes), rows is None)
         if rows is not None:
             offered[rows] = True
+        met_holds = self._scheduler.clear_of_holds(pod) is not None
         self.by_uid[pod.uid] = RefusedPod(
-            key, pod, priority, now, np.packbits(offered), self._ledger.revision
+            key, pod, priority, now, np.packbits(offered), self._ledger.revision, met_holds
         )
 
     def discard(self, uid: str) -> None:
@@ -77,14 +79,17 @@ class RefusedPods:
         """Give the pod a place in the simulation, so that the pods after it see only what is left."""
         pod = refused.pod
         allowed = _may_be_offered(placer, refused)
-        if pod.namespace not in placer.quotas:  # Else room freed on one node is quota for any other.
+        # With a ResourceQuota, room that is freed on one node is quota for any other.
+        if pod.namespace not in placer.quotas and not refused.met_holds:
             allowed &= changed
+        if (clear := self._scheduler.clear_of_holds(pod)) is not None:
+            allowed &= clear[: len(allowed)]
         case = pod.request.slices, pod.namespace, np.packbits(allowed).tobytes()
         yield 1
         if case in without_room:
             return False
-        # kube-scheduler checks cpu and memory, and does not count the holds that our columns do.
-        pod_set = PodSet("", replace(pod.request, host=()), 1, allowed)
+        # kube-scheduler checks cpu, memory and constraints, and does not count the holds that we do.
+        pod_set = PodSet("", replace(pod.request, host=(), constraints=None), 1, allowed)
         placement = yield from Places(placer, pod_set, pod.namespace).next()
         if placement is None:
             without_room.add(case)

@@ -1,8 +1,10 @@
 """The text of refusals. Each begins with HAMi's name for its cause, where HAMi has one."""
 
 from extender.devices.requests import SliceRequest
+from extender.placement.constraints.unmet import Constraint, Unmet
 from extender.placement.refusals import Cause, Refusal
 from extender.placement.search.containers import MAX_STEPS
+from extender.values.quantities import format_amount
 
 _WITHOUT_FIGURES = {
     Cause.NOT_TOGETHER_NOW: "ContainersNotFit: the containers fit the free room one by one, but not together",
@@ -15,6 +17,10 @@ _WITHOUT_FIGURES = {
     Cause.UNREADABLE_ALLOCATION: (
         "UnreadableAllocation: the cards count as taken, since a pod's allocation cannot be read"
     ),
+    Cause.IN_THE_WAY_OF_A_HOLD: (
+        "HeldForOthers: a place is kept for a queued pod whose anti-affinity, host port or volume conflicts"
+    ),
+    Cause.HELD_ELSEWHERE: "HeldElsewhere: the pod's affinity or topology spread was planned on another node",
     Cause.UNKNOWN_NODE: "node unregistered: it is not known to vgpu-extender yet",
     Cause.INTERNAL_ERROR: "SetAside: vgpu-extender failed on this pod, and its log has the details",
     Cause.NOT_SHAREABLE: (
@@ -24,6 +30,33 @@ _WITHOUT_FIGURES = {
     Cause.UUID_MISMATCH: "CardUuidMismatch: the pod's annotations exclude these cards",
     Cause.NO_SLOTS: "CardTimeSlicingExhausted: the cards are registered with no slots",
 }
+
+# In kube-scheduler's words, and the API server's for a quota.
+_UNMET = {
+    Constraint.POD_AFFINITY: "node(s) didn't match pod affinity rules (topologyKey {})",
+    Constraint.POD_ANTI_AFFINITY: "node(s) didn't match pod anti-affinity rules (topologyKey {})",
+    Constraint.EXISTING_ANTI_AFFINITY: (
+        "node(s) didn't satisfy existing pods anti-affinity rules (topologyKey {})"
+    ),
+    Constraint.TOPOLOGY_SPREAD: "node(s) didn't match pod topology spread constraints (topologyKey {})",
+    Constraint.HOST_PORTS: "node(s) didn't have free ports for the requested pod ports",
+    Constraint.VOLUME_IN_USE: 'persistentvolumeclaim "{}" is ReadWriteOncePod, and another pod uses it',
+    Constraint.VOLUME_NODE_AFFINITY: "node(s) didn't match PersistentVolume's node affinity (claim {})",
+    Constraint.VOLUME_ZONE: "node(s) had no available volume zone (claim {})",
+    Constraint.VOLUME_PROVISIONING: "node(s) didn't find available persistent volumes to bind (claim {})",
+    Constraint.VOLUME_CLAIM_MISSING: 'persistentvolumeclaim "{}" not found',
+    Constraint.VOLUME_CLAIM_DELETED: 'persistentvolumeclaim "{}" is being deleted',
+    Constraint.VOLUME_CLAIM_UNBOUND: "pod has unbound immediate PersistentVolumeClaims (claim {})",
+    Constraint.VOLUME_MISSING: 'persistentvolumeclaim "{}" bound to non-existent persistentvolume',
+}
+
+
+def describe_unmet(unmet: Unmet) -> str:
+    if unmet.constraint is Constraint.RESOURCE_QUOTA:
+        name = unmet.subject if unmet.subject == "pods" else f"requests.{unmet.subject}"
+        limit = format_amount(unmet.subject, unmet.limit)
+        return f"exceeded quota: the namespace's ResourceQuota limits {name} to {limit}"
+    return _UNMET[unmet.constraint].format(unmet.subject)
 
 
 def describe_refusal(refusal: Refusal) -> str:

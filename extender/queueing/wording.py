@@ -1,14 +1,15 @@
 """The text of the admission cycle's reasons and evictions, in Kueue's words where it has them."""
 
 from extender.devices.requests import HostRequest, SliceRequest
-from extender.placement.search.gangs import Lacking
+from extender.placement.search.pod_sets import Lacking
 from extender.placement.search.shortages import (
     CardShortage,
+    ConstraintShortage,
     CountShortage,
     HostShortage,
     NoMatchingNodes,
 )
-from extender.placement.wording import describe_memory, describe_refusal
+from extender.placement.wording import describe_memory, describe_refusal, describe_unmet
 from extender.queueing import keys
 from extender.queueing.admission.outcomes import Eviction, NoFit, PreemptionCause
 from extender.queueing.admission.reasons import (
@@ -85,6 +86,8 @@ def describe_no_place(reason: NoPlace) -> str:
             causes = " and ".join(dict.fromkeys(map(describe_refusal, refusals)))
             most = "" if most_free_mib is None else f" (the most free on one card is {most_free_mib} MiB)"
             return f"insufficient free cards{where}{progress}: {causes}{most}"
+        case ConstraintShortage(unmet):
+            return f"constraints rule out the free room{where}{progress}: {describe_unmet(unmet)}"
         case HostShortage() as shortage:
             return f"insufficient room on the nodes{where}{progress}: {_describe_host_shortage(shortage)}"
         case CountShortage(request, Lacking.CARDS):

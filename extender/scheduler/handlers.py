@@ -185,7 +185,10 @@ class ExtenderHandlers:
             key, spec = _key_of(call), call.pod["spec"]
             self._engine.refused_pods.add(key, pod, spec.get("priority") or 0, rows, now)
             if any(not refusal.never for refusal, _ in decision.refusals):
-                suffix = self._preemptor.on_refused(key, pod, spec, rows)
+                clear = scheduler.clear_of_holds(pod)  # Elsewhere, no eviction would help.
+                suffix = self._preemptor.on_refused(
+                    key, pod, spec, rows if clear is None else rows[clear[rows]]
+                )
         reply.add(decision, known, suffix)
 
     def _choose_after_reply(

@@ -10,8 +10,10 @@ from extender.devices.vendors import DeviceSettings
 from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS, RESOURCE_QUOTAS
+from extender.placement.resource_quotas import read_enforced_limits
 from extender.sync.mode import Mode
 from extender.sync.pods import Pod, read_pod
+from extender.sync.volumes import VolumeSync
 from extender.values.objects import Json, Key, annotations_of
 from extender.values.quantities import MIB, parse_amount
 
@@ -57,6 +59,8 @@ class Cluster:
         self.node_informer.subscribe(self._on_node)
         self.pod_informer.subscribe(self._on_pod)
         informers.of(RESOURCE_QUOTAS).subscribe(self._on_quota)
+        if engine.charges.settings.enabled:  # Without queueing, kube-scheduler alone judges constraints.
+            VolumeSync(informers, engine)
         mode.watch(informers, self)
 
     def update_pod(self, before: Pod | None, pod: Pod) -> None:
@@ -106,6 +110,11 @@ class Cluster:
                 limits[vendor.memory_resource] = (
                     amount // MIB if is_in_bytes(memory) else amount * vendor.memory_factor
                 )
+        enforced = read_enforced_limits(obj or {})
+        if self.mode.why_not_at_filter():  # Its pods are stored without the vendors' resources.
+            enforced = {name: limit for name, limit in enforced.items() if name not in self.devices.resources}
+        if self.engine.placer.quotas.set_enforced(key, enforced):
+            self.engine.queues.wake_namespace(key.namespace)
         if self.engine.placer.quotas.set(key, limits):
             self.engine.queues.wake_namespace(key.namespace)
             self.engine.bus.publish(ResourceQuotaChanged(key.namespace))

@@ -31,6 +31,11 @@ class BookingState(Enum):
     BOUND = auto()  # the API server says that its pod has it
 
     @property
+    def is_kept(self) -> bool:
+        """Whether the place waits for a pod, and so is unknown to kube-scheduler."""
+        return self is BookingState.NOMINATED or self is BookingState.HELD
+
+    @property
     def is_firm(self) -> bool:
         return self is BookingState.COMMITTED or self is BookingState.BOUND
 

@@ -1,7 +1,7 @@
 """Holds: the places that are kept for the pods of admitted Workloads."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import count, islice
 
@@ -44,6 +44,7 @@ class Holds:
         self.incomplete: dict[PodSetKey, None] = {}  # the pod sets that are missing holds, oldest first
         self.changed: set[Key] = set()  # Workloads that are or were incomplete. Whoever acts on it clears it.
         self.revised: set[PodSetKey] = set()  # for `search.repair`, which clears it
+        self.waiting: dict[PodSetKey, None] = {}  # the pod sets that have holds
         self._ledger = ledger
         self._pods: dict[PodSetKey, dict[PodOwner, str]] = {}  # those with a booking, and their nodes
         self._numbers = count()
@@ -118,16 +119,21 @@ class Holds:
         """Drop a pod set's holds. Its pods keep their room until they are gone."""
         self._mark_complete(key)
         self.revised.discard(key)
+        self.waiting.pop(key, None)
         if (held := self.pod_sets.pop(key, None)) is not None:
             self._ledger.release_gradually(held.holds)
 
     def add(self, key: PodSetKey, placement: Placement, replacing: Owner | None = None) -> None:
         held, node = self.pod_sets[key], placement.booking.node
         owner = HoldOwner(key, next(self._numbers))
-        entry = Entry(placement.booking, BookingState.HELD, key, held.request, placement.allocation)
+        booking = placement.booking
+        if booking.constraints != held.request.constraints:  # It may be that of the pod before.
+            booking = replace(booking, constraints=held.request.constraints)
+        entry = Entry(booking, BookingState.HELD, key, held.request, placement.allocation)
         self._ledger.book(owner, entry, replacing)
         if isinstance(replacing, HoldOwner):
             self._unlist(replacing)
+        self.waiting[key] = None
         held.holds[owner] = node
         held.by_node.setdefault(node, {})[owner] = None
         self._balance(key)
@@ -157,6 +163,8 @@ class Holds:
         del held.by_node[node][owner]
         if not held.by_node[node]:
             del held.by_node[node]
+        if not held.holds:
+            del self.waiting[owner.pod_set]
 
     def _mark_complete(self, key: PodSetKey) -> None:
         if key in self.incomplete:

@@ -82,6 +82,8 @@ class Ledger(LedgerView):
         replaced = [self._forget(each) for each in earlier]
         self.entries[owner] = entry
         self._add(owner, entry)
+        if entry.state.is_kept:
+            self.kept_places[entry.booking.node] += 1
         if entry.state is BookingState.NOMINATED:
             self._nominated_usage.count(entry.booking, 1)
         for booking in replaced:
@@ -125,6 +127,10 @@ class Ledger(LedgerView):
     def _forget(self, owner: Owner) -> Booking:
         entry = self.entries.pop(owner)
         self._remove(owner, entry.booking.node)
+        if entry.state.is_kept:
+            self.kept_places[entry.booking.node] -= 1
+            if not self.kept_places[entry.booking.node]:
+                del self.kept_places[entry.booking.node]
         if entry.state is BookingState.NOMINATED:
             self._nominated_usage.count(entry.booking, -1)
         return entry.booking

@@ -17,7 +17,10 @@ ASSUME_SECONDS = 10.0
 
 
 class PodBound(NamedTuple):
-    """The API server shows a new pod on a node. It may have taken what a hold there needs."""
+    """The API server shows a new pod on a node, or one that other pods' constraints now count differently.
+
+    It may have taken what a hold needs, or be what a waiting Workload needs.
+    """
 
     node: str
 
@@ -83,10 +86,15 @@ class PodBookings:
 
     def bound(self, uid: str, booking: Booking, pod_set: PodSetKey | None, leaving_until: float = 0) -> None:
         """Record that the API server shows the pod with this room, whoever bound it."""
-        before = self.state(uid)
+        before = self.entry(uid)
         replacing = None if before else self._closest(self.kept_for(uid, pod_set), booking)
         self._book(uid, Entry(booking, BookingState.BOUND, pod_set, leaving_until=leaving_until), replacing)
-        if before is not BookingState.BOUND:
+        if (
+            before is None
+            or before.state is not BookingState.BOUND
+            or before.booking.constraints != booking.constraints
+            or bool(before.leaving_until) != bool(leaving_until)
+        ):
             self._bus.publish(PodBound(booking.node))
         if pod_set is not None and leaving_until:
             self._bus.publish(PodLeaving(booking.node))

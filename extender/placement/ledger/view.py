@@ -4,6 +4,7 @@ Bookings are the truth. A node's columns are derived from all of its bookings wh
 adjusted, so they cannot drift, and it does not matter whether a pod or its node is heard of first.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -38,6 +39,7 @@ class LedgerView:
         self.changed_at: Amounts = np.zeros(0, np.int64)  # by row, the revision of its node or bookings
         self.namespaces = Namespaces()
         self.anti_affinity = AntiAffinityIndex()
+        self.kept_places: Counter[str] = Counter()  # holds and nominations by node, in the live ledger only
         self._revisions = revisions
         self._cards = Cards(np.zeros((FIELDS, 1, 0), np.int32))
         self._host: dict[str, Amounts] = {}

@@ -3,60 +3,30 @@
 The pods are counted first, and only what the count allows is searched for. The largest go first, each where
 the policy likes best. If one finds no place, earlier choices are revised, which makes the search exact until
 it has backed up `MAX_BACKTRACKS` times.
+
+With hard constraints, each pod must be allowed beside those before it, as kube-scheduler will demand.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from enum import Enum, auto
-from typing import NamedTuple
 
 import numpy as np
 
-from extender.devices.requests import PodRequest
 from extender.placement.ledger.bookings import Placement
-from extender.placement.ledger.columns import Mask, Rows
-from extender.placement.ledger.entries import PlannedOwner
+from extender.placement.ledger.columns import Rows
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
-from extender.placement.search import counting
+from extender.placement.search import constrained, counting
+from extender.placement.search.pod_sets import BookedPlan, Lacking, Plan, PlannedPod, PodSet, Shortfall
+from extender.placement.search.replicas import replica_needs
 from extender.values.steps import Steps
+
+__all__ = ["Places", "Plan", "PodSet", "Shortfall", "book_gang", "count_gang", "place_gang"]
 
 MAX_BACKTRACKS = 48
 # Further pods of a set fill up the node of the one before, which saves scoring the whole cluster for each.
 SCORED_PODS = 8
-
-
-class PodSet(NamedTuple):
-    """Equal pods to be placed."""
-
-    name: str
-    request: PodRequest
-    pods: int
-    allowed: Mask  # by row
-
-
-class PlannedPod(NamedTuple):
-    pod_set: PodSet
-    placement: Placement
-
-
-Plan = Sequence[PlannedPod]
-BookedPlan = dict[PlannedOwner, PlannedPod]  # with the owners that its pods have in the simulation
-
-
-class Lacking(Enum):
-    CARDS = auto()
-    HOST = auto()
-
-
-class Shortfall(NamedTuple):
-    """Where a gang stopped fitting."""
-
-    pod_set: PodSet  # the first to find no place
-    room: int  # for this many of its pods
-    placed: Plan = ()  # the pods that the search had placed by then
-    counted: Lacking | None = None  # Counting found this lacking, so nothing was searched.
 
 
 def largest_first(pod_sets: Sequence[PodSet]) -> list[PodSet]:
@@ -76,8 +46,13 @@ def largest_first(pod_sets: Sequence[PodSet]) -> list[PodSet]:
     return sorted((pod_set for pod_set in pod_sets if pod_set.pods), key=size, reverse=True)
 
 
-def count_gang(placer: Placer[LedgerView], pod_sets: Sequence[PodSet]) -> Steps[Shortfall | None]:
-    """Return a shortfall if the free room cannot hold the pods in total. None does not prove a fit."""
+def count_gang(
+    placer: Placer[LedgerView], pod_sets: Sequence[PodSet], *, optimistic: bool = False
+) -> Steps[Shortfall | None]:
+    """Return a shortfall if the free room cannot hold the pods in total. None does not prove a fit.
+
+    Pods with constraints must be counted on a simulation. For `optimistic`, see `constrained.count_allowed`.
+    """
     ledger = placer.ledger
     pod_sets = largest_first(pod_sets)
     for pod_set in pod_sets:
@@ -88,7 +63,10 @@ def count_gang(placer: Placer[LedgerView], pod_sets: Sequence[PodSet]) -> Steps[
         if room < pod_set.pods:
             lacking = Lacking.CARDS if by_cards.sum() < pod_set.pods else Lacking.HOST
             return Shortfall(pod_set, room, counted=lacking)
-    return (yield from _count_together(placer, pod_sets)) if len(pod_sets) > 1 else None
+    shortfall = (yield from _count_together(placer, pod_sets)) if len(pod_sets) > 1 else None
+    if shortfall is None and constrained.is_constrained(placer, pod_sets):
+        return (yield from constrained.count_allowed(placer, pod_sets, optimistic=optimistic))
+    return shortfall
 
 
 def place_gang(
@@ -107,7 +85,47 @@ def book_gang(
     """Find a place for every pod, and leave them all booked in the simulation, or none."""
     if shortfall := (yield from count_gang(placer, pod_sets)):
         return shortfall
-    simulation, pod_sets = placer.ledger, largest_first(pod_sets)
+    if not constrained.is_constrained(placer, pod_sets):
+        return (yield from _book_in_order(placer, largest_first(pod_sets), namespace))
+    found = yield from _book_constrained(placer, pod_sets, namespace)
+    if isinstance(found, Shortfall):
+        for in_one_domain in (yield from constrained.in_each_domain(placer, pod_sets)):
+            if not (yield from count_gang(placer, in_one_domain)):
+                plan = yield from _book_constrained(placer, in_one_domain, namespace)
+                if not isinstance(plan, Shortfall):
+                    return plan
+    return found
+
+
+def _book_constrained(
+    placer: Placer[Simulation], pod_sets: Sequence[PodSet], namespace: str
+) -> Steps[BookedPlan | Shortfall]:
+    """Book pod sets after those that they need, and replicas that are tied to nodes before their like."""
+    start = placer.ledger.checkpoint()
+    parts: list[PodSet] = []
+    for pod_set in constrained.needed_first(placer, largest_first(pod_sets)):
+        needs, untied = (yield from replica_needs(placer, pod_set)), pod_set.pods
+        for tied in needs.unserved if needs else ():
+            pods = min(tied.pods, untied)
+            parts.append(pod_set._replace(pods=pods, allowed=tied.allowed, tied_by=tied.unmet))
+            untied -= pods
+        parts.append(pod_set._replace(pods=untied))
+    found = yield from _book_in_order(placer, [part for part in parts if part.pods], namespace)
+    if isinstance(found, Shortfall):
+        whole = next(pod_set for pod_set in pod_sets if pod_set.name == found.pod_set.name)
+        room = sum(planned.pod_set.name == whole.name for planned in found.placed)
+        return Shortfall(whole, room, found.placed, unmet=found.pod_set.tied_by)
+    if broken := (yield from constrained.broken_places(placer, pod_sets)):
+        yield from placer.ledger.rollback(start)
+        return broken.shortfall
+    # A pod takes the first hold that it can use, so those that only some replicas can do with come last.
+    return dict(reversed(found.items())) if any(part.tied_by for part in parts) else found
+
+
+def _book_in_order(
+    placer: Placer[Simulation], pod_sets: Sequence[PodSet], namespace: str
+) -> Steps[BookedPlan | Shortfall]:
+    simulation, shortfall = placer.ledger, None
     start, total = simulation.checkpoint(), sum(pod_set.pods for pod_set in pod_sets)
     backtracks = 0 if _greedy_is_exact(pod_sets) else MAX_BACKTRACKS
     plan: BookedPlan = {}
@@ -148,16 +166,17 @@ class Places:
         self._on_node: Iterator[Placement] = iter(())
         self._tried_row = -1
         self._untried_rows: Rows | None = None
-        row = placer.ledger.rows.get(beside.booking.node) if beside else None
-        if (
-            row is not None
-            and pod_set.allowed[row]
-            and placer.ledger.host_has_room(row, pod_set.request.host)
-        ):
-            self._try_node(row)
+        self._beside = beside
+        self._has_begun = False
 
     def next(self) -> Steps[Placement | None]:
         request = self._pod_set.request
+        if not self._has_begun:
+            self._has_begun = True
+            if self._placer.checker.applies_to(request):
+                open_rows = yield from self._placer.checker.open_rows(request, self._pod_set.rules)
+                self._pod_set = self._pod_set._replace(allowed=self._pod_set.allowed & open_rows)
+            self._try_beside()
         while True:
             placement = next(self._on_node, None)
             yield 1 + 2 * len(request.slices)
@@ -170,6 +189,12 @@ class Places:
                 return None
             self._try_node(self._placer.best(request, self._untried_rows))
             yield 4 * self._placer.ledger.scan_work
+
+    def _try_beside(self) -> None:
+        ledger, pod_set = self._placer.ledger, self._pod_set
+        row = ledger.rows.get(self._beside.booking.node) if self._beside else None
+        if row is not None and pod_set.allowed[row] and ledger.host_has_room(row, pod_set.request.host):
+            self._try_node(row)
 
     def _try_node(self, row: int) -> None:
         self._tried_row = row
@@ -220,4 +245,8 @@ def _pod_at(pod_sets: Sequence[PodSet], number: int) -> tuple[PodSet, int]:
 
 def _greedy_is_exact(pod_sets: Sequence[PodSet]) -> bool:
     """Whether no choice can cost a later pod its place, as equal one-card pods take the same of any card."""
-    return len(pod_sets) == 1 and sum(wanted.count for wanted in pod_sets[0].request.slices) <= 1
+    if len(pod_sets) != 1:
+        return False
+    rules = pod_sets[0].request.pod_rules
+    cards = sum(wanted.count for wanted in pod_sets[0].request.slices)
+    return cards <= 1 and not rules.anti_affinity and not rules.spreads

@@ -3,16 +3,21 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from extender.placement.ledger.bookings import Placement, cards_still_fit, host_left, rooms_left
 from extender.placement.ledger.entries import Entry, HoldOwner, PodOwner, PodSetKey
 from extender.placement.ledger.holds import Holds, Loss
 from extender.placement.ledger.ledger import Ledger, RoomChanged
 from extender.placement.ledger.pods import PodBound, PodLeaving
+from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
-from extender.placement.search.gangs import SCORED_PODS
+from extender.placement.search.gangs import SCORED_PODS, place_gang
+from extender.placement.search.pod_sets import PodSet, Shortfall
+from extender.placement.search.spoiled import holds_by_row, holds_to_move
 from extender.values.bus import Bus
 from extender.values.objects import Key
-from extender.values.steps import Steps
+from extender.values.steps import Steps, run_to_end
 
 
 class HoldsFailed(NamedTuple):
@@ -36,6 +41,7 @@ class HoldRepair:
         self._changed_nodes: set[str] = set()
         self._has_new_room = False
         self._tried: set[PodSetKey] = set()  # the incomplete pod sets, as of the last run
+        self._surroundings = self._revisions_of_surroundings()
         bus.subscribe(RoomChanged, self._on_room)
         bus.subscribe(PodBound, lambda notice: self._changed_nodes.add(notice.node))
         bus.subscribe(PodLeaving, lambda notice: self._changed_nodes.add(notice.node))
@@ -53,9 +59,14 @@ class HoldRepair:
         for name in sorted(nodes):
             self._note_losses_on(name)
             spoiled = self._spoiled_on(name)
+            self._update_constraints_on(name, spoiled)
             yield 1
             for owner in spoiled:
                 yield from self._contained(owner.pod_set, self._move(owner))
+        surroundings, self._surroundings = self._surroundings, self._revisions_of_surroundings()
+        self._has_new_room |= surroundings != self._surroundings
+        if nodes or surroundings != self._surroundings:
+            yield from self._check_constraints()
         if self._has_new_room:
             self._tried, self._has_new_room = set(), False
         untried = [key for key in self._holds.incomplete if key not in self._tried]
@@ -67,14 +78,72 @@ class HoldRepair:
 
     def complete(self, key: PodSetKey) -> Steps[None]:
         """Place the holds that a pod set is missing, for as long as there is room."""
-        placement = None
+        placement, checker = None, self._placer.checker
         while self._holds.missing(key) > 0:
-            placement = self._place_one(key, placement)
+            held = self._holds.pod_sets[key]
+            if held.request.pod_rules.affinity or held.request.pod_rules.replica_claims:
+                yield from self._complete_as_a_gang(key)
+                return
+            if checker.applies_to(held.request):
+                yield from checker.prepare(held.request, held.rules)
+            placement = self._place_one(key, placement) if self._holds.missing(key) > 0 else None
             if placement is not None:
                 self._holds.add(key, placement)
             yield 5 * self._ledger.scan_work
             if placement is None:
                 return
+
+    def _complete_as_a_gang(self, key: PodSetKey) -> Steps[None]:
+        """Plan all the missing places first, for pods that cannot just take the best node in turn."""
+        placer = self._placer.simulate()
+        pod_set = self._missing_pods(placer, key)
+        plan = yield from place_gang(placer, [pod_set], key.workload.namespace)
+        for _, planned in () if isinstance(plan, Shortfall) else plan:
+            yield from self._placer.checker.prepare(pod_set.request, pod_set.rules)
+            placement = self._place_on(key, planned.booking.node) if self._holds.missing(key) > 0 else None
+            if placement is not None:
+                self._holds.add(key, placement)
+
+    def _missing_pods(self, placer: Placer[Simulation], key: PodSetKey) -> PodSet:
+        held = self._holds.pod_sets[key]
+        allowed = placer.eligibility.nodes(held.rules)
+        return PodSet(key.pod_set, held.request, self._holds.missing(key), allowed, held.rules)
+
+    def _revisions_of_surroundings(self) -> tuple[int, int]:
+        """Return what tells of changes that constraints depend on, and that belong to no node."""
+        return self._placer.checker.volumes.revision, self._ledger.namespaces.revision
+
+    def _check_constraints(self) -> Steps[None]:
+        """Give up the holds that break a hard constraint, which a change on any node can bring about."""
+        for key in list(self._tried):  # A pod that has come may be what their pods need.
+            if key in self._holds.pod_sets and self._holds.pod_sets[key].request.pod_rules.depend_on_order:
+                self._tried.discard(key)
+        placer = None
+        for key in list(self._holds.waiting):
+            if self._is_known(key) and self._ledger.constrains(self._holds.pod_sets[key].request):
+                if placer is None or placer.ledger.taken_at != self._ledger.revision:
+                    placer = self._placer.simulate()
+                yield from self._contained(key, self._give_up_broken_holds(placer, key))
+            yield 1
+
+    def _give_up_broken_holds(self, placer: Placer[Simulation], key: PodSetKey) -> Steps[None]:
+        holds = holds_by_row(placer.ledger, self._holds.by_node(key))
+        to_move = yield from holds_to_move(placer, self._missing_pods(placer, key), holds)
+        for row in np.flatnonzero(to_move).tolist():
+            on_node = self._holds.by_node(key).get(placer.ledger.node_at(row).name, ())
+            for owner in list(on_node)[-to_move[row] :]:
+                if isinstance(owner, HoldOwner):
+                    self._holds.remove(owner)
+            yield int(to_move[row])
+
+    def _update_constraints_on(self, name: str, spoiled: list[HoldOwner]) -> None:
+        """Give the node's sound holds the labels and rules that their pods are now known to have."""
+        for owner, entry in self._ledger.entries_on(name).items():
+            if isinstance(owner, HoldOwner) and self._holds.is_current(owner):
+                held = self._holds.pod_sets[owner.pod_set]
+                is_outdated = entry.booking.constraints != held.request.constraints
+                if is_outdated and not held.provisional and owner not in spoiled:
+                    self._holds.add(owner.pod_set, entry.placement, replacing=owner)
 
     def _on_room(self, notice: RoomChanged) -> None:
         self._changed_nodes.add(notice.node)
@@ -146,8 +215,13 @@ class HoldRepair:
         """Move a spoiled hold to the best place. Without one, it is missing from now on."""
         if not self._holds.is_current(owner):
             return
-        key, placer = owner.pod_set, self._placer.simulate()
+        key = owner.pod_set
         held = self._holds.pod_sets[key]
+        if self._placer.checker.applies_to(held.request):
+            self._holds.remove(owner)  # Its new place may take many steps to find, which `complete` has.
+            yield 1
+            return
+        placer = self._placer.simulate()
         placer.ledger.release(owner, held.holds[owner])
         placement = placer.place(held.request, held.rules, key.workload.namespace)
         if placement is not None:
@@ -158,14 +232,20 @@ class HoldRepair:
 
     def _place_one(self, key: PodSetKey, previous: Placement | None) -> Placement | None:
         """Find a place. While many are missing, the last one's node is filled before others are scored."""
-        held, namespace = self._holds.pod_sets[key], key.workload.namespace
-        row = self._ledger.rows.get(previous.booking.node) if previous else None
-        placement = None
+        held, placement = self._holds.pod_sets[key], None
+        if previous is not None and self._holds.missing(key) > SCORED_PODS:
+            placement = self._place_on(key, previous.booking.node)
+        return placement or self._placer.place(held.request, held.rules, key.workload.namespace)
+
+    def _place_on(self, key: PodSetKey, name: str) -> Placement | None:
+        held, row, checker = self._holds.pod_sets[key], self._ledger.rows.get(name), self._placer.checker
+        if row is None or not self._placer.eligibility.nodes(held.rules)[row]:
+            return None
+        if not self._ledger.host_has_room(row, held.request.host):
+            return None
         if (
-            row is not None
-            and self._holds.missing(key) > SCORED_PODS
-            and self._placer.eligibility.nodes(held.rules)[row]
-            and self._ledger.host_has_room(row, held.request.host)
+            checker.applies_to(held.request)
+            and not run_to_end(checker.open_rows(held.request, held.rules))[row]
         ):
-            placement = self._placer.place_on(row, held.request, namespace)
-        return placement or self._placer.place(held.request, held.rules, namespace)
+            return None
+        return self._placer.place_on(row, held.request, key.workload.namespace)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender.devices.requests import HostRequest, PodRequest
+from extender.placement.constraints.unmet import Unmet
 from extender.placement.diagnosis import group_by_refusal
 from extender.placement.ledger.columns import Rows
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
 from extender.placement.refusals import Refusal
-from extender.placement.search.gangs import Lacking, Shortfall
+from extender.placement.search.pod_sets import Lacking, PodSet, Shortfall
 from extender.values.steps import Steps
 
 _REFUSALS_KEPT = 3
@@ -48,13 +49,22 @@ class CountShortage:
     lacking: Lacking
 
 
-Shortage = NoMatchingNodes | HostShortage | CardShortage | CountShortage
+@dataclass(frozen=True)
+class ConstraintShortage:
+    """There is room, but a hard constraint keeps the pods from it."""
+
+    unmet: Unmet
+
+
+Shortage = NoMatchingNodes | HostShortage | CardShortage | CountShortage | ConstraintShortage
 
 
 def depends_on_bookings(shortage: Shortage) -> bool:
     """Whether other pods' leaving could end the shortage. If not, only a change of nodes can."""
     if isinstance(shortage, CardShortage):
         return not all(refusal.never for refusal in shortage.refusals)
+    if isinstance(shortage, ConstraintShortage):
+        return shortage.unmet.depends_on_bookings
     return not isinstance(shortage, NoMatchingNodes)
 
 
@@ -64,6 +74,8 @@ def find_shortage(placer: Placer[Simulation], shortfall: Shortfall, namespace: s
     rows = np.flatnonzero(shortfall.pod_set.allowed)
     if not len(rows):
         return NoMatchingNodes()
+    if shortfall.unmet is not None:
+        return ConstraintShortage(shortfall.unmet)
     if shortfall.counted and shortfall.room:
         return CountShortage(request, shortfall.counted)
     checkpoint = simulation.checkpoint()
@@ -78,11 +90,23 @@ def find_shortage(placer: Placer[Simulation], shortfall: Shortfall, namespace: s
         shortage = CardShortage(_most_telling(groups), _most_free_mib(placer, request, rows))
     elif shortfall.counted and simulation.hosts_with_room(request.host)[rows[fits]].any():
         shortage = CountShortage(request, shortfall.counted)  # The other pod sets need the room.
+    elif unmet := (yield from _closing_constraint(placer, shortfall.pod_set, rows[fits])):
+        shortage = ConstraintShortage(unmet)
     else:
         shortage = _host_shortage(simulation, request, rows[fits])
     yield work
     yield from simulation.rollback(checkpoint)
     return shortage
+
+
+def _closing_constraint(placer: Placer[Simulation], pod_set: PodSet, rows: Rows) -> Steps[Unmet | None]:
+    """Find the constraint that rules out the last of the rows on which a pod has room, if there are any."""
+    rows = rows[placer.ledger.hosts_with_room(pod_set.request.host)[rows]]
+    for check in (yield from placer.checker.checks(pod_set.request, pod_set.rules)) if len(rows) else ():
+        rows = rows[check.open_rows()[rows]]
+        if not len(rows):
+            return check.unmet
+    return None
 
 
 def _most_telling(groups: list[tuple[Refusal, Rows]]) -> tuple[Refusal, ...]:

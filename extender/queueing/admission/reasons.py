@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 from enum import Flag, auto
 
-from extender.placement.search.shortages import Shortage, depends_on_bookings
+from extender.placement.search.shortages import ConstraintShortage, Shortage, depends_on_bookings
 from extender.values.selectors import Taint
 
 
 class Wake(Flag):
     """The kinds of change after which a Workload that did not fit is worth another try."""
 
-    SETUP = auto()  # of nodes, queues, flavors, namespaces or ResourceQuotas. It wakes every Workload.
+    SETUP = auto()  # of nodes, queues, flavors, namespaces, volumes or ResourceQuotas. It wakes all.
     QUOTA = auto()  # Usage has changed in its cohort.
     ROOM = auto()  # A booking has left a node.
-    POD_BOUND = (
-        auto()
-    )  # A pod has come to a node, or its labels have changed. Others' constraints may need it.
+    POD_BOUND = auto()  # A pod has come to a node, has new labels, or has begun to terminate.
 
 
 @dataclass(frozen=True)
@@ -81,5 +79,6 @@ def wake_of(reason: Reason) -> Wake:
     if isinstance(reason, QuotaShortage) and reason.needed <= reason.maximum:
         return Wake.SETUP | Wake.QUOTA
     if isinstance(reason, NoPlace) and depends_on_bookings(reason.shortage):
-        return Wake.SETUP | Wake.ROOM
+        is_constraint = isinstance(reason.shortage, ConstraintShortage)
+        return Wake.SETUP | Wake.ROOM | Wake.POD_BOUND if is_constraint else Wake.SETUP | Wake.ROOM
     return Wake.SETUP

@@ -3,11 +3,14 @@
 A Workload that fits waits for the sweep to pass all those ahead of it, so these checks set how long it waits.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
 from extender.placement.search.gangs import PodSet, count_gang
+from extender.placement.search.shortages import ConstraintShortage
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.pending import EquivalenceClass
@@ -50,9 +53,16 @@ class Retries:
                 return True
 
         depends_on_all_nodes = queue.preempts or workload.key.namespace in self._placer.quotas
-        if changes != Wake.ROOM or depends_on_all_nodes:
+        if changes != Wake.ROOM or depends_on_all_nodes or self._is_constrained(workload, no_fit):
             return False
         return not (yield from self._has_new_place(workload, peers.ledger_revision))
+
+    def _is_constrained(self, workload: Workload, no_fit: NoFit) -> bool:
+        """Whether a change on one node may have opened others to the Workload's pods."""
+        shortages = [reason.shortage for reason in no_fit.reasons if isinstance(reason, NoPlace)]
+        return any(isinstance(shortage, ConstraintShortage) for shortage in shortages) or any(
+            self._placer.checker.applies_to(spec.template.request) for spec in workload.pod_sets
+        )
 
     def _exceeds_all_room(self, workload: Workload) -> Steps[bool]:
         """Whether the whole cluster lacks room for the fewest pods that the Workload would accept."""
@@ -61,7 +71,8 @@ class Retries:
         pod_sets = []
         for spec in workload.pod_sets:
             fewest_pods = min(spec.pods, spec.min_pods or spec.pods)
-            pod_sets.append(PodSet(spec.name, spec.template.request, fewest_pods, all_nodes))
+            request = replace(spec.template.request, constraints=None)  # They depend on the flavor's nodes.
+            pod_sets.append(PodSet(spec.name, request, fewest_pods, all_nodes))
         return (yield from count_gang(self._placer, pod_sets)) is not None
 
     def _may_have_victims(self, queue: ClusterQueue, workload: Workload) -> Steps[bool]:

@@ -78,6 +78,12 @@ class Evictions:
             self._simulation.release(owner, entry.booking.node)
             yield 1
 
+    def take_back(self, victim: Victim, checkpoint: int) -> Steps[None]:
+        """Undo the latest eviction, before which the simulation was at the checkpoint."""
+        del self.victims[victim]
+        self.quota.spare(victim)
+        yield from self._simulation.rollback(checkpoint)
+
     def reset(self) -> Steps[None]:
         """Bring every victim back, and undo whatever else has been booked since the start."""
         self.victims.clear()

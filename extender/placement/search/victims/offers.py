@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, combinations, islice
 
+import numpy as np
+
 from extender.placement.ledger.bookings import host_fits, rooms_left
+from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.search.containers import StepCounter, fits
-from extender.placement.search.gangs import PodSet
+from extender.placement.search.pod_sets import PodSet
 from extender.placement.search.victims.evictions import Evictions, Victim
 from extender.values.steps import Steps
 
 MAX_NODES = 16  # compared for each pod, of those where evicting would help
 MAX_SUBSETS = 64  # tried on one card or node, to beat the greedy set
+_MAX_REOPENED = 1000  # nodes for one pod
 
 
 class Offers:
@@ -36,6 +40,8 @@ class Offers:
         self._evictions = evictions
         self._unvisited = dict.fromkeys(reversed(list(by_node)))  # The last is visited next.
         self._offers: dict[str, list[Victim]] = {}
+        self._allowed = pod_set.allowed
+        self._passed_over = np.zeros_like(pod_set.allowed)  # They were not allowed at their last visit.
         self._lowest_tier = next((victims[0].tier for victims in by_node.values()), ())
 
     def cheapest(self) -> Steps[list[Victim]]:
@@ -49,6 +55,15 @@ class Offers:
             if victims := (yield from self._offer_of(name)):
                 self._offers[name] = victims
         return min(self._offers.values(), key=self._cost, default=[])
+
+    def limit_to(self, open_rows: Mask) -> None:
+        """Consider only the nodes that hard constraints allow for the next pod."""
+        allowed, rows = self._pod_set.allowed & open_rows, self._simulation.rows
+        self.outdate([name for name in self._offers if not allowed[rows[name]]])
+        opened = np.flatnonzero(allowed & self._passed_over)
+        self.outdate(self._simulation.node_at(row).name for row in opened[:_MAX_REOPENED].tolist())
+        self._passed_over[opened[:_MAX_REOPENED]] = False
+        self._allowed = allowed
 
     def outdate(self, nodes: Iterable[str]) -> None:
         """Have nodes visited again, because their bookings have changed."""
@@ -68,7 +83,10 @@ class Offers:
         """Find the cheapest set of the lowest tier that makes room for one pod on this node."""
         yield 1
         row = self._simulation.rows.get(name)
-        if row is None or not self._pod_set.allowed[row]:
+        if row is None:
+            return []
+        if not self._allowed[row]:
+            self._passed_over[row] = True
             return []
         pool = [victim for victim in self._by_node[name] if victim not in self._evictions.victims]
         node = _NodeWithout(self._simulation, row, self._pod_set, pool)

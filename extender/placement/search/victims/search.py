@@ -2,32 +2,28 @@
 
 It counts first whether evicting everyone could be enough. Then each pod that has no place takes the cheapest
 set of victims on one node. More are added until the quota fits, and last, every victim that can be is spared.
+
+A victim that a hard constraint objects to may be on another node than the one that it frees. If there are
+such candidates, the search begins with evicting many and sparing most, which needs no guess about nodes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
-from extender.placement.search.gangs import (
-    SCORED_PODS,
-    BookedPlan,
-    Places,
-    Plan,
-    PlannedPod,
-    PodSet,
-    Shortfall,
-    book_gang,
-    count_gang,
-    largest_first,
-)
+from extender.placement.search import constrained
+from extender.placement.search.gangs import SCORED_PODS, Places, book_gang, count_gang, largest_first
+from extender.placement.search.pod_sets import BookedPlan, Plan, PlannedPod, PodSet, Shortfall
 from extender.placement.search.victims.evictions import Evictions, QuotaRules, Victim
 from extender.placement.search.victims.offers import Offers
+from extender.placement.search.victims.roles import Roles, find_roles
 from extender.placement.search.victims.sparing import Sparing
 from extender.values.steps import Steps, in_batches, sort_in_steps
 
 _FIRST_BATCH = 64  # Candidates that are taken in order come in batches, each twice as large as the last.
+_OTHERS_KEPT = 8
 
 
 class Preemption(NamedTuple):
@@ -55,6 +51,7 @@ class VictimSearch:
         self._quota = quota
         self._evictions = Evictions(placer.ledger, quota)
         self._ranks: dict[Victim, int] = {}
+        self._roles = Roles()
 
     def could_help(self) -> Steps[bool]:
         """Whether quota and the count of free room would allow the pods, if every candidate were gone."""
@@ -66,7 +63,8 @@ class VictimSearch:
         enough = self._quota.fits()
         remaining, batch = iter(self._candidates), _FIRST_BATCH
         self._quota.reset()
-        while enough and (yield from count_gang(self._placer, self._pod_sets)):
+        pod_sets = yield from constrained.near_needed_pods(self._placer, self._pod_sets)
+        while enough and (yield from count_gang(self._placer, pod_sets, optimistic=True)):
             victims = next(in_batches(remaining, batch), [])
             for victim in victims:
                 yield from self._evictions.evict(victim)
@@ -81,7 +79,20 @@ class VictimSearch:
         for batch in in_batches(enumerate(self._candidates)):
             self._ranks.update((victim, rank) for rank, victim in batch)
             yield 1
-        for make_room in (self._wait_for_those_leaving, self._evict_pod_by_pod, self._evict_in_order):
+        self._roles = roles = yield from find_roles(self._placer, self._pod_sets, self._candidates)
+        found = yield from self._search()
+        if found is not None or not roles.needed or len(self._candidates) > _FIRST_BATCH:
+            return found
+        # A pod that was kept for an affinity's sake may have the very room, while another would do as well.
+        others = [victim for victim in self._candidates if victim in roles.counted - roles.needed]
+        for other in others[:_OTHERS_KEPT]:
+            self._roles = yield from find_roles(self._placer, self._pod_sets, self._candidates, other)
+            if found := (yield from self._search()):
+                break
+        return found
+
+    def _search(self) -> Steps[Preemption | None]:
+        for make_room in self._ways_to_make_room():
             for victim in self._candidates:
                 if not victim.leaving:
                     break
@@ -95,6 +106,13 @@ class VictimSearch:
                 return found
         return None
 
+    def _ways_to_make_room(self) -> list[Callable[[], Steps[BookedPlan | None]]]:
+        if any(pod_set.request.pod_rules.replica_claims for pod_set in self._pod_sets):
+            return [self._wait_for_those_leaving, self._book_gang, self._evict_in_order]
+        if self._roles.in_the_way:
+            return [self._wait_for_those_leaving, self._evict_in_order, self._evict_pod_by_pod]
+        return [self._wait_for_those_leaving, self._evict_pod_by_pod, self._evict_in_order]
+
     def _wait_for_those_leaving(self) -> Steps[BookedPlan | None]:
         if not self._evictions.victims or not self._quota.fits():
             return None
@@ -102,15 +120,17 @@ class VictimSearch:
 
     def _evict_pod_by_pod(self) -> Steps[BookedPlan | None]:
         """Place each pod, evicting the cheapest victims of one node whenever it has no place."""
-        by_node = yield from self._staying_by_node()
+        by_node, checker = (yield from self._staying_by_node()), self._placer.checker
         plan: BookedPlan = {}
-        for pod_set in largest_first(self._pod_sets):
+        for pod_set in constrained.needed_first(self._placer, largest_first(self._pod_sets)):
             offers = Offers(self._simulation, pod_set, by_node, self._ranks, self._evictions)
             placement: Placement | None = None
             for position in range(pod_set.pods):
                 beside = placement if position >= SCORED_PODS else None
                 placement = yield from Places(self._placer, pod_set, self._namespace, beside).next()
                 if placement is None:
+                    if checker.applies_to(pod_set.request):
+                        offers.limit_to((yield from checker.open_rows(pod_set.request, pod_set.rules)))
                     for victim in (yield from offers.cheapest()):
                         yield from self._evictions.evict(victim)
                         offers.outdate(victim.nodes)
@@ -119,15 +139,17 @@ class VictimSearch:
                     return None
                 plan[self._simulation.plan(placement.booking)] = PlannedPod(pod_set, placement)
                 offers.outdate([placement.booking.node])
-        return plan
+        return None if (yield from constrained.broken_places(self._placer, self._pod_sets)) else plan
 
     def _evict_in_order(self) -> Steps[BookedPlan | None]:
         """Evict ever more candidates until the gang can be placed, for when choosing pod by pod fails."""
-        remaining = (victim for victim in self._candidates if not victim.leaving)
+        remaining = filter(self._may_make_room, self._candidates)
+        in_the_way = filter(self._roles.in_the_way.__contains__, self._candidates)
         batch = _FIRST_BATCH
         while victims := next(in_batches(remaining, batch), None):
-            for victim in victims:
-                if self._quota.allows([victim]):
+            for victim in victims + next(in_batches(in_the_way, batch), []):
+                is_left = self._may_make_room(victim) and victim not in self._evictions.victims
+                if is_left and self._quota.allows([victim]):
                     yield from self._evictions.evict(victim)
                 yield 1
             if (plan := (yield from self._book_gang())) is not None:
@@ -135,13 +157,21 @@ class VictimSearch:
             batch *= 2
         return None
 
+    def _may_make_room(self, victim: Victim) -> bool:
+        return not victim.leaving and victim not in self._roles.needed
+
     def _evict_for_quota(self) -> Steps[bool]:
         """Evict further candidates until the preemptor has its quota, and say whether it has."""
         for victim in self._candidates:
             if self._quota.fits():
                 return True
             if victim.frees_quota and victim not in self._evictions.victims and self._quota.allows([victim]):
+                checkpoint = self._simulation.checkpoint()
                 yield from self._evictions.evict(victim)
+                if victim in self._roles.counted and (
+                    yield from constrained.broken_places(self._placer, self._pod_sets)
+                ):
+                    yield from self._evictions.take_back(victim, checkpoint)
             yield 1
         return self._quota.fits()
 
@@ -159,7 +189,7 @@ class VictimSearch:
         by_node: dict[str, list[Victim]] = {}
         for batch in in_batches(self._candidates if self._pod_sets else (), 16):
             for victim in batch:
-                for node in () if victim.leaving else victim.nodes:
+                for node in victim.nodes if self._may_make_room(victim) else ():
                     by_node.setdefault(node, []).append(victim)
             yield 1
         return by_node

@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from extender.placement.constraints.unmet import Constraint
 from extender.placement.ledger.bookings import could_be_given
 from extender.placement.ledger.entries import PlannedOwner
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
-from extender.placement.search.gangs import SCORED_PODS, BookedPlan, PodSet, Shortfall, book_gang, count_gang
+from extender.placement.search import constrained
+from extender.placement.search.gangs import SCORED_PODS, book_gang, count_gang
+from extender.placement.search.pod_sets import BookedPlan, PodSet, Shortfall
 from extender.placement.search.victims.evictions import Evictions, Victim
 from extender.values.steps import Steps
 
@@ -15,8 +20,9 @@ from extender.values.steps import Steps
 class Sparing:
     """Puts each victim back, and keeps it there if the preemptor's pods and quota still fit.
 
-    Only the pods on the victim's own nodes are placed again, so the cost of one victim does not grow with
-    the gang. A gang of a few pods is placed again as a whole, which also finds swaps between its nodes.
+    Only the pods on the victim's own nodes, and those whose constraints it breaks, are placed again. So the
+    cost of one victim does not grow with the gang. A gang of a few pods is placed again as a whole, which
+    also finds swaps between its nodes.
     """
 
     def __init__(
@@ -28,6 +34,7 @@ class Sparing:
         self._pod_sets = pod_sets
         self._namespace = namespace
         self._evictions = evictions
+        self._has_replicas = any(pod_set.request.pod_rules.replica_claims for pod_set in pod_sets)
 
     def run(self, plan: BookedPlan, victims: list[Victim]) -> Steps[list[Victim]]:
         """Return the victims that are needed. They come in the order in which they should go."""
@@ -54,16 +61,22 @@ class Sparing:
         return False
 
     def _make_way_for(self, victim: Victim) -> Steps[bool]:
-        """Put the victim's bookings back, and find places for the pods that were planned on its nodes."""
-        displaced = yield from self._take_out_pods_near(victim)
+        """Put the victim's bookings back, and find places for the pods that it is in the way of."""
         for owner, entry in victim.entries.items():
             self._simulation.put_back(owner, entry)
             yield 1
+        broken = yield from constrained.broken_places(self._placer, self._pod_sets)
+        nodes = victim.nodes
+        if broken is not None:
+            if broken.shortfall.unmet and broken.shortfall.unmet.constraint is Constraint.RESOURCE_QUOTA:
+                return False  # No other place would help.
+            nodes += [self._simulation.node_at(row).name for row in np.flatnonzero(broken.rows).tolist()]
+        displaced = yield from self._take_out_pods_on(nodes)
         counts = Counter(planned.pod_set.name for planned in displaced.values())
         pod_sets = [pod_set._replace(pods=counts[pod_set.name]) for pod_set in self._pod_sets]
         if (yield from count_gang(self._placer, pod_sets)):
             return False
-        placed = yield from self._book_same_places(displaced)
+        placed = None if broken else (yield from self._book_same_places(displaced))
         if placed is None:
             found = yield from book_gang(self._placer, pod_sets, self._namespace)
             if isinstance(found, Shortfall) or self._exceeds_resource_quota():
@@ -74,11 +87,10 @@ class Sparing:
         self.plan.update(placed)
         return True
 
-    def _take_out_pods_near(self, victim: Victim) -> Steps[BookedPlan]:
-        if len(self.plan) <= SCORED_PODS:
+    def _take_out_pods_on(self, nodes: list[str]) -> Steps[BookedPlan]:
+        # Which replicas of a StatefulSet a few places were for is not known, so they too all go.
+        if len(self.plan) <= SCORED_PODS or self._has_replicas:
             nodes = list(dict.fromkeys(planned.placement.booking.node for planned in self.plan.values()))
-        else:
-            nodes = victim.nodes
         displaced: BookedPlan = {}
         for node in nodes:
             for owner in self._simulation.entries_on(node):

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from extender.placement.ledger.bookings import cards_still_fit, combined, host_fits, rooms_left
-from extender.placement.ledger.entries import NominationOwner, Preemptor
+from extender.placement.ledger.entries import Entry, NominationOwner, Owner, Preemptor
 from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
 from extender.placement.placer import Placer
-from extender.placement.search.gangs import Plan, PlannedPod
+from extender.placement.search.pod_sets import Plan, PlannedPod
+from extender.placement.search.spoiled import LivePlan
 from extender.queueing.admission.candidates import names_of
 from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Assignment
@@ -32,6 +33,8 @@ class LiveChecks:
         self._admission = assignment.admission
         self._left_out = {attempt.workload.key, *attempt.left_out}
         self.rules = self.rules_under(assignment.admission)
+        requests = {spec.name: spec.template.request for spec in attempt.workload.pod_sets}
+        self._plan = LivePlan(placer, assignment.plan, requests, self.rules)
 
     def rules_under(self, admission: Admission) -> Mapping[str, NodeRules]:
         """Work out by pod set where the Workload's pods may run on the flavors of an admission."""
@@ -75,11 +78,15 @@ class LiveChecks:
         for name in {pod_set.name for pod_set, _ in pods}:
             if not self._placer.eligibility.nodes(self.rules[name])[ledger.rows[node.name]]:
                 return False
-        others = []
-        for owner, entry in ledger.entries_on(node.name).items():
+
+        def is_gone(owner: Owner, entry: Entry) -> bool:
             is_left_out = isinstance(owner, NominationOwner) and owner.preemptor in self._left_out
-            if not is_left_out and not any(name in awaited for name in names_of(owner, entry)):
-                others.append(entry.booking)
+            return is_left_out or any(name in awaited for name in names_of(owner, entry))
+
+        if self._plan.is_broken_on(ledger.rows[node.name], is_gone, pods_go=bool(awaited)):
+            return False
+        entries = ledger.entries_on(node.name).items()
+        others = [entry.booking for owner, entry in entries if not is_gone(owner, entry)]
         has_host = not check_host or host_fits(node, others, together.host)
         return has_host and cards_still_fit(node, rooms_left(node, others), together)
 

@@ -1,0 +1,67 @@
+"""Short ways to write constraints and volumes."""
+
+from tests.placement.constraints.oracle import REQUIRED, ZONE
+
+HOST = "kubernetes.io/hostname"
+
+
+def term(app, key=HOST, **more):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}, **more}
+
+
+def near(app, key=ZONE, **more):
+    return {"affinity": {"podAffinity": {REQUIRED: [term(app, key, **more)]}}}
+
+
+def away_from(app, key=HOST, **more):
+    return {"affinity": {"podAntiAffinity": {REQUIRED: [term(app, key, **more)]}}}
+
+
+def spread(app, key=ZONE, **more):
+    constraint = term(app, key, maxSkew=1, whenUnsatisfiable="DoNotSchedule") | more
+    return {"topologySpreadConstraints": [constraint]}
+
+
+def mounting(*claims):
+    return {"volumes": [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]}
+
+
+def with_port(container, number=8080):
+    return container | {"ports": [{"containerPort": number, "hostPort": number}]}
+
+
+def claim(name, volume="", *, storage_class="", mode="ReadWriteMany", annotations=None):
+    """With a `volume`, it is bound."""
+    bound = {"pv.kubernetes.io/bind-completed": "yes"} if volume else {}
+    spec = {
+        "accessModes": [mode],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "storageClassName": storage_class,
+    }
+    return {
+        "metadata": {"name": name, "annotations": bound | (annotations or {})},
+        "spec": spec | ({"volumeName": volume} if volume else {}),
+    }
+
+
+def volume(name, namespace, claim_name, *, labels=None, key=HOST, values=()):
+    spec = {
+        "accessModes": ["ReadWriteMany"],
+        "capacity": {"storage": "1Gi"},
+        "claimRef": {"namespace": namespace, "name": claim_name},
+        "nfs": {"server": "storage.invalid", "path": "/"},
+    }
+    if values:
+        expression = {"key": key, "operator": "In", "values": list(values)}
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}}
+    return {"metadata": {"name": name, "labels": labels or {}}, "spec": spec}
+
+
+def storage_class(name, mode="WaitForFirstConsumer", zones=()):
+    topologies = [{"matchLabelExpressions": [{"key": ZONE, "values": [zone]}]} for zone in zones]
+    return {
+        "metadata": {"name": name},
+        "provisioner": "example.com/disks",
+        "volumeBindingMode": mode,
+        "allowedTopologies": topologies,
+    }
