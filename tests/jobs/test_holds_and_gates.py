@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.jobs.framework.group_keys import FAST_ADMISSION
 from extender.jobs.kinds.batch import BatchJob
 from extender.queueing import keys
 from extender.values.conditions import find_condition
@@ -45,6 +46,12 @@ def test_a_waiting_group_that_loses_a_pod_is_held():
 def test_a_group_whose_pods_have_all_failed_keeps_its_quota_for_their_replacements():
     pods, workload = running(member("a"), member("b"))
     (write,) = plan(group([in_phase(pod, "Failed") for pod in pods]), workload).writes
+    assert "admission" in write.body["status"]
+
+
+def test_fast_admission_keeps_the_quota_while_no_pod_is_alive():
+    (first,), workload = running(member("a", 3, {FAST_ADMISSION: "true"}))
+    (write,) = plan(group([in_phase(first, "Succeeded")]), workload).writes
     assert "admission" in write.body["status"]
 
 

@@ -5,9 +5,12 @@ from copy import deepcopy
 
 import pytest
 
-from extender.jobs.framework import elastic
+from extender.jobs.framework import elastic, resizing
+from extender.jobs.framework.flavors import injections_for
+from extender.jobs.framework.job import PodCounts
 from extender.jobs.framework.metadata import reference_to
 from extender.jobs.framework.scope import JobKey, Scope
+from extender.jobs.framework.workloads import read_job_workload
 from extender.jobs.kinds import batch, statefulset
 from extender.jobs.kinds.batch import MIN_PARALLELISM, BatchJob
 from extender.jobs.kinds.statefulset import StatefulSet
@@ -86,6 +89,22 @@ def test_only_admitted_replicas_need_to_be_ready():
     workload = admit(workload_for(replicas(3)), count=2)
     (write,) = plan(replicas(3, [replica(0), replica(1), gated("s-2")]), workload).writes
     assert is_true(write.body, "PodsReady")
+
+
+def test_each_pod_set_is_resized_and_started_by_its_own_counts():
+    class TwoPodSets(StatefulSet):
+        def pod_counts(self, workload, now):
+            return {"main": PodCounts(needed=1, started=1, leaving=1), "workers": PodCounts(5, 1, 0)}
+
+    owner, stored_workload = TwoPodSets(replicas(3).object, indexed([])), workload_for(replicas(3))
+    pod_sets = stored_workload["spec"]["podSets"]
+    pod_sets.append(pod_sets[0] | {"name": "workers"})
+    (write,) = resizing.resize(owner, read_job_workload(admit(stored_workload)), NOW).writes
+    workload = read_job_workload(write.body)
+    assert workload.counts() == {"main": 2, "workers": 5}
+    injections = injections_for(workload, workload.status.admission, {})
+    free = resizing.limit_to_free_places(injections, owner, workload, NOW)
+    assert {name: each.size for name, each in free.items()} == {"main": 0, "workers": 2}
 
 
 class ElasticWorld:
@@ -176,6 +195,13 @@ def test_of_two_slices_with_quota_the_one_that_replaces_the_other_is_kept():
     newer["metadata"]["annotations"][elastic.REPLACES_SLICE] = f"ns/{world.workload['metadata']['name']}"
     deletion = plan(BatchJob(world.job), world.workload, newer).writes[-1]
     assert (deletion.verb, deletion.key.name) == ("delete", world.workload["metadata"]["name"])
+
+
+def test_a_pod_that_runs_on_an_earlier_slice_is_moved_to_the_workload():
+    world = ElasticWorld(1, 9)
+    world.pods["p"] = stored(pod("p", annotations={keys.WORKLOAD: "first", elastic.SLICE_NAME: "first"}))
+    world.reconcile()
+    assert annotations_of(world.pods["p"])[keys.WORKLOAD] == world.workload["metadata"]["name"]
 
 
 def test_a_pod_that_names_no_workload_is_not_given_one():

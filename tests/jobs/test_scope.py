@@ -1,4 +1,4 @@
-"""Which job a pod belongs to once its StatefulSet has been deleted without it."""
+"""Which job an object belongs to: the pod of an orphaned StatefulSet, or an external framework's child."""
 
 import pytest
 
@@ -35,3 +35,20 @@ def former_replica(workload, pod_set, group):
 def test_only_a_pod_that_its_stateful_set_started_is_left_alone(workload, pod_set, group, kind):
     scope = Scope(QueueingSettings(), "ours")
     assert scope.job_of_pod(former_replica(workload, pod_set, group)).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("kind", "api_version", "is_controller", "is_external"),
+    [
+        ("Job", "example.com/v1", True, True),
+        ("Pod", "example.com/v1", True, True),
+        ("Deployment", "example.com/v1", True, False),
+        ("Job", "example.com/v2", True, False),
+        ("Job", "example.com/v1", False, False),
+    ],
+)
+def test_which_objects_run_on_an_external_frameworks_workload(kind, api_version, is_controller, is_external):
+    scope = Scope(QueueingSettings(external_frameworks=frozenset({("example.com/v1", "Run")})), "ours")
+    owner = {"apiVersion": api_version, "kind": "Run", "controller": is_controller}
+    found = scope.external_parent(kind, {"metadata": {"ownerReferences": [owner]}})
+    assert found == (owner if is_external else None)

@@ -107,8 +107,8 @@ class Job(Protocol):
         """Say why it could not start if it were admitted now, or return ""."""
         return ""
 
-    def awaits_replacements(self) -> bool:
-        """Whether pods have failed that their user may replace, so that their quota is to be kept."""
+    def expects_more_pods(self) -> bool:
+        """Whether its quota is kept for pods that are yet to come, such as replacements for failed ones."""
         return False
 
     def admission_gates(self) -> tuple[str, ...]:

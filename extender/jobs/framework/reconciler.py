@@ -163,8 +163,8 @@ class _Reconciler:
             return None
         if not workload.has_quota:
             return _set_status(workload, with_hold(status, why, self._now))
-        has_run = job.awaits_replacements() or status.is_true(ConditionType.WAITING_FOR_REPLACEMENT_PODS)
-        if workload.is_evicted or has_run or job.is_active(self._now):
+        keeps_quota = job.expects_more_pods() or status.is_true(ConditionType.WAITING_FOR_REPLACEMENT_PODS)
+        if workload.is_evicted or keeps_quota or job.is_active(self._now):
             return None
         # It lost a pod just as it was admitted. That is no eviction, so there is no backoff to wait for.
         status = status_changes.release_quota(status, self._now).without_condition(ConditionType.REQUEUED)

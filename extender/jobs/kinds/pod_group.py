@@ -116,9 +116,9 @@ class PodGroup(GatedJob):
             return ""
         return f"The pod group {self.name()} has fewer than its {self._total} pods"
 
-    def awaits_replacements(self) -> bool:
+    def expects_more_pods(self) -> bool:
         ended = self._pods.where(lambda state: state.has_ended and not state.was_stopped)
-        return len(ended) > len(self._succeeded)
+        return self._fast_admission or len(ended) > len(self._succeeded)
 
     def admission_gates(self) -> tuple[str, ...]:
         """Name the gates of all the waiting members, since the group is admitted as a whole."""

@@ -3,7 +3,7 @@
 import pytest
 
 from extender.kube.errors import ForbiddenError
-from extender.kube.resources import JOBS, PODS, WORKLOADS, Resource
+from extender.kube.resources import JOBS, PODS, POLICIES, WORKLOADS, Resource
 from extender.queueing import keys
 from extender.values.conditions import is_true
 from extender.values.objects import key_of, labels_of
@@ -97,3 +97,5 @@ def test_a_tenant_gains_nothing_by_naming_such_an_owner(cluster):
     with pytest.raises(ForbiddenError, match="take a Job into it"):
         tenant.patch(JOBS, "j", {"metadata": {"ownerReferences": [owner]}})
     assert not cluster.items(PODS)
+    policy = until(lambda: cluster.get(POLICIES, "vgpu-extender-guard-external-jobs")["status"])
+    assert not policy["typeChecking"]
