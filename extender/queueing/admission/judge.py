@@ -23,6 +23,8 @@ from extender.values.steps import Steps, within_budget
 BASE_WORK = 50_000
 WORK_PER_POD = 200
 WORK_PER_BOOKING = 20
+# Each weighs all running work at every replanning, and a failed zone can strand thousands at once.
+MAX_COLLECTING_RECOVERIES = 8
 
 
 class Judge:
@@ -70,14 +72,19 @@ class Judge:
             search = self._nominate(nominator, workload, queue, nomination.admission if nomination else None)
         return (yield from within_budget(search, self.work_budget(workload)))
 
+    def _may_collect(self, workload: Workload, queue: ClusterQueue) -> bool:
+        """Whether nobody may pass it: it has starved, or has had its turn and lost its places."""
+        if not workload.is_recovery:
+            return self.starvation.is_chosen(queue.name, workload.key)
+        nominated = self._manager.nominated.keys() & self._manager.recoveries
+        return workload.key in nominated or len(nominated) < MAX_COLLECTING_RECOVERIES
+
     def _nominate(
         self, nominator: Nominator, workload: Workload, queue: ClusterQueue, nominated_for: Admission | None
     ) -> Steps[Outcome]:
         def try_once() -> Steps[Outcome]:
             outcome = yield from nominator.nominate(nominated_for)
-            # Pods that have lost their places have had their turn, so nobody may pass them.
-            may_collect = workload.is_recovery or self.starvation.is_chosen(queue.name, workload.key)
-            if isinstance(outcome, NoFit) and may_collect:
+            if isinstance(outcome, NoFit) and self._may_collect(workload, queue):
                 return (yield from nominator.collect(outcome)) or outcome
             return outcome
 
