@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -35,6 +36,7 @@ from extender.values.objects import Key
 from extender.webhooks.ca_bundle import Trust
 from extender.webhooks.conversion import mutate_workload
 from extender.webhooks.pods import PodHook
+from extender.webhooks.queue_objects import WARNINGS_PATH, warn_of_queue
 from extender.webhooks.queues import QueueHooks
 from extender.webhooks.review import Hook
 from extender.webhooks.routes import webhook_app
@@ -136,6 +138,7 @@ class Process:
                 "/mutate-queued": queues.mutate,
                 "/validate-queued": queues.validate,
                 "/mutate-workload": mutate_workload,
+                WARNINGS_PATH: partial(warn_of_queue, settings.queueing),
             }
         self._metrics = Exporter(
             client, settings, self._cluster, self._scheduler.app, sync, self._recorder, self._state

@@ -1,5 +1,6 @@
 """What programs that were written for Kueue do to our objects, and expect of them."""
 
+import json
 from copy import deepcopy
 
 from extender.kube.resources import (
@@ -157,3 +158,16 @@ def test_a_preemptor_counts_as_active_while_its_victim_leaves(cluster):
     cluster.delete(JOBS, "low", propagationPolicy="Background")
     until(lambda: pending_gauge(cluster, "q") == [1, 0])
     stays(lambda: pending_gauge(cluster, "q") == [1, 0], 0.5)
+
+
+def test_kubectl_prints_what_has_no_effect_on_a_queue_or_a_job(cluster):
+    def warnings_for(obj):
+        return cluster.kubectl(
+            "create", "--warnings-as-errors", "-f", "-", stdin=json.dumps(obj), check=False
+        )
+
+    spec = {"resourceGroups": resource_groups({"any": {MEMORY: "15Gi"}})}
+    queue = {"apiVersion": CLUSTER_QUEUES.api_version, "kind": "ClusterQueue", "metadata": {"name": "q"}}
+    assert "15Gi in flavor any is taken as 15360" in warnings_for(queue | {"spec": spec})
+    preference = "kueue.x-k8s.io/podset-preferred-topology"
+    assert preference in warnings_for(job("j", queue="q", annotations={preference: "rack"}))

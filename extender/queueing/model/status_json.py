@@ -56,7 +56,7 @@ def write_status(workload: Json, status: WorkloadStatus) -> None:
     changes: Json = {}
     if status.admission != before.admission:
         changes["admission"] = status.admission and _admission_json(status.admission)
-    if status.held_cards != before.held_cards:
+    if list(status.held_cards) != list(before.held_cards):
         # While there is an admission, the webhook takes a missing list for a Go client's and puts it back.
         changes["heldCards"] = list(status.held_cards) if status.admission else None
     if status.resource_requests != before.resource_requests:
