@@ -1,0 +1,128 @@
+"""Admitted work has places on which kube-scheduler's hard constraints let it run."""
+
+from collections import Counter
+
+import pytest
+
+from extender.kube.resources import JOBS, PODS, RESOURCE_QUOTAS, WORKLOAD_PRIORITY_CLASSES
+from extender.queueing import keys
+from tests.controllers.admission import AMPLE, add_flavor, add_queue, pending, start
+from tests.controllers.jobs.queues import condition, running_pods, workload_of
+from tests.harness import container, job, pod, until
+from tests.placement.constraints.objects import HOST, away_from, mounting, near, spread, with_port
+from tests.placement.constraints.oracle import ZONE
+from tests.placement.constraints.storage import add_bound_claim, remove_storage
+
+GATED = {"schedulingGates": [{"name": "example.com/later"}]}
+
+
+@pytest.fixture
+def storage(cluster):
+    yield
+    remove_storage(cluster)
+
+
+def add_nodes(cluster, **cards):
+    """The first letter of a node's name is its zone."""
+    for name, count in cards.items():
+        cluster.add_node(name, cards=count, labels={ZONE: name[0]})
+
+
+def nodes_of(cluster, app, count):
+    return sorted(each["spec"]["nodeName"] for each in running_pods(cluster, app, count))
+
+
+def test_of_two_pods_with_anti_affinity_none_runs_until_two_nodes_have_room(cluster):
+    add_nodes(cluster, a=2)
+    add_queue(cluster)
+    cluster.create(job("pair", queue="q", parallelism=2, gpu=1, spec=away_from("pair")))
+    pending(cluster, "pair", "(room for 1 of 2 pods): node(s) didn't match pod anti-affinity rules")
+    assert cluster.get(JOBS, "pair")["spec"]["suspend"]
+    assert not cluster.items(PODS)
+    add_nodes(cluster, b=1)
+    assert nodes_of(cluster, "pair", 2) == ["a", "b"]
+
+
+@pytest.mark.usefixtures("storage")
+def test_a_bound_volume_on_the_second_flavors_node_gets_the_second_flavor(cluster):
+    for name in ("first", "second"):
+        add_flavor(cluster, name, nodeLabels={"pool": name})
+        cluster.add_node(name, labels={"pool": name})
+    add_queue(cluster, quotas={"first": AMPLE, "second": AMPLE})
+    cluster.create(job("reader", queue="q", gpu=1, spec=mounting("data")))
+    pending(cluster, "reader", 'persistentvolumeclaim "data" not found')
+    add_bound_claim(cluster, "data", "second")
+    assert nodes_of(cluster, "reader", 1) == ["second"]
+    (assignment,) = workload_of(cluster, "reader")["status"]["admission"]["podSetAssignments"]
+    assert set(assignment["flavors"].values()) == {"second"}
+
+
+def test_a_gang_waits_until_its_spread_can_be_kept(cluster):
+    add_nodes(cluster, a1=4, b1=1)
+    add_queue(cluster)
+    cluster.create(job("wide", queue="q", parallelism=4, gpu=1, spec=spread("wide")))
+    pending(cluster, "wide", "(room for 3 of 4 pods): node(s) didn't match pod topology spread constraints")
+    add_nodes(cluster, b2=1)
+    assert Counter(node[0] for node in nodes_of(cluster, "wide", 4)) == {"a": 2, "b": 2}
+
+
+def test_a_gang_runs_in_the_zone_with_room_and_another_waits_for_the_pod_that_it_needs(cluster):
+    add_nodes(cluster, a1=2, b1=2, b2=1)
+    add_queue(cluster)
+    cluster.create(job("close", queue="q", parallelism=3, gpu=1, spec=near("close")))
+    assert nodes_of(cluster, "close", 3) == ["b1", "b1", "b2"]
+    cluster.create(job("client", queue="q", gpu=1, spec=near("cache")))
+    pending(cluster, "client", "didn't match pod affinity rules")
+    cluster.create(pod("cache", labels={"app": "cache"}, spec={"nodeSelector": {HOST: "a1"}}))
+    assert nodes_of(cluster, "client", 1) == ["a1"]
+
+
+def test_a_held_port_is_kept_from_pods_with_cards_and_the_hold_moves_for_a_plain_pod(cluster):
+    add_nodes(cluster, a=2)
+    add_queue(cluster)
+    serving = [with_port(container(gpu=1))]
+    cluster.create(job("held", queue="q", containers=serving, spec=GATED))
+    (gated,) = until(lambda: cluster.items(PODS, labelSelector="app=held"))
+    cluster.create(job("next", queue="q", containers=serving))
+    pending(cluster, "next", "didn't have free ports for the requested pod ports")
+    cluster.create(pod("unqueued", containers=serving))
+    cluster.unschedulable("unqueued", "HeldForOthers")
+    cluster.delete(PODS, "unqueued")
+    cluster.delete(JOBS, "next")
+
+    cluster.create(pod("plain", containers=[with_port(container())]))
+    cluster.running("plain")
+    cluster.create(pod("both-cards", gpu=2))  # It can run only once the hold has left.
+    cluster.running("both-cards")
+    add_nodes(cluster, b=1)
+    cluster.patch(gated, {"spec": {"schedulingGates": None}})
+    assert cluster.running(gated)["spec"]["nodeName"] == "b"
+
+
+def test_the_victim_is_the_pod_in_the_way_and_not_the_one_that_is_needed(cluster):
+    add_nodes(cluster, a1=2, a2=1)
+    add_queue(cluster, preemption={"withinClusterQueue": "LowerPriority"})
+    cluster.create(WORKLOAD_PRIORITY_CLASSES, {"metadata": {"name": "high"}, "value": 9})
+    start(cluster, "rival", gpu=1, spec={"nodeSelector": {HOST: "a2"}})
+    cache = start(cluster, "cache", gpu=1)
+    affinity = near("cache", HOST)["affinity"] | away_from("rival", ZONE)["affinity"]
+    high = {keys.PRIORITY_CLASS: "high"}
+    assert (
+        start(cluster, "urgent", labels=high, gpu=1, spec={"affinity": affinity})["spec"]["nodeName"] == "a1"
+    )
+    condition(cluster, "rival", "Preempted")
+    pending(cluster, "rival", "didn't satisfy existing pods anti-affinity rules")
+    assert running_pods(cluster, "cache", 1)[0]["metadata"]["uid"] == cache["metadata"]["uid"]
+
+
+def test_a_gang_waits_while_its_namespace_may_not_request_enough_cards(cluster):
+    add_nodes(cluster, a=4)
+    add_queue(cluster)
+    hard = {"requests.nvidia.com/gpu": "2"}
+    quota = cluster.create(RESOURCE_QUOTAS, {"metadata": {"name": "cap"}, "spec": {"hard": hard}})
+    until(lambda: cluster.get(quota)["status"]["hard"])
+    first = start(cluster, "first", gpu=1)
+    cluster.create(job("pair", queue="q", parallelism=2, gpu=1))
+    pending(cluster, "pair", "(room for 1 of 2 pods): exceeded quota")
+    cluster.finish(first)
+    running_pods(cluster, "pair", 2)
