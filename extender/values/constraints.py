@@ -38,6 +38,7 @@ _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _TERMS = "pod affinity, anti-affinity and topology spread"
 _MAX_SHARED_LABELS = 32  # The table of shared labels outlives their pods, so long lists stay out of it.
 
+_shared_terms: WeakValueDictionary[object, PodTerm] = WeakValueDictionary()
 _shared_rules: WeakValueDictionary[object, PodRules] = WeakValueDictionary()
 
 
@@ -160,7 +161,7 @@ def _rules(
 
 def _term(term: Json, namespace: str, labels: Mapping[str, str]) -> PodTerm:
     named, selecting = term.get("namespaces") or (), term.get("namespaceSelector")
-    return PodTerm(
+    return _shared_term(
         term["topologyKey"],
         _pod_selector(term, labels),
         frozenset(named if named or selecting is not None else [namespace]),
@@ -170,7 +171,7 @@ def _term(term: Json, namespace: str, labels: Mapping[str, str]) -> PodTerm:
 
 def _spread(constraint: Json, namespace: str, labels: Mapping[str, str]) -> Spread:
     return Spread(
-        PodTerm(constraint["topologyKey"], _pod_selector(constraint, labels), frozenset([namespace])),
+        _shared_term(constraint["topologyKey"], _pod_selector(constraint, labels), frozenset([namespace])),
         max_skew=_positive(constraint, "maxSkew"),
         min_domains=_positive(constraint, "minDomains"),
         honours_node_affinity=constraint.get("nodeAffinityPolicy") != "Ignore",
@@ -231,6 +232,16 @@ def _check_texts(texts: Sequence[Any], what: str) -> None:
 def _check_limit(count: int, most: int, what: str, unit: str) -> None:
     if count > most:
         raise ConstraintsError(f"{what} may have at most {most} {unit}, not {count}")
+
+
+def _shared_term(
+    topology_key: str,
+    selector: Selector | None,
+    namespaces: frozenset[str],
+    selecting: Selector | None = None,
+) -> PodTerm:
+    parts = topology_key, selector, namespaces, selecting
+    return _shared_terms.setdefault(parts, PodTerm(*parts))
 
 
 def _shared_labels(labels: Mapping[str, str]) -> Labels:

@@ -1,7 +1,7 @@
 """A pod's hard constraints on other pods, host ports and volumes, as hashable values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.values.selectors import Requirement, Selector, matches
@@ -12,22 +12,17 @@ NamespaceLabels = Mapping[str, Mapping[str, str]]
 ANY_ADDRESS = "0.0.0.0"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class PodTerm:
-    """Some pods, and the label of nodes by which they are counted: one term of an affinity or a spread."""
+    """Some pods, and the label of nodes by which they are counted: one term of an affinity or a spread.
+
+    The reader gives equal terms one object, so they are compared by identity, however long they are.
+    """
 
     topology_key: str
     selector: Selector | None  # None matches no pod, and an empty one every pod.
     namespaces: frozenset[str]
     namespace_selector: Selector | None = None  # for further namespaces
-    _hash: int = field(init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        parts = self.topology_key, self.selector, self.namespaces, self.namespace_selector
-        object.__setattr__(self, "_hash", hash(parts))
-
-    def __hash__(self) -> int:
-        return self._hash
 
     @property
     def size(self) -> int:
@@ -75,7 +70,7 @@ class ReplicaClaims(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class PodRules:
-    """What a pod demands. The reader gives equal rules one object, so they are compared by identity."""
+    """What a pod demands. Like terms, equal rules are one object."""
 
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()

@@ -80,21 +80,19 @@ def test_a_gang_runs_in_the_zone_with_room_and_another_waits_for_the_pod_that_it
 def test_a_held_port_is_kept_from_pods_with_cards_and_the_hold_moves_for_a_plain_pod(cluster):
     add_nodes(cluster, a=2)
     add_queue(cluster)
-    serving = [with_port(container(gpu=1))]
+    serving, on_a = [with_port(container(gpu=1))], {"nodeSelector": {HOST: "a"}}
     cluster.create(job("held", queue="q", containers=serving, spec=GATED))
     (gated,) = until(lambda: cluster.items(PODS, labelSelector="app=held"))
-    cluster.create(job("next", queue="q", containers=serving))
+    cluster.create(job("next", queue="q", containers=serving, spec=on_a))
     pending(cluster, "next", "didn't have free ports for the requested pod ports")
-    cluster.create(pod("unqueued", containers=serving))
+    cluster.create(pod("unqueued", containers=serving, spec=on_a))
     cluster.unschedulable("unqueued", "HeldForOthers")
-    cluster.delete(PODS, "unqueued")
-    cluster.delete(JOBS, "next")
 
-    cluster.create(pod("plain", containers=[with_port(container())]))
+    add_nodes(cluster, b=1)
+    cluster.create(pod("plain", containers=[with_port(container())], spec=on_a))
     cluster.running("plain")
     cluster.create(pod("both-cards", gpu=2))  # It can run only once the hold has left.
     cluster.running("both-cards")
-    add_nodes(cluster, b=1)
     cluster.patch(gated, {"spec": {"schedulingGates": None}})
     assert cluster.running(gated)["spec"]["nodeName"] == "b"
 

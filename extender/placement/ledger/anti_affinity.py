@@ -39,8 +39,8 @@ class AntiAffinityIndex:
 
     def __init__(self) -> None:
         self.bookings: dict[PodTerm, int] = {}  # how many have each term
-        # By what a pod must have in order to match. The sets are replaced, never edited.
-        self._terms: dict[Hashable, frozenset[PodTerm]] = {}
+        self._terms: dict[Hashable, set[PodTerm]] = {}  # by what a pod must have in order to match
+        self._unshared: set[Hashable] = set()  # the keys of those sets that no copy has
         self._answers: dict[Hashable, frozenset[PodTerm]] = {}  # replaced whenever `_terms` changes
         self._is_shared = False
 
@@ -52,6 +52,7 @@ class AntiAffinityIndex:
         """Add a booking's terms with a `sign` of 1, or take them away with -1."""
         if self._is_shared:
             self.bookings, self._terms, self._is_shared = self.bookings.copy(), self._terms.copy(), False
+            self._unshared = set()
         for term in terms:
             before = self.bookings.pop(term, 0)
             if before + sign:
@@ -65,7 +66,9 @@ class AntiAffinityIndex:
         if question in answers:
             return answers[question]
         found, comparisons = [], 0
-        for terms in [self._terms.get(key, ()) for key in (*pod.labels, pod.namespace, _ANY_NAMESPACE)]:
+        for terms in [
+            tuple(self._terms.get(key, ())) for key in (*pod.labels, pod.namespace, _ANY_NAMESPACE)
+        ]:
             for term in terms:
                 if term.matches(pod, namespaces.labels):
                     found.append(term)
@@ -82,8 +85,13 @@ class AntiAffinityIndex:
         """Add a term to the index or, if it is there, take it out."""
         self._answers = {}
         for key in _keys_of(term):
-            if terms := self._terms.pop(key, frozenset()) ^ {term}:
-                self._terms[key] = terms
+            if key not in self._unshared:
+                self._terms[key] = set(self._terms.get(key, ()))
+                self._unshared.add(key)
+            self._terms[key] ^= {term}
+            if not self._terms[key]:
+                del self._terms[key]
+                self._unshared.remove(key)
 
 
 def _keys_of(term: PodTerm) -> set[Hashable]:
