@@ -79,6 +79,10 @@ class PodRequest:
     def pod_rules(self) -> PodRules:
         return NO_RULES if self.constraints is None else self.constraints.rules
 
+    def with_constraints(self, constraints: PodConstraints | None) -> "PodRequest":
+        """Do what `dataclasses.replace` does, in a fraction of the time, since every filter call does it."""
+        return PodRequest(self.slices, self.host, self.container_count, self.preferences, constraints)
+
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.host if name == resource), 0)
 

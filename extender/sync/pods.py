@@ -1,7 +1,7 @@
 """The little that we keep of a pod."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from extender.devices import keys
 from extender.devices.allocations import Allocation, AllocationError, decode_allocation, usage_of
@@ -54,7 +54,7 @@ class Pod:
         """Return the pod as filter would read it, but for its preferences. None if its request is invalid."""
         if self.request is None:
             return None
-        request = replace(self.request, constraints=self.constraints)
+        request = self.request.with_constraints(self.constraints)
         return PendingPod(self.uid, self.key.namespace, request, self.pod_set)
 
     @property
@@ -108,7 +108,7 @@ def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
     return PendingPod(
         uid=metadata.get("uid") or f"{namespace}/{metadata['name']}",
         namespace=namespace,
-        request=replace(request, constraints=read_stored_constraints(obj, namespace)),
+        request=request.with_constraints(read_stored_constraints(obj, namespace)),
         pod_set=pod_set_of(obj),
         preferred=parse_preferred_terms(spec),
         tolerations=parse_tolerations(spec.get("tolerations")),

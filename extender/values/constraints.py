@@ -96,9 +96,10 @@ def _term_fields(spec: Json) -> Json:
 
 def _port_fields(spec: Json) -> Json:
     """Cut out the host ports of the containers that keep running, as those of one container."""
-    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
-    ports = []
-    for container in (*sidecars, *(spec.get("containers") or ())):
+    containers, ports = spec.get("containers") or [], []
+    if first := spec.get("initContainers"):
+        containers = [each for each in first if each.get("restartPolicy") == "Always"] + containers
+    for container in containers:
         for port in container.get("ports") or ():
             # On the host's network every port is a host port, though a template does not say so.
             if number := port.get("hostPort") or (spec.get("hostNetwork") and port.get("containerPort")):
@@ -246,13 +247,13 @@ def _shared_term(
 
 def _shared_labels(labels: Mapping[str, str]) -> Labels:
     """Return one object for equal sets of labels. Sets that differ still share the labels that do not."""
-    pairs = tuple(sorted(labels.items()))
-    return _shared_set(tuple(map(_shared_label, pairs))) if len(pairs) <= _MAX_SHARED_LABELS else pairs
+    pairs = tuple(labels.items())
+    return _shared_set(pairs) if len(pairs) <= _MAX_SHARED_LABELS else tuple(sorted(pairs))
 
 
-@lru_cache(maxsize=4096)
-def _shared_set(labels: Labels) -> Labels:
-    return labels
+@lru_cache(maxsize=1024)
+def _shared_set(pairs: Labels) -> Labels:
+    return tuple(map(_shared_label, sorted(pairs)))
 
 
 @lru_cache(maxsize=8192)

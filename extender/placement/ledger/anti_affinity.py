@@ -39,6 +39,7 @@ class AntiAffinityIndex:
 
     def __init__(self) -> None:
         self.bookings: dict[PodTerm, int] = {}  # how many have each term
+        self.arrivals = 0  # counts the bookings with terms that have been added
         self._terms: dict[Hashable, set[PodTerm]] = {}  # by what a pod must have in order to match
         self._unshared: set[Hashable] = set()  # the keys of those sets that no copy has
         self._answers: dict[Hashable, frozenset[PodTerm]] = {}  # replaced whenever `_terms` changes
@@ -53,6 +54,7 @@ class AntiAffinityIndex:
         if self._is_shared:
             self.bookings, self._terms, self._is_shared = self.bookings.copy(), self._terms.copy(), False
             self._unshared = set()
+        self.arrivals += sign > 0
         for term in terms:
             before = self.bookings.pop(term, 0)
             if before + sign:

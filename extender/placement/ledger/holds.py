@@ -10,6 +10,7 @@ from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.entries import BookingState, Entry, HoldOwner, Owner, PodOwner, PodSetKey
 from extender.placement.ledger.ledger import Ledger
 from extender.values.objects import Key
+from extender.values.pod_rules import NO_RULES
 from extender.values.selectors import NodeRules
 
 
@@ -45,6 +46,7 @@ class Holds:
         self.changed: set[Key] = set()  # Workloads that are or were incomplete. Whoever acts on it clears it.
         self.revised: set[PodSetKey] = set()  # for `search.repair`, which clears it
         self.waiting: dict[PodSetKey, None] = {}  # the pod sets that have holds
+        self.waiting_with_rules: dict[PodSetKey, None] = {}  # those of them that have hard constraints
         self._ledger = ledger
         self._pods: dict[PodSetKey, dict[PodOwner, str]] = {}  # those with a booking, and their nodes
         self._numbers = count()
@@ -119,7 +121,7 @@ class Holds:
         """Drop a pod set's holds. Its pods keep their room until they are gone."""
         self._mark_complete(key)
         self.revised.discard(key)
-        self.waiting.pop(key, None)
+        self._mark_not_waiting(key)
         if (held := self.pod_sets.pop(key, None)) is not None:
             self._ledger.release_gradually(held.holds)
 
@@ -134,6 +136,8 @@ class Holds:
         if isinstance(replacing, HoldOwner):
             self._unlist(replacing)
         self.waiting[key] = None
+        if held.request.pod_rules is not NO_RULES:
+            self.waiting_with_rules[key] = None
         held.holds[owner] = node
         held.by_node.setdefault(node, {})[owner] = None
         self._balance(key)
@@ -164,7 +168,11 @@ class Holds:
         if not held.by_node[node]:
             del held.by_node[node]
         if not held.holds:
-            del self.waiting[owner.pod_set]
+            self._mark_not_waiting(owner.pod_set)
+
+    def _mark_not_waiting(self, key: PodSetKey) -> None:
+        self.waiting.pop(key, None)
+        self.waiting_with_rules.pop(key, None)
 
     def _mark_complete(self, key: PodSetKey) -> None:
         if key in self.incomplete:

@@ -42,6 +42,7 @@ class HoldRepair:
         self._has_new_room = False
         self._tried: set[PodSetKey] = set()  # the incomplete pod sets, as of the last run
         self._surroundings = self._revisions_of_surroundings()
+        self._anti_affinity_seen: object = None
         bus.subscribe(RoomChanged, self._on_room)
         bus.subscribe(PodBound, lambda notice: self._changed_nodes.add(notice.node))
         bus.subscribe(PodLeaving, lambda notice: self._changed_nodes.add(notice.node))
@@ -115,16 +116,24 @@ class HoldRepair:
 
     def _check_constraints(self) -> Steps[None]:
         """Give up the holds that break a hard constraint, which a change on any node can bring about."""
-        for key in list(self._tried):  # A pod that has come may be what their pods need.
-            if key in self._holds.pod_sets and self._holds.pod_sets[key].request.pod_rules.depend_on_order:
-                self._tried.discard(key)
+        for key in self._tried & self._holds.incomplete.keys():
+            if self._holds.pod_sets[key].request.pod_rules.depend_on_order:
+                self._tried.discard(key)  # A pod that has come may be what its pods need.
         placer = None
-        for key in list(self._holds.waiting):
+        for key in self._pod_sets_to_check():
             if self._is_known(key) and self._ledger.constrains(self._holds.pod_sets[key].request):
                 if placer is None or placer.ledger.taken_at != self._ledger.revision:
                     placer = self._placer.simulate()
                 yield from self._contained(key, self._give_up_broken_holds(placer, key))
             yield 1
+
+    def _pod_sets_to_check(self) -> list[PodSetKey]:
+        """List those with rules, and the others too if an anti-affinity may newly reach their holds."""
+        ledger = self._ledger
+        now = ledger.anti_affinity.arrivals, ledger.table.revision, ledger.namespaces.revision
+        seen, self._anti_affinity_seen = self._anti_affinity_seen, now
+        concerns_all = ledger.anti_affinity.bookings and seen != now
+        return list(self._holds.waiting if concerns_all else self._holds.waiting_with_rules)
 
     def _give_up_broken_holds(self, placer: Placer[Simulation], key: PodSetKey) -> Steps[None]:
         holds = holds_by_row(placer.ledger, self._holds.by_node(key))
@@ -144,6 +153,7 @@ class HoldRepair:
                 is_outdated = entry.booking.constraints != held.request.constraints
                 if is_outdated and not held.provisional and owner not in spoiled:
                     self._holds.add(owner.pod_set, entry.placement, replacing=owner)
+                    self._anti_affinity_seen = None
 
     def _on_room(self, notice: RoomChanged) -> None:
         self._changed_nodes.add(notice.node)

@@ -282,3 +282,40 @@ def test_filter_sends_the_first_pod_of_a_gang_to_its_hold_whatever_it_prefers():
         world.unqueued("first", gpu=1, labels=TRAIN, spec=spec), pod_set=PodSetKey(key("gang"), "main")
     )
     assert world.schedule(first, world.rows()).fitting.tolist() == [True, False]
+
+
+def test_a_hold_moves_when_its_pods_turn_out_to_have_a_label_that_another_pod_avoids():
+    world = world_of({"a1": 1})
+    bind_plain(world, "loner", "a1", spec=away_from("train"))
+    world.submit("job", gpu=1)
+    assert held(world, "job") == ["a1"]
+    world.node("b1")
+    assert held(world, "job") == ["a1"]
+    real = world.templates.read(pod("job", gpu=1, labels=TRAIN), "ns")
+    world.engine.holds.revise(PodSetKey(key("job"), "main"), real.request, real.rules, provisional=False)
+    assert held(world, "job") == ["b1"]
+
+
+def test_new_labels_of_a_namespace_spoil_a_hold():
+    world = world_of({"a1": 1})
+    world.ledger.namespaces.set("ns", {"team": "red"})
+    bind_plain(
+        world, "loner", "a1", spec=away_from("train", namespaceSelector={"matchLabels": {"team": "blue"}})
+    )
+    world.submit("job", gpu=1, labels=TRAIN)
+    assert held(world, "job") == ["a1"]
+    world.ledger.namespaces.set("ns", {"team": "blue"})
+    assert held(world, "job") == []
+    world.ledger.namespaces.set("ns", None)
+    world.queues.wake_namespace("ns")
+    assert held(world, "job") == ["a1"]
+
+
+def test_an_elastic_gang_grows_only_where_its_own_pods_allow():
+    world = world_of({"a1": 4, "b1": 4})
+    world.start("gang", gpu=1, labels=TRAIN, spec=away_from("train"))
+    world.resize("gang", 3)
+    assert held(world, "gang") == []
+    world.node("c1")
+    (running,) = (each.booking.node for each in world.pods.values())
+    assert sorted([running, *held(world, "gang")]) == ["a1", "b1", "c1"]
