@@ -8,8 +8,8 @@ from extender.kube.resources import JOBS, PODS, RESOURCE_QUOTAS, WORKLOAD_PRIORI
 from extender.queueing import keys
 from tests.controllers.admission import AMPLE, add_flavor, add_queue, pending, start
 from tests.controllers.jobs.queues import condition, running_pods, workload_of
-from tests.harness import container, job, pod, until
-from tests.placement.constraints.objects import HOST, away_from, mounting, near, spread, with_port
+from tests.harness import container, job, pod, stateful_set, until
+from tests.placement.constraints.objects import HOST, away_from, claim, mounting, near, spread, with_port
 from tests.placement.constraints.oracle import ZONE
 from tests.placement.constraints.storage import add_bound_claim, remove_storage
 
@@ -55,6 +55,22 @@ def test_a_bound_volume_on_the_second_flavors_node_gets_the_second_flavor(cluste
     assert nodes_of(cluster, "reader", 1) == ["second"]
     (assignment,) = workload_of(cluster, "reader")["status"]["admission"]["podSetAssignments"]
     assert set(assignment["flavors"].values()) == {"second"}
+
+
+@pytest.mark.usefixtures("storage")
+def test_each_replica_of_a_stateful_set_is_held_where_its_volume_is(cluster):
+    add_nodes(cluster, a=2, b=1, c=1)
+    add_queue(cluster)
+    for claim_name, node in (("data-web-0", "c"), ("data-web-1", "b")):
+        add_bound_claim(cluster, claim_name, node)
+    cluster.create(pod("in-the-way", gpu=1, spec={"nodeSelector": {HOST: "b"}}))
+    cluster.running("in-the-way")
+    web = stateful_set("web", queue="q", replicas=2, gpu=1)
+    web["spec"]["volumeClaimTemplates"] = [claim("data")]
+    cluster.create(web)
+    pending(cluster, "web", "PersistentVolume's node affinity (claim data-web-1)")
+    cluster.finish("in-the-way")
+    assert nodes_of(cluster, "web", 2) == ["b", "c"]
 
 
 def test_a_gang_waits_until_its_spread_can_be_kept(cluster):
