@@ -216,7 +216,8 @@ class ClaimCache:
             if node is None:
                 self._bookings.release(pod.uid)
             else:
-                booking = Booking(node, key.namespace, pod.request.host, self._usage_with(pod.uid, node))
+                usage = self._usage_with(pod.uid, node)
+                booking = Booking(node, key.namespace, pod.request.host, usage, constraints=pod.constraints)
                 self._bookings.bound(pod.uid, booking, pod.pod_set)
 
     def _is_getting_claims(self, pod: Pod) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from extender.config.settings import Settings
 from extender.engine import Engine
 from extender.kube.client import Client
+from extender.kube.errors import ForbiddenError
 from extender.kube.informers import Informers
 from extender.modes import engine_for, watch_cluster
 from extender.queueing.admission.nominator import Nominator
@@ -16,6 +17,7 @@ from extender.queueing.model.workloads import Workload
 from extender.sync.cluster import Cluster
 from extender.sync.dry_runs import DryRunCaller
 from extender.sync.queues import QueueSync
+from extender.sync.volumes import VOLUME_RESOURCES
 from extender.values.objects import Key
 from extender.values.steps import run_to_end
 
@@ -58,7 +60,13 @@ async def list_cluster(
     cluster = watch_cluster(informers, engine, settings)
     sync = QueueSync(informers, cluster, settings.queueing) if settings.queueing.enabled else None
     dry_runs = None if sync is None else DryRunCaller(client, sync, engine.bus)
-    await informers.relist()
+    for informer in informers:
+        try:
+            await informer.relist()
+        except ForbiddenError:
+            if informer.resource not in VOLUME_RESOURCES:
+                raise
+            engine.placer.checker.volumes.are_known = False  # Only the answers about volumes are lost.
     if sync is not None and dry_runs is not None:
         await dry_runs.catch_up(Urgency.ADMISSION, _DRY_RUN_SECONDS)
         run_to_end(sync.reread())

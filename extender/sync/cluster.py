@@ -122,4 +122,4 @@ class Cluster:
 
 def _as_booked(pod: Pod) -> object:
     """Return all that the ledger keeps of a bound pod."""
-    return pod.booking, pod.leaving_until, pod.constraints
+    return pod.booking, pod.pod_set, pod.leaving_until, pod.constraints

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from extender.devices.cards import UNHEALTHY
 from extender.placement.ledger.bookings import Placement, cards_still_fit, host_left, rooms_left
 from extender.placement.ledger.entries import Entry, HoldOwner, PodOwner, PodSetKey
 from extender.placement.ledger.holds import Holds, Loss
@@ -181,11 +182,12 @@ class HoldRepair:
         node = self._ledger.node(entry.booking.node)
         if node is None:
             return Loss.CERTAIN
-        usable = {card.uuid for card in node.cards if not card.kind.unusable}
-        if any(use.uuid not in usable for use in entry.booking.usage):
-            return Loss.CERTAIN if entry.leaving_until else Loss.EXPECTED
-        if not entry.leaving_until:
-            return None
+        unusable = {card.uuid: card.kind.unusable for card in node.cards}
+        faults = [unusable.get(use.uuid, UNHEALTHY) for use in entry.booking.usage]
+        if not entry.leaving_until:  # A card that is merely cordoned lets its pods run on.
+            return Loss.EXPECTED if UNHEALTHY in faults else None
+        if any(faults):
+            return Loss.CERTAIN
         allowed = self._placer.eligibility.nodes(self._holds.pod_sets[key].rules)
         return None if allowed[self._ledger.rows[node.name]] else Loss.CERTAIN
 

@@ -152,10 +152,11 @@ class FlavorAssigner:
     def _with_pod_set(
         self, option: Option, spec: PodSetSpec, assignment: PodSetAssignment, flavors: Sequence[Flavor]
     ) -> Option:
-        allowed = self._snapshot.placer.eligibility.nodes(rules_on(spec.template.rules, flavors))
+        rules = rules_on(spec.template.rules, flavors)
+        allowed = self._snapshot.placer.eligibility.nodes(rules)
         return option._replace(
             admission=Admission(self._queue.name, (*option.admission.assignments, assignment)),
-            pod_sets=(*option.pod_sets, PodSet(spec.name, spec.template.request, spec.pods, allowed)),
+            pod_sets=(*option.pod_sets, PodSet(spec.name, spec.template.request, spec.pods, allowed, rules)),
         )
 
     def _within_quota(

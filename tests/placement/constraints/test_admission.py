@@ -119,7 +119,6 @@ def test_a_spread_is_limited_by_its_smallest_domain():
     assert Counter(held(world, "gang")) == {"a1": 2, "b1": 2, "c1": 1}
 
 
-@pytest.mark.xfail(reason="FlavorAssigner does not give a PodSet its `rules` yet")
 def test_a_spread_counts_only_the_domains_of_its_flavor():
     world = world_of({"a1": 8, "b1": 8})
     world.node("c1", 8, "a100", labels={ZONE: "c"})
