@@ -58,6 +58,15 @@ class _KeptPlace(NamedTuple):
     intact: bool  # Its node is offered, and the pod can have its very cards.
 
 
+def _with_quota_use_of(kept: Placement, placement: Placement) -> Placement:
+    """Let a pod count for ResourceQuotas as its hold did, until the watch shows it on its node."""
+    before, pod = kept.booking.constraints, placement.booking.constraints
+    if before is None or pod is None:
+        return placement
+    constraints = replace(pod, quota_use=before.quota_use)
+    return placement._replace(booking=replace(placement.booking, constraints=constraints))
+
+
 class PodScheduler:
     """Chooses among the nodes that kube-scheduler offers, starting from any place kept for the pod."""
 
@@ -140,6 +149,8 @@ class PodScheduler:
                 placement = kept.placement._replace(booking=booking)
             else:
                 placement = placer.place_on(row, request, pod.namespace)
+            if kept is not None and placement is not None and pod.namespace in placer.quotas.enforced:
+                placement = _with_quota_use_of(kept.placement, placement)
         return Decision(fitting, placement, costs, refusals, kept.owner if kept else None)
 
     def _ruled_out_by_holds(

@@ -6,26 +6,41 @@ enforces matter only to admission, since the API server would refuse to create a
 
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 
 from extender.devices.requests import PodRequest
 from extender.devices.vendors import Vendor
+from extender.placement.ledger.bookings import peak_count
 from extender.placement.ledger.view import LedgerView
+from extender.placement.unplaced_pods import UnplacedPods
 from extender.values.objects import Json, Key
 from extender.values.quantities import parse_amount
+from extender.values.quota_use import LIMITED, SCOPES
+from extender.values.selectors import Requirement, Selector
 
-_WITHOUT_PREFIX = ("pods", "cpu", "memory", "ephemeral-storage")
+K = TypeVar("K")
+
+_WITHOUT_REQUESTS_PREFIX = ("pods", *LIMITED, *(f"limits.{name}" for name in LIMITED))
 
 # By vendor, the MiB and cores that a namespace's ResourceQuotas have left.
 Allowance = Mapping[Vendor, tuple[float, float]]
+
+
+class Limited(NamedTuple):
+    """What one of Kubernetes' own limits applies to."""
+
+    resource: str  # without `requests.`, but with `limits.`
+    scopes: Selector = ()
 
 
 class ResourceQuotas:
     """The limits of each namespace. What it uses is in the ledger."""
 
     def __init__(self) -> None:
-        self.enforced: dict[str, Mapping[str, int]] = {}  # Kubernetes' tightest limits, by namespace
+        self.enforced: dict[str, Mapping[Limited, int]] = {}  # Kubernetes' tightest limits, by namespace
+        self.unplaced = UnplacedPods()
         self._limits: dict[str, dict[str, Mapping[str, int]]] = {}
-        self._enforced_by_name: dict[str, dict[str, Mapping[str, int]]] = {}
+        self._enforced_by_name: dict[str, dict[str, Mapping[Limited, int]]] = {}
 
     def __contains__(self, namespace: str) -> bool:
         return namespace in self._limits
@@ -34,14 +49,14 @@ class ResourceQuotas:
         """Record one quota's limits, in MiB or cores by resource name, and say whether they changed."""
         return _record(self._limits, key, limits)
 
-    def set_enforced(self, key: Key, limits: Mapping[str, int]) -> bool:
-        """Record what one quota lets a namespace's pods request, by resource, and say whether it changed."""
+    def set_enforced(self, key: Key, limits: Mapping[Limited, int]) -> bool:
+        """Record what one quota lets a namespace's pods use, and say whether it changed."""
         if not _record(self._enforced_by_name, key, limits):
             return False
-        tightest: dict[str, int] = {}
+        tightest: dict[Limited, int] = {}
         for quota in self._enforced_by_name.get(key.namespace, {}).values():
-            for resource, limit in quota.items():
-                tightest[resource] = min(limit, tightest.get(resource, limit))
+            for limited, limit in quota.items():
+                tightest[limited] = min(limit, tightest.get(limited, limit))
         self.enforced.pop(key.namespace, None)
         if tightest:
             self.enforced[key.namespace] = tightest
@@ -83,9 +98,7 @@ class ResourceQuotas:
         return False
 
 
-def _record(
-    by_namespace: dict[str, dict[str, Mapping[str, int]]], key: Key, limits: Mapping[str, int]
-) -> bool:
+def _record(by_namespace: dict[str, dict[str, Mapping[K, int]]], key: Key, limits: Mapping[K, int]) -> bool:
     quotas = by_namespace.setdefault(key.namespace, {})
     changed = quotas.pop(key.name, {}) != limits
     if limits:
@@ -95,16 +108,32 @@ def _record(
     return changed
 
 
-def read_enforced_limits(quota: Json) -> dict[str, int]:
-    """Read a ResourceQuota's limits on the number of pods and on their requests. A scoped one has none."""
+def requested(request: PodRequest) -> dict[str, int]:
+    """Return what a ResourceQuota counts for a pod, by the resources of `Limited`."""
+    use = request.constraints and request.constraints.quota_use
+    amounts = dict(request.host) | dict(use.amounts if use else ())
+    for vendor in {wanted.vendor for wanted in request.slices}:
+        own = [(wanted.phase, wanted.count) for wanted in request.slices if wanted.vendor is vendor]
+        amounts[vendor.count_resource] = peak_count(own)
+    return amounts
+
+
+def read_enforced_limits(quota: Json) -> dict[Limited, int]:
+    """Read a ResourceQuota's limits on the number of pods, and on their requests and limits."""
     spec = quota.get("spec") or {}
-    if spec.get("scopes") or (spec.get("scopeSelector") or {}).get("matchExpressions"):
+    scopes = [Requirement(name, "Exists") for name in spec.get("scopes") or ()]
+    scopes += [
+        Requirement(each["scopeName"], each["operator"], tuple(each.get("values") or ()))
+        for each in (spec.get("scopeSelector") or {}).get("matchExpressions") or ()
+    ]
+    if any(each.key not in SCOPES for each in scopes):
         return {}
-    limits: dict[str, int] = {}
+    limits: dict[Limited, int] = {}
     for name, written in (spec.get("hard") or {}).items():
         resource = "pods" if name == "count/pods" else name.removeprefix("requests.")
-        if name.startswith(("requests.", "hugepages-")) or resource in _WITHOUT_PREFIX:
-            amount = parse_amount(resource, written)
-            limits[resource] = min(amount, limits.get(resource, amount))
-    limits.pop("storage", None)  # It limits PersistentVolumeClaims.
+        is_of_pods = name.startswith(("requests.", "hugepages-")) or resource in _WITHOUT_REQUESTS_PREFIX
+        if is_of_pods and resource != "storage":  # That limits PersistentVolumeClaims.
+            limited = Limited(resource, tuple(scopes))
+            amount = parse_amount(resource.removeprefix("limits."), written)
+            limits[limited] = min(amount, limits.get(limited, amount))
     return limits

@@ -53,8 +53,9 @@ _UNMET = {
 
 def describe_unmet(unmet: Unmet) -> str:
     if unmet.constraint is Constraint.RESOURCE_QUOTA:
-        name = unmet.subject if unmet.subject == "pods" else f"requests.{unmet.subject}"
-        limit = format_amount(unmet.subject, unmet.limit)
+        resource = unmet.subject.removeprefix("limits.")
+        name = f"requests.{resource}" if unmet.subject == resource != "pods" else unmet.subject
+        limit = format_amount(resource, unmet.limit)
         return f"exceeded quota: the namespace's ResourceQuota limits {name} to {limit}"
     return _UNMET[unmet.constraint].format(unmet.subject)
 

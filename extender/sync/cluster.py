@@ -10,7 +10,10 @@ from extender.devices.vendors import DeviceSettings
 from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS, RESOURCE_QUOTAS
-from extender.placement.resource_quotas import read_enforced_limits
+from extender.placement.resource_quotas import read_enforced_limits, requested
+from extender.placement.unplaced_pods import PodKind, UnplacedPod
+from extender.queueing.admission.reasons import Wake
+from extender.queueing.keys import ADMISSION_GATE
 from extender.sync.mode import Mode
 from extender.sync.pods import Pod, read_pod
 from extender.sync.volumes import VolumeSync
@@ -61,6 +64,7 @@ class Cluster:
         informers.of(RESOURCE_QUOTAS).subscribe(self._on_quota)
         if engine.charges.settings.enabled:  # Without queueing, kube-scheduler alone judges constraints.
             VolumeSync(informers, engine)
+            engine.placer.quotas.unplaced.has_strict_queue = self._has_strict_queue
         mode.watch(informers, self)
 
     def update_pod(self, before: Pod | None, pod: Pod) -> None:
@@ -96,8 +100,21 @@ class Cluster:
         elif before is not None:
             del self.pods[key]
             self.engine.pods.release(before.uid)
+        if self.engine.charges.settings.enabled:
+            self._count_if_unplaced(key, pod, obj)
         self.mode.pod_changed(before, pod)
         self.engine.bus.publish(PodChanged(before, pod))
+
+    def _count_if_unplaced(self, key: Key, pod: Pod | None, obj: Json | None) -> None:
+        quotas, queues = self.engine.placer.quotas, self.engine.queues
+        changed = quotas.unplaced.set(key, _as_unplaced(pod, obj) if pod and obj else None)
+        if changed and key.namespace in quotas.enforced:
+            queues.wake(queues.pending, Wake.POD_BOUND)
+
+    def _has_strict_queue(self, namespace: str) -> bool:
+        catalog = self.engine.queues.catalog
+        names = {catalog.cluster_queue_of(key) for key in catalog.local_queues if key.namespace == namespace}
+        return any(catalog.cluster_queues[name].strict_fifo for name in names & catalog.cluster_queues.keys())
 
     def _on_quota(self, key: Key, obj: Json | None) -> None:
         hard = ((obj or {}).get("spec") or {}).get("hard") or {}
@@ -112,12 +129,29 @@ class Cluster:
                 )
         enforced = read_enforced_limits(obj or {})
         if self.mode.why_not_at_filter():  # Its pods are stored without the vendors' resources.
-            enforced = {name: limit for name, limit in enforced.items() if name not in self.devices.resources}
+            enforced = {
+                each: limit for each, limit in enforced.items() if each.resource not in self.devices.resources
+            }
         if self.engine.placer.quotas.set_enforced(key, enforced):
             self.engine.queues.wake_namespace(key.namespace)
         if self.engine.placer.quotas.set(key, limits):
             self.engine.queues.wake_namespace(key.namespace)
             self.engine.bus.publish(ResourceQuotaChanged(key.namespace))
+
+
+def _as_unplaced(pod: Pod, obj: Json) -> UnplacedPod | None:
+    """Return what a pod uses of ResourceQuotas, unless a booking or a hold stands for it."""
+    if pod.node or pod.booking or pod.pod_set or pod.deletion_deadline is not None:
+        return None
+    if pod.request is None or pod.constraints is None or pod.constraints.quota_use is None:
+        return None
+    kind = PodKind(pod.constraints.quota_use.scopes)
+    if any(gate["name"] == ADMISSION_GATE for gate in obj["spec"].get("schedulingGates") or ()):
+        is_replica = any(
+            each["kind"] == "StatefulSet" for each in obj["metadata"].get("ownerReferences") or ()
+        )
+        kind = PodKind(kind.scopes, is_gated=True, is_replica=is_replica)
+    return UnplacedPod(kind, requested(pod.request.with_constraints(pod.constraints)))
 
 
 def _as_booked(pod: Pod) -> object:

@@ -20,6 +20,7 @@ from extender.values.pod_rules import (
     ReplicaClaims,
     Spread,
 )
+from extender.values.quota_use import QuotaUse
 from extender.values.selectors import Requirement, Selector, parse_selector
 
 REPLICA_CLAIMS = "vgpu-extender/replica-claims"
@@ -51,17 +52,17 @@ def constraint_fields(spec: Json) -> Json:
     return _term_fields(spec) | _port_fields(spec) | _volume_fields(spec)
 
 
-def read_constraints(pod: Json, namespace: str) -> PodConstraints:
+def read_constraints(pod: Json, namespace: str, quota_use: QuotaUse | None = None) -> PodConstraints:
     """Read a template, or raise a `ConstraintsError`. Its spec may be cut down to `constraint_fields`."""
     labels = labels_of(pod)
     _check_limit(len(labels), MAX_LABELS, "a pod", "labels")
     _check_texts([*labels, *labels.values()], "a label")
     fields, replica_claims = constraint_fields(pod.get("spec") or {}), _replica_claims(pod)
     rules = _rules(fields, namespace, labels, replica_claims) if fields or replica_claims else NO_RULES
-    return PodConstraints(namespace, _shared_labels(labels), rules)
+    return PodConstraints(namespace, _shared_labels(labels), rules, quota_use)
 
 
-def read_stored_constraints(pod: Json, namespace: str) -> PodConstraints:
+def read_stored_constraints(pod: Json, namespace: str, quota_use: QuotaUse | None = None) -> PodConstraints:
     """Read a pod that exists. No limit refuses it: whichever part of it is past one is left out."""
     labels, spec = labels_of(pod), pod["spec"]
     if len(labels) > MAX_LABELS:
@@ -74,7 +75,7 @@ def read_stored_constraints(pod: Json, namespace: str) -> PodConstraints:
             continue
     # The API server has put its matchLabelKeys into its selectors, so its labels of today play no part.
     rules = _rules(fields, namespace, {}, None) if fields else NO_RULES
-    return PodConstraints(namespace, _shared_labels(labels), rules)
+    return PodConstraints(namespace, _shared_labels(labels), rules, quota_use)
 
 
 def _term_fields(spec: Json) -> Json:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from extender.values.quota_use import QuotaUse
 from extender.values.selectors import Requirement, Selector, matches
 
 Labels = tuple[tuple[str, str], ...]  # sorted by key
@@ -95,3 +96,4 @@ class PodConstraints:
     namespace: str = ""
     labels: Labels = ()
     rules: PodRules = NO_RULES
+    quota_use: QuotaUse | None = None  # Filter does not read it.

@@ -68,14 +68,36 @@ def pod_nanos(spec: Json, parse: Callable[[Json], dict[str, int]] = _parse_all_n
     return _peak(spec, lambda container: parse(written_requests(container)), parse)
 
 
+def pod_limit_nanos(spec: Json, parse: Callable[[Json], dict[str, int]]) -> dict[str, int]:
+    """Add up a pod's limits in the same way. Overhead is added only to the resources that have a limit."""
+
+    def limits_of(holder: Json) -> dict[str, int]:
+        return parse((holder.get("resources") or {}).get("limits") or {})
+
+    peak = _peak_of_containers(spec, limits_of)
+    if "resources" in spec:
+        peak |= limits_of(spec)
+    if overhead := spec.get("overhead"):
+        peak |= {name: peak[name] + nanos for name, nanos in parse(overhead).items() if peak.get(name)}
+    return peak
+
+
 def _peak(
     spec: Json, of_container: Callable[[Json], dict[str, Number]], parse: Callable[[Json], dict[str, Number]]
 ) -> dict[str, Number]:
     """Find the most of each resource that the pod needs at one time.
 
-    Sidecars and app containers keep running, so they add up. An init container runs only beside the
-    sidecars before it. Pod-level requests replace the containers' total, and overhead comes on top.
+    Pod-level requests replace the containers' total, and overhead comes on top.
     """
+    peak = _peak_of_containers(spec, of_container)
+    peak |= parse((spec.get("resources") or {}).get("requests") or {})
+    for name, quantity in parse(spec.get("overhead") or {}).items():
+        peak[name] = peak[name] + quantity if name in peak else quantity
+    return peak
+
+
+def _peak_of_containers(spec: Json, of_container: Callable[[Json], dict[str, Number]]) -> dict[str, Number]:
+    """Add up sidecars and app containers. An init container runs only beside the sidecars before it."""
     running: dict[str, Number] = {}
     peak: dict[str, Number] = {}
     for phase, container in containers_of(spec):
@@ -86,7 +108,4 @@ def _peak(
                 running[name] = total
             if name not in peak or total > peak[name]:
                 peak[name] = total
-    peak |= parse((spec.get("resources") or {}).get("requests") or {})
-    for name, quantity in parse(spec.get("overhead") or {}).items():
-        peak[name] = peak[name] + quantity if name in peak else quantity
     return peak

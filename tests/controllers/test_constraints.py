@@ -140,3 +140,24 @@ def test_a_gang_waits_while_its_namespace_may_not_request_enough_cards(cluster):
     pending(cluster, "pair", "(room for 1 of 2 pods): exceeded quota")
     cluster.finish(first)
     running_pods(cluster, "pair", 2)
+
+
+def test_pods_that_wait_use_a_resource_quota_and_start_although_it_is_full(cluster):
+    add_queue(cluster)
+    spec = {"hard": {"limits.cpu": "3"}, "scopes": ["NotTerminating"]}
+    quota = cluster.create(RESOURCE_QUOTAS, {"metadata": {"name": "cap"}, "spec": spec})
+    until(lambda: cluster.get(quota)["status"]["hard"])
+    cluster.add_node("a", cards=4)
+    elsewhere = {"gpu": 1, "cpu": 1, "spec": {"nodeSelector": {HOST: "b"}}}
+    cluster.create(pod("unqueued", cpu=1, spec=GATED))
+    cluster.create(pod("plain", queue="q", **elsewhere))
+    cluster.create(stateful_set("web", queue="q", replicas=1, **elsewhere))
+    until(lambda: len(cluster.items(PODS)) == 3)
+    cluster.create(job("late", queue="q", gpu=1, cpu=1))
+    pending(cluster, "late", "ResourceQuota limits limits.cpu to 3")
+    cluster.add_node("b", cards=2)
+    cluster.running("plain")
+    running_pods(cluster, "web", 1)
+    assert cluster.get(JOBS, "late")["spec"]["suspend"]
+    cluster.delete(PODS, "unqueued")
+    running_pods(cluster, "late", 1)

@@ -24,12 +24,13 @@ from extender.placement.constraints.queries import (
 from extender.placement.constraints.unmet import Constraint, Unmet
 from extender.placement.constraints.volumes import Tie, Volumes
 from extender.placement.eligibility import Eligibility
-from extender.placement.ledger.bookings import Booking, peak_count
+from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.entries import PodSetKey
-from extender.placement.resource_quotas import ResourceQuotas
+from extender.placement.resource_quotas import ResourceQuotas, requested
 from extender.values.objects import Key
 from extender.values.pod_rules import PodConstraints, PodTerm
+from extender.values.quota_use import Creation
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps, WorkLimitError, run_to_end, within_budget
 
@@ -76,7 +77,7 @@ class Checker:
             return []
         keys = [Key(pod.namespace, name) for name in pod.rules.volume_claims]
         checks: list[Check] = [*self.only_on(tie for key in keys for tie in self.volumes.ties(key))]
-        checks += yield from self._quota_limits(request, pod.namespace, rivals)
+        checks += yield from self._quota_limits(request, pod, rivals)
         checks += yield from self._exclusions(pod, rivals)
         if pod.rules.affinity:
             checks.append((yield from self._affinity(pod)))
@@ -179,26 +180,31 @@ class Checker:
             checks.append(Skew(unmet, query, spread, topology, eligible, counts, counts_itself))
         return checks
 
-    def _quota_limits(self, request: PodRequest, namespace: str, rivals: Scope) -> Steps[list[QuotaLimit]]:
-        checks = []
-        limits = self._quotas.enforced.get(namespace, {})
-        for resource, amount in requested(request).items():
-            if amount and resource in limits:
-                query = Requesting(namespace, resource)
-                counts = yield from self.census.count(query, rivals)
-                unmet = Unmet(Constraint.RESOURCE_QUOTA, resource, limits[resource])
-                left = limits[resource] - sum(counts.tolist())  # The sum could overflow 64 bits.
-                checks.append(QuotaLimit(unmet, query, len(counts), left, amount))
+    def _quota_limits(
+        self, request: PodRequest, pod: PodConstraints, rivals: Scope
+    ) -> Steps[list[QuotaLimit]]:
+        use, limits = pod.quota_use, self._quotas.enforced.get(pod.namespace)
+        if not limits or (use and use.creation is Creation.BEFORE_ADMISSION):
+            return []
+        is_replica = use is not None and use.creation is Creation.EITHER
+        checks, amounts, unplaced = [], requested(request), self._quotas.unplaced
+        for (resource, scopes), limit in limits.items():
+            amount = amounts.get(resource)
+            if not amount or (scopes and not (use and use.scopes.match(scopes))):
+                continue
+            query = Requesting(pod.namespace, resource, scopes)
+            left = limit - (yield from self._total(query, rivals))
+            left -= unplaced.use(pod.namespace, resource, scopes, with_replicas=not is_replica)
+            if is_replica and (existing := unplaced.replicas(pod.namespace, scopes)):
+                # Those that wait may all be its own, and they have passed the quota however full it is now.
+                left = max(left, existing * amount - (yield from self._total(query, Among.PLANNED)))
+            unmet = Unmet(Constraint.RESOURCE_QUOTA, resource, limit)
+            checks.append(QuotaLimit(unmet, query, len(self._ledger.nodes), left, amount))
         return checks
 
-
-def requested(request: PodRequest) -> dict[str, int]:
-    """Return what a ResourceQuota counts for a pod: its node's resources, and its number of cards."""
-    amounts = dict(request.host)
-    for vendor in {wanted.vendor for wanted in request.slices}:
-        own = [(wanted.phase, wanted.count) for wanted in request.slices if wanted.vendor is vendor]
-        amounts[vendor.count_resource] = peak_count(own)
-    return amounts
+    def _total(self, query: Query, scope: Scope) -> Steps[int]:
+        counts = yield from self.census.count(query, scope)
+        return sum(counts.tolist())  # The sum could overflow 64 bits.
 
 
 def if_quick(steps: Steps[T]) -> T | None:

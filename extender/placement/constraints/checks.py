@@ -172,7 +172,7 @@ class Skew:
 
 @dataclass
 class QuotaLimit:
-    """A ResourceQuota's limit on what a namespace's pods request of one resource."""
+    """A ResourceQuota's limit on what a namespace's pods use of one resource."""
 
     unmet: Unmet
     query: Query

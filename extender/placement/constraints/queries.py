@@ -26,6 +26,7 @@ from extender.values.pod_rules import (
     PodTerm,
     ReplicaClaims,
 )
+from extender.values.selectors import Selector
 
 _PROTOCOL_AND_PORT = attrgetter("protocol", "port")
 
@@ -174,11 +175,12 @@ class UsingReplicaClaims:
 
 @dataclass(frozen=True)
 class Requesting:
-    """What the pods of a namespace request of one resource, or of a vendor's number of cards."""
+    """What the pods of a namespace use of one resource, as a ResourceQuota with these scopes counts it."""
 
     namespace: str
     resource: str
-    size = 2
+    scopes: Selector = ()
+    size = 4
 
     @property
     def lookup(self) -> Lookup:
@@ -187,6 +189,11 @@ class Requesting:
     def amount(self, booking: Booking, namespaces: NamespaceLabels) -> int:
         if booking.namespace != self.namespace:
             return 0
+        quota_use = booking.constraints.quota_use if booking.constraints else None
+        if self.scopes and not (quota_use and quota_use.scopes.match(self.scopes)):
+            return 0
+        if quota_use and (written := dict(quota_use.amounts).get(self.resource)):
+            return written
         cards = sum(use.slots for use in booking.usage if use.vendor.count_resource == self.resource)
         cards += sum(count for vendor, count in booking.unnamed if vendor.count_resource == self.resource)
         return cards or dict(booking.host).get(self.resource, 0)

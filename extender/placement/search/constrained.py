@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.placement.constraints.checker import requested
 from extender.placement.constraints.checks import Affinity, Check, QuotaLimit, Skew
 from extender.placement.constraints.domains import intersections
-from extender.placement.constraints.queries import Among, Like, MatchingAll
+from extender.placement.constraints.queries import Among, Like, MatchingAll, Query
 from extender.placement.constraints.unmet import Unmet
 from extender.placement.ledger.columns import Amounts, Mask
 from extender.placement.ledger.view import LedgerView
@@ -37,18 +36,18 @@ def count_allowed(
 
     An `optimistic` count leaves out affinity and spread, which a pod's leaving can make harder to meet.
     """
-    earlier: Counter[str] = Counter()  # what the pod sets so far request
+    earlier: Counter[Query] = Counter()  # what the pod sets so far use of each ResourceQuota
     for pod_set in pod_sets:
         checks = []
         for check in (yield from placer.checker.checks(pod_set.request, pod_set.rules)):
             if isinstance(check, QuotaLimit):
-                check.left -= earlier[check.unmet.subject]
+                check.left -= earlier[check.query]
+                earlier[check.query] += check.each_pod * pod_set.pods
             is_left_out = isinstance(check, Affinity | Skew) and (
                 optimistic or _counts_another(placer, check, pod_set, pod_sets)
             )
             if not is_left_out:
                 checks.append(check)
-        earlier.update({name: amount * pod_set.pods for name, amount in requested(pod_set.request).items()})
         if checks:
             room, unmet = _room(checks, capacity_of(placer, pod_set), pod_set.pods)
             yield placer.ledger.scan_work + len(checks)

@@ -13,7 +13,9 @@ class Wake(Flag):
     SETUP = auto()  # of nodes, queues, flavors, namespaces, volumes or ResourceQuotas. It wakes all.
     QUOTA = auto()  # Usage has changed in its cohort.
     ROOM = auto()  # A booking has left a node.
-    POD_BOUND = auto()  # A pod has come to a node, has new labels, or has begun to terminate.
+    # A pod has come to a node, has new labels or has begun to terminate, or the pods without a node have
+    # changed in a namespace that has a ResourceQuota.
+    POD_BOUND = auto()
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,12 @@ import orjson
 from extender.devices import keys
 from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
 from extender.devices.vendors import DeviceSettings
+from extender.queueing.keys import SUSPENDING_PARENT
 from extender.queueing.model.pod_defaults import PodDefaults, why_refused
 from extender.values.constraints import constraint_fields, read_constraints
 from extender.values.objects import Json, annotations_of, labels_of
+from extender.values.quantities import MIB
+from extender.values.quota_use import Creation, QuotaUse, read_quota_use, scope_fields
 from extender.values.requests import containers_of
 from extender.values.selectors import NodeRules, parse_node_rules
 
@@ -27,6 +30,7 @@ class Template:
     request: PodRequest = field(compare=False)
     rules: NodeRules = field(compare=False)
     problem: str = ""  # why no pod made from it could be admitted
+    quota_use: QuotaUse | None = field(default=None, compare=False)
 
     @property
     def charged_spec(self) -> Json:
@@ -78,6 +82,7 @@ class TemplateReader:
         """Read a template. One that is malformed gives a `Template` with a `problem`.
 
         `real_pod` is what the API server makes of it. Without that, we apply the defaults that we know.
+        For pods that exist already, it is the template itself.
         `labels` are those that its pods will be given later.
         """
         try:  # The API server does not look inside a Workload's templates.
@@ -88,7 +93,9 @@ class TemplateReader:
             parts = self._parts(template, namespace, real_pod) | {"constraints": demands}
             shared = self._read(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))
             metadata = {"labels": {**labels_of(pod), **(labels or {})}, "annotations": annotations_of(pod)}
-            constraints = read_constraints({"metadata": metadata, "spec": demands}, namespace)
+            constraints = read_constraints(
+                {"metadata": metadata, "spec": demands}, namespace, shared.quota_use
+            )
         except _SHAPE_ERRORS as error:
             return unusable_template(f"resources validation failed: {error}")
         return replace(shared, request=replace(shared.request, constraints=constraints))
@@ -104,6 +111,8 @@ class TemplateReader:
         else:
             real = _cut_down(self._as_written(real_pod)["spec"])
             parts |= {"spec": real, "added": sorted(_resource_names(real) - _resource_names(predicted))}
+        parts["scopes"] = scope_fields((real_pod or template).get("spec") or {})
+        parts["creation"] = _creation(template, real_pod).name
         if self._kueue_arithmetic:
             parts["kueue"] = _cut_down(self.defaults.as_kueue_would(written, namespace))
         return parts
@@ -113,7 +122,24 @@ class TemplateReader:
         spec = parts["spec"]
         request, rules = read_request(spec, parts["annotations"], self._devices), parse_node_rules(spec)
         foreign = unsupported_request(spec, self._devices) if request.slices else None
-        return Template(content, request, rules, foreign or why_refused(spec, parts.get("limits", ())))
+        problem = foreign or why_refused(spec, parts.get("limits", ()))
+        return Template(content, request, rules, problem, self._quota_use(parts, request))
+
+    def _quota_use(self, parts: Json, request: PodRequest) -> QuotaUse:
+        amounts, scopes, _ = read_quota_use(parts["spec"], parts["scopes"], self._devices.resources)
+        if "added" not in parts:  # We have not seen the real pod, so what may yet change is left out.
+            scopes = scopes._replace(priority_class=scopes.priority_class or None)
+            # Our webhook turns bytes into MiB, and lowers cores to 100.
+            unsure = {name for name, amount in amounts if name in self._devices.resources and amount >= MIB}
+            unsure |= {wanted.vendor.cores_resource for wanted in request.slices if wanted.cores == 100}
+            amounts = tuple(each for each in amounts if each[0] not in unsure)
+        return QuotaUse(amounts, scopes, Creation[parts["creation"]])
+
+
+def _creation(template: Json, real_pod: Json | None) -> Creation:
+    if real_pod is template:
+        return Creation.BEFORE_ADMISSION
+    return Creation.EITHER if SUSPENDING_PARENT in annotations_of(template) else Creation.AFTER_ADMISSION
 
 
 def unusable_template(problem: str) -> Template:

@@ -10,6 +10,7 @@ from extender.placement.constraints.volumes import read_volume, read_volume_clai
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_preemption import EvictablePod, choose_pod_victims
 from extender.placement.refusals import Cause
+from extender.placement.resource_quotas import Limited
 from extender.values.constraints import REPLICA_CLAIMS
 from extender.values.selectors import NodeRules
 from tests.harness import container, pod
@@ -164,7 +165,7 @@ def test_a_replica_that_has_a_pod_needs_no_further_place_and_victims_make_room_f
 @pytest.mark.parametrize(("resource", "limit", "text"), [("cpu", 4000, "4"), (GPU, 2, "2"), ("pods", 2, "2")])
 def test_a_gang_stays_within_the_resource_quota_and_victims_count(resource, limit, text):
     world = world_of({"a1": 8}, preemption=PREEMPTS)
-    world.placer.quotas.set_enforced(key("cap"), {resource: limit})
+    world.placer.quotas.set_enforced(key("cap"), {Limited(resource): limit})
     world.start("low", gpu=1, cpu=2)
     world.submit("equal", pods=2, gpu=1, cpu=2)
     assert waits(world, "equal").endswith(f"{resource} to {text}")

@@ -86,8 +86,9 @@ def test_the_final_labels_replace_those_that_a_dry_run_put_into_a_selector():
     assert read.selector == (Requirement("job", "In", ("final",)),)
 
 
-def test_a_resource_quota_limits_pods_and_requests_unless_it_has_a_scope():
+def test_a_resource_quota_limits_pods_and_their_requests_and_limits():
     hard = {"cpu": "3", "requests.cpu": "2", "count/pods": "5", "requests.nvidia.com/gpu": "4"}
-    hard |= {"limits.cpu": "1", "requests.storage": "1Gi", "secrets": "1"}
-    assert read_enforced_limits({"spec": {"hard": hard}}) == {"cpu": 2000, "pods": 5, "nvidia.com/gpu": 4}
-    assert read_enforced_limits({"spec": {"hard": hard, "scopes": ["BestEffort"]}}) == {}
+    hard |= {"limits.cpu": "1", "limits.nvidia.com/gpumem": "1", "requests.storage": "1Gi", "secrets": "1"}
+    read = {each.resource: limit for each, limit in read_enforced_limits({"spec": {"hard": hard}}).items()}
+    assert read == {"cpu": 2000, "pods": 5, "nvidia.com/gpu": 4, "limits.cpu": 1000}
+    assert read_enforced_limits({"spec": {"hard": hard, "scopes": ["VolumeAttributesClass"]}}) == {}
