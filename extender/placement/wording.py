@@ -40,6 +40,7 @@ _UNMET = {
     ),
     Constraint.TOPOLOGY_SPREAD: "node(s) didn't match pod topology spread constraints (topologyKey {})",
     Constraint.HOST_PORTS: "node(s) didn't have free ports for the requested pod ports",
+    Constraint.DISK_CONFLICT: "node(s) had no available disk",
     Constraint.VOLUME_IN_USE: 'persistentvolumeclaim "{}" is ReadWriteOncePod, and another pod uses it',
     Constraint.VOLUME_NODE_AFFINITY: "node(s) didn't match PersistentVolume's node affinity (claim {})",
     Constraint.VOLUME_ZONE: "node(s) had no available volume zone (claim {})",

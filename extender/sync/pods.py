@@ -22,7 +22,7 @@ from extender.values.constraints import read_stored_constraints
 from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.values.pod_rules import PodConstraints
 from extender.values.quantities import parse_amount
-from extender.values.quota_use import read_quota_use, scope_fields
+from extender.values.quota_use import read_stored_quota_use
 from extender.values.requests import ContainerPhase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
@@ -77,7 +77,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
     constraints = None
     if not finished:
         # A pod whose request is invalid may be too large to go through again.
-        quota_use = read_quota_use(spec, scope_fields(spec), settings.resources) if request else None
+        quota_use = read_stored_quota_use(spec, settings.resources) if request else None
         constraints = read_stored_constraints(obj, sys.intern(key.namespace), quota_use)
     booking, problem = None, ""
     if node and not finished:

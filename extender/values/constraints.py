@@ -1,6 +1,6 @@
 """Reading a pod's hard constraints: pod affinity, topology spread, host ports and volumes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -22,6 +22,7 @@ from extender.values.pod_rules import (
 )
 from extender.values.quota_use import QuotaUse
 from extender.values.selectors import Requirement, Selector, parse_selector
+from extender.values.storage import DISK_KINDS, EphemeralVolume, read_disks, read_volume_request
 
 REPLICA_CLAIMS = "vgpu-extender/replica-claims"
 
@@ -31,10 +32,13 @@ MAX_REQUIREMENTS = 128
 MAX_VALUES = 2000
 MAX_PORTS = 1024
 MAX_VOLUME_CLAIMS = 64
+MAX_DISKS = 64
+MAX_EPHEMERAL_VOLUMES = 8
 MAX_LABELS = 256
 MAX_TEXT_LENGTH = 317  # that of a label's key
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_VOLUME_KINDS = DISK_KINDS | {"persistentVolumeClaim", "ephemeral"}
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _TERMS = "pod affinity, anti-affinity and topology spread"
 _MAX_SHARED_LABELS = 32  # The table of shared labels outlives their pods, so long lists stay out of it.
@@ -49,7 +53,7 @@ class ConstraintsError(ValueError):
 
 def constraint_fields(spec: Json) -> Json:
     """Return the parts of a pod's spec that `read_constraints` reads, or nothing if it has no constraints."""
-    return _term_fields(spec) | _port_fields(spec) | _volume_fields(spec)
+    return _term_fields(spec) | _port_fields(spec) | _volume_fields(spec, of_template=True)
 
 
 def read_constraints(pod: Json, namespace: str, quota_use: QuotaUse | None = None) -> PodConstraints:
@@ -114,15 +118,27 @@ def _port_fields(spec: Json) -> Json:
     return {"containers": [{"ports": ports}]}
 
 
-def _volume_fields(spec: Json) -> Json:
-    volumes = spec.get("volumes") or ()
-    claims = [each["persistentVolumeClaim"] for each in volumes if each.get("persistentVolumeClaim")]
-    if not claims:
+def _volume_fields(spec: Json, *, of_template: bool = False) -> Json:
+    """Cut out the claims, the first few disks and, of a template, the first few ephemeral volumes."""
+    volumes = [each for each in spec.get("volumes") or () if not _VOLUME_KINDS.isdisjoint(each)]
+    if not volumes:
         return {}
+    claims = [each["persistentVolumeClaim"] for each in volumes if each.get("persistentVolumeClaim")]
     _check_limit(len(claims), MAX_VOLUME_CLAIMS, "a pod", "PersistentVolumeClaims")
     names = [claim.get("claimName") for claim in claims]
     _check_texts(names, "a claimName")
-    return {"volumes": [{"persistentVolumeClaim": {"claimName": name}} for name in names]}
+    kept = [{"persistentVolumeClaim": {"claimName": name}} for name in names]
+    kept += [each for each in volumes if not DISK_KINDS.isdisjoint(each)][:MAX_DISKS]
+    if of_template:
+        kept += [each for each in volumes if each.get("ephemeral")][:MAX_EPHEMERAL_VOLUMES]
+    return {"volumes": kept} if kept else {}
+
+
+def _ephemeral_volumes(volumes: list[Json]) -> Iterator[EphemeralVolume]:
+    for volume in volumes:
+        claim = (volume.get("ephemeral") or {}).get("volumeClaimTemplate")
+        if claim and not (claim.get("spec") or {}).get("volumeName"):
+            yield EphemeralVolume(str(volume.get("name"))[:MAX_TEXT_LENGTH], read_volume_request(claim))
 
 
 def _replica_claims(pod: Json) -> ReplicaClaims | None:
@@ -149,7 +165,12 @@ def _rules(
         return tuple(_term(each, namespace, labels) for each in written)
 
     ports = [port for container in fields.get("containers", ()) for port in container["ports"]]
-    claims = [volume["persistentVolumeClaim"]["claimName"] for volume in fields.get("volumes", ())]
+    volumes = fields.get("volumes", [])
+    claims = [
+        each["persistentVolumeClaim"]["claimName"] for each in volumes if each.get("persistentVolumeClaim")
+    ]
+    has_others = len(volumes) > len(claims)
+    disks = read_disks(volumes) if has_others else None
     parts = (
         terms("podAffinity"),
         terms("podAntiAffinity"),
@@ -157,6 +178,8 @@ def _rules(
         frozenset(HostPort(port["protocol"], port["hostPort"], port["hostIP"]) for port in ports),
         tuple(dict.fromkeys(claims)),
         replica_claims,
+        tuple(_ephemeral_volumes(volumes)) if has_others else (),
+        disks if disks and disks.named else None,
     )
     return _shared_rules.setdefault(parts, PodRules(*parts))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from extender.values.quota_use import QuotaUse
 from extender.values.selectors import Requirement, Selector, matches
+from extender.values.storage import Disks, EphemeralVolume
 
 Labels = tuple[tuple[str, str], ...]  # sorted by key
 NamespaceLabels = Mapping[str, Mapping[str, str]]
@@ -79,6 +80,8 @@ class PodRules:
     ports: frozenset[HostPort] = frozenset()
     volume_claims: tuple[str, ...] = ()  # the names of PersistentVolumeClaims
     replica_claims: ReplicaClaims | None = None
+    ephemeral_volumes: tuple[EphemeralVolume, ...] = ()  # only of a template, whose claims are yet to come
+    disks: Disks | None = None
 
     @property
     def depend_on_order(self) -> bool:

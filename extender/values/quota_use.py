@@ -14,6 +14,9 @@ LIMITED = ("cpu", "memory", "ephemeral-storage")  # the resources on whose limit
 PRIORITY_CLASS = "PriorityClass"
 _CROSS_NAMESPACE = "CrossNamespacePodAffinity"
 SCOPES = ("Terminating", "NotTerminating", "BestEffort", "NotBestEffort", PRIORITY_CLASS, _CROSS_NAMESPACE)
+_MAX_CACHED_ENTRIES = 16
+
+_Items = tuple[tuple[str, object], ...]
 
 
 class Creation(Enum):
@@ -71,6 +74,25 @@ def read_quota_use(spec: Json, fields: Json, vendor_resources: Collection[str]) 
         fields["crossNamespace"],
         fields["priorityClass"],
     )
+
+
+def read_stored_quota_use(spec: Json, vendor_resources: frozenset[str]) -> QuotaUse:
+    """Read a pod that exists. Most have one container, and the same resources as many others."""
+    containers, fields = spec.get("containers") or (), scope_fields(spec)
+    if len(containers) == 1 and spec.keys().isdisjoint(("initContainers", "overhead", "resources")):
+        resources = containers[0].get("resources") or {}
+        limits, requests = resources.get("limits") or {}, resources.get("requests") or {}
+        if len(limits) + len(requests) <= _MAX_CACHED_ENTRIES:
+            return _of_one_container(
+                tuple(limits.items()), tuple(requests.items()), tuple(fields.items()), vendor_resources
+            )
+    return read_quota_use(spec, fields, vendor_resources)
+
+
+@lru_cache(maxsize=1024)
+def _of_one_container(limits: _Items, requests: _Items, fields: _Items, names: frozenset[str]) -> QuotaUse:
+    container = {"resources": {"limits": dict(limits), "requests": dict(requests)}}
+    return read_quota_use({"containers": [container]}, dict(fields), names)
 
 
 @lru_cache(maxsize=1024)

@@ -4,11 +4,21 @@ from collections import Counter
 
 import pytest
 
-from extender.kube.resources import JOBS, PODS, RESOURCE_QUOTAS, WORKLOAD_PRIORITY_CLASSES
+from extender.kube.resources import (
+    CSI_DRIVERS,
+    CSI_STORAGE_CAPACITIES,
+    JOBS,
+    PERSISTENT_VOLUMES,
+    PODS,
+    RESOURCE_QUOTAS,
+    STORAGE_CLASSES,
+    WORKLOAD_PRIORITY_CLASSES,
+)
 from extender.queueing import keys
 from tests.controllers.admission import AMPLE, add_flavor, add_queue, pending, start
 from tests.controllers.jobs.queues import condition, running_pods, workload_of
 from tests.harness import container, job, pod, stateful_set, until
+from tests.placement.constraints import objects
 from tests.placement.constraints.objects import HOST, away_from, claim, mounting, near, spread, with_port
 from tests.placement.constraints.oracle import ZONE
 from tests.placement.constraints.storage import add_bound_claim, remove_storage
@@ -161,3 +171,22 @@ def test_pods_that_wait_use_a_resource_quota_and_start_although_it_is_full(clust
     assert cluster.get(JOBS, "late")["spec"]["suspend"]
     cluster.delete(PODS, "unqueued")
     running_pods(cluster, "late", 1)
+
+
+@pytest.mark.usefixtures("storage")
+def test_ephemeral_volumes_wait_for_a_free_volume_and_for_storage_capacity(cluster):
+    add_nodes(cluster, a=2)
+    add_queue(cluster)
+    driver = {"metadata": {"name": "counting.example.com"}, "spec": {"storageCapacity": True}}
+    cluster.create(CSI_DRIVERS, driver)
+    cluster.create(STORAGE_CLASSES, objects.local_class("local"))
+    cluster.create(
+        STORAGE_CLASSES, objects.storage_class("counted") | {"provisioner": "counting.example.com"}
+    )
+    for name in ("local", "counted"):
+        cluster.create(job(name, queue="q", gpu=1, spec=objects.ephemeral(name)))
+        pending(cluster, name, "didn't find available persistent volumes to bind (claim scratch)")
+    cluster.create(PERSISTENT_VOLUMES, objects.free_volume("disk", "local", "a"))
+    condition(cluster, "local", "Admitted")
+    cluster.create(CSI_STORAGE_CAPACITIES, objects.capacity("room", "counted", "a", "1Gi"))
+    condition(cluster, "counted", "Admitted")

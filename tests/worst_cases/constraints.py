@@ -2,7 +2,7 @@
 
 import json
 
-from extender.placement.constraints.volumes import read_volume, read_volume_claim
+from extender.placement.constraints.volumes import read_storage_class, read_volume, read_volume_claim
 from extender.placement.ledger.entries import PodSetKey
 from extender.values.constraints import MAX_TERMS, REPLICA_CLAIMS
 from tests.harness import pod
@@ -116,6 +116,20 @@ def replicas_on_local_volumes(scale, measuring):
     assert set(held_nodes(world, "web")) == {f"n{2 * number}" for number in range(replicas)}
 
 
+def ephemeral_volumes_among_many(scale, measuring):
+    nodes = scaled(2000, scale)
+    world = zoned_world(nodes, cards=1)
+    volumes = world.placer.checker.volumes
+    volumes.are_known = True
+    volumes.classes["local"] = read_storage_class(objects.local_class("local"))
+    for number in range(2 * nodes):
+        volumes.volumes[f"v{number}"] = read_volume(objects.free_volume("v", "local", f"n{number // 2}"))
+    world.measuring = measuring
+    world.submit("gang", pods=nodes // 20, gpu=1, gpumem=1000, spec=objects.ephemeral("local", "one", "two"))
+    world.decide()
+    assert len(set(held_nodes(world, "gang"))) == nodes // 20
+
+
 CASES = {
     "500 pods that avoid each other on 5,000 nodes": one_pod_for_each_node,
     "a spread of 200 pods among 20,000": spread_among_many_pods,
@@ -123,4 +137,5 @@ CASES = {
     "a gang that fits none of 1,000 hosts together": gang_that_fits_no_host,
     "the victims in a zone, of 800 Jobs": victims_all_over_a_zone,
     "500 replicas on local volumes": replicas_on_local_volumes,
+    "100 pods among 4,000 free volumes": ephemeral_volumes_among_many,
 }

@@ -9,23 +9,34 @@ import numpy as np
 from extender.devices.requests import PodRequest
 from extender.placement.constraints import domains
 from extender.placement.constraints.census import Census
-from extender.placement.constraints.checks import Affinity, Check, Exclusion, OnlyOn, QuotaLimit, Skew
+from extender.placement.constraints.checks import (
+    Affinity,
+    Check,
+    Exclusion,
+    FreeVolumes,
+    OnlyOn,
+    QuotaLimit,
+    Skew,
+)
 from extender.placement.constraints.queries import (
     Among,
+    AwaitingVolumes,
     KeptForOthers,
     MatchingAll,
     Query,
     Requesting,
     Scope,
+    UsingDisks,
     UsingPorts,
     UsingVolumeClaim,
     WithAntiAffinity,
 )
+from extender.placement.constraints.supply import Supply
 from extender.placement.constraints.unmet import Constraint, Unmet
 from extender.placement.constraints.volumes import Tie, Volumes
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.bookings import Booking
-from extender.placement.ledger.columns import Mask
+from extender.placement.ledger.columns import Amounts, Mask
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.resource_quotas import ResourceQuotas, requested
 from extender.values.objects import Key
@@ -33,9 +44,11 @@ from extender.values.pod_rules import PodConstraints, PodTerm
 from extender.values.quota_use import Creation
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps, WorkLimitError, run_to_end, within_budget
+from extender.values.storage import VolumeRequest
 
 T = TypeVar("T")
 
+MAX_UNBOUND_KINDS = 4  # of one pod's unbound claims. Each kind is compared with all the free volumes.
 _WORK_WITHOUT_A_PAUSE = 60
 
 _using_ports = lru_cache(maxsize=16)(UsingPorts.of)
@@ -75,8 +88,7 @@ class Checker:
         pod = request.constraints
         if pod is None or not self.applies_to(request):
             return []
-        keys = [Key(pod.namespace, name) for name in pod.rules.volume_claims]
-        checks: list[Check] = [*self.only_on(tie for key in keys for tie in self.volumes.ties(key))]
+        checks = yield from self._volume_checks(pod, rivals)
         checks += yield from self._quota_limits(request, pod, rivals)
         checks += yield from self._exclusions(pod, rivals)
         if pod.rules.affinity:
@@ -119,6 +131,52 @@ class Checker:
             mask &= check.open_rows()
         return mask
 
+    def _volume_checks(self, pod: PodConstraints, rivals: Scope) -> Steps[list[Check]]:
+        ties: list[Tie] = []
+        kinds: set[VolumeRequest] = set()
+
+        def is_one_too_many(request: VolumeRequest) -> bool:
+            if len(kinds) < MAX_UNBOUND_KINDS:
+                kinds.add(request)
+            return request not in kinds
+
+        for name in pod.rules.volume_claims:
+            key = Key(pod.namespace, name)
+            claim = self.volumes.claims.get(key)
+            if not (claim and claim.request and is_one_too_many(claim.request)):
+                ties += self.volumes.ties(key)
+            if work := self.volumes.take_work():
+                yield work
+        checks: list[Check] = []
+        for volume in {each.request: each for each in pod.rules.ephemeral_volumes}.values():
+            if is_one_too_many(volume.request):
+                continue
+            own_ties, supply = self.volumes.ephemeral_ties(pod.namespace, volume)
+            yield 1 + self.volumes.take_work()
+            if supply is None:
+                ties += own_ties
+                continue
+            query = AwaitingVolumes(volume.request)
+            awaited = yield from self.census.count(query, rivals)
+            left, left_in_all = self._within_reach(supply) - awaited, supply.total - int(awaited.sum())
+            each_pod = query.amount(Booking("", constraints=pod), {})
+            unmet = Unmet(Constraint.VOLUME_PROVISIONING, volume.name)
+            checks.append(FreeVolumes(unmet, query, left, left_in_all, each_pod))
+        return [*self.only_on(ties), *checks]
+
+    def _within_reach(self, supply: Supply) -> Amounts:
+        """Count by row the volumes that a node can reach."""
+        table = self._ledger.table
+        if supply.by_row is None or supply.by_row[0] != table.revision:
+            counts = np.full(len(table.nodes), supply.anywhere, np.int64)
+            for key in {key for key, _ in supply.by_label} & table.with_label.keys():
+                counts += [
+                    supply.by_label.get((key, node.labels.get(key, "")), 0) if node else 0
+                    for node in table.nodes
+                ]
+            supply.by_row = table.revision, counts
+        return supply.by_row[1]
+
     def _exclusions(self, pod: PodConstraints, rivals: Scope) -> Steps[list[Exclusion]]:
         ledger = self._ledger
         wanted: list[tuple[Unmet, Query]] = [
@@ -127,6 +185,8 @@ class Checker:
         ]
         if pod.rules.ports:
             wanted.append((Unmet(Constraint.HOST_PORTS), _using_ports(pod.rules.ports)))
+        if pod.rules.disks:
+            wanted.append((Unmet(Constraint.DISK_CONFLICT), UsingDisks(pod.rules.disks)))
         for term in pod.rules.anti_affinity:
             unmet = Unmet(Constraint.POD_ANTI_AFFINITY, term.topology_key)
             wanted.append((unmet, MatchingAll((term,))))
@@ -140,7 +200,7 @@ class Checker:
         for unmet, query in wanted:
             if unmet.constraint is Constraint.VOLUME_IN_USE:
                 topology = domains.whole_cluster(ledger.table)
-            elif unmet.constraint is Constraint.HOST_PORTS:
+            elif unmet.constraint in (Constraint.HOST_PORTS, Constraint.DISK_CONFLICT):
                 topology = domains.each_node(ledger.table)
             else:
                 topology = yield from self.census.domains(unmet.subject)

@@ -58,7 +58,7 @@ class OnlyOn:
 
 @dataclass
 class Exclusion:
-    """A pod may not share a domain with certain others: anti-affinity, host ports and ReadWriteOncePod."""
+    """A pod may not share a domain with some others: anti-affinity, host ports, disks, ReadWriteOncePod."""
 
     unmet: Unmet
     query: Query
@@ -168,6 +168,29 @@ class Skew:
         of_eligible = totals[self.domains.totals(self.eligible) > 0]
         fewest = int(of_eligible.min()) if len(of_eligible) >= self.spread.min_domains else 0
         return fewest + self.spread.max_skew
+
+
+@dataclass
+class FreeVolumes:
+    """Each pod needs volumes of its own, and only those that exist can be had."""
+
+    unmet: Unmet
+    query: Query
+    left: Amounts  # of those that each node reaches, after the places on that node
+    left_in_all: int
+    each_pod: int
+
+    def open_rows(self) -> Mask:
+        return np.minimum(self.left, self.left_in_all) >= self.each_pod
+
+    def capacity(self, pods: Amounts) -> Amounts:
+        return np.clip(self.left // self.each_pod, 0, pods)
+
+    def room(self, pods: Amounts) -> int:
+        return min(int(pods.sum()), max(0, self.left_in_all // self.each_pod))
+
+    def broken(self, places: Amounts) -> Mask:
+        return (places > 0) & (self.left < 0)  # A move would not cure a lack in all.
 
 
 @dataclass

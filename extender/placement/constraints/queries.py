@@ -27,13 +27,14 @@ from extender.values.pod_rules import (
     ReplicaClaims,
 )
 from extender.values.selectors import Selector
+from extender.values.storage import Disks, VolumeRequest
 
 _PROTOCOL_AND_PORT = attrgetter("protocol", "port")
 
 
 class Index(Enum):
     NAMESPACE = auto()
-    RULES = auto()  # anti-affinity terms, host ports and PersistentVolumeClaims
+    RULES = auto()  # anti-affinity terms, host ports, PersistentVolumeClaims, disks and ephemeral volumes
 
 
 class Lookup(NamedTuple):
@@ -53,7 +54,14 @@ def features_of(booking: Booking, index: Index | str) -> Collection[Hashable]:
         return [value for key, value in pod.labels if key == index]
     if pod.rules is NO_RULES:
         return ()
-    return (*pod.rules.anti_affinity, *map(_PROTOCOL_AND_PORT, pod.rules.ports), *pod.rules.volume_claims)
+    rules = pod.rules
+    return (
+        *rules.anti_affinity,
+        *map(_PROTOCOL_AND_PORT, rules.ports),
+        *rules.volume_claims,
+        *(rules.disks.named if rules.disks else ()),
+        *(each.request for each in rules.ephemeral_volumes),
+    )
 
 
 class Query(Protocol):
@@ -152,6 +160,40 @@ class UsingVolumeClaim:
         if pod is None or pod.namespace != self.key.namespace:
             return 0
         return self.key.name in pod.rules.volume_claims
+
+
+@dataclass(frozen=True)
+class UsingDisks:
+    """The pods whose disks conflict with some."""
+
+    disks: Disks
+    size = 2
+
+    @property
+    def lookup(self) -> Lookup:
+        return Lookup(Index.RULES, self.disks.named)
+
+    def amount(self, booking: Booking, namespaces: NamespaceLabels) -> int:
+        theirs = booking.constraints.rules.disks if booking.constraints else None
+        return theirs is not None and not (
+            self.disks.named.isdisjoint(theirs.written) and self.disks.written.isdisjoint(theirs.named)
+        )
+
+
+@dataclass(frozen=True)
+class AwaitingVolumes:
+    """The ephemeral volumes of one kind that the places without a pod will need."""
+
+    request: VolumeRequest
+    size = 2
+
+    @property
+    def lookup(self) -> Lookup:
+        return Lookup(Index.RULES, (self.request,))
+
+    def amount(self, booking: Booking, namespaces: NamespaceLabels) -> int:
+        volumes = booking.constraints.rules.ephemeral_volumes if booking.constraints else ()
+        return sum(each.request == self.request for each in volumes)
 
 
 @dataclass(frozen=True)

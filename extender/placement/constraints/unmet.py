@@ -11,6 +11,7 @@ class Constraint(Enum):
     EXISTING_ANTI_AFFINITY = auto()
     TOPOLOGY_SPREAD = auto()
     HOST_PORTS = auto()
+    DISK_CONFLICT = auto()
     RESOURCE_QUOTA = auto()
     VOLUME_IN_USE = auto()
     VOLUME_NODE_AFFINITY = auto()

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.placement.constraints.queries import Among, Like, UsingReplicaClaims
-from extender.placement.constraints.unmet import Unmet
+from extender.placement.constraints.supply import Supply
+from extender.placement.constraints.unmet import Constraint, Unmet
 from extender.placement.constraints.volumes import Tie
 from extender.placement.ledger.columns import Amounts, Mask
 from extender.placement.ledger.simulation import Simulation
@@ -70,9 +71,20 @@ def _ties_of_replicas(
                 mounted.update(pod.rules.volume_claims)
         yield 1
     found = []
+    taken: Counter[Supply] = Counter()
     for names in islice(filter(mounted.isdisjoint, map(claims.of_replica, count())), replicas):
-        keys = [Key(namespace, name) for name in names]
-        found.append([tie for key in keys if key in volumes.claims for tie in volumes.ties(key)])
+        ties = []
+        for key in (Key(namespace, name) for name in names):
+            if key not in volumes.claims:
+                continue
+            ties += volumes.ties(key)
+            if (supply := volumes.finite_supply(key)) is not None:
+                taken[supply] += 1
+                if taken[supply] > supply.total:
+                    ties.append(Tie(Unmet(Constraint.VOLUME_PROVISIONING, key.name), None))
+            if work := volumes.take_work():
+                yield work
+        found.append(ties)
         yield 1
     return found
 

@@ -14,7 +14,7 @@ class Wake(Flag):
     QUOTA = auto()  # Usage has changed in its cohort.
     ROOM = auto()  # A booking has left a node.
     # A pod has come to a node, has new labels or has begun to terminate, or the pods without a node have
-    # changed in a namespace that has a ResourceQuota.
+    # changed in a namespace that has a ResourceQuota, or the free storage has changed.
     POD_BOUND = auto()
 
 

@@ -65,3 +65,29 @@ def storage_class(name, mode="WaitForFirstConsumer", zones=()):
         "volumeBindingMode": mode,
         "allowedTopologies": topologies,
     }
+
+
+def local_class(name):
+    return storage_class(name) | {"provisioner": "kubernetes.io/no-provisioner"}
+
+
+def free_volume(name, class_name, node=None, *, labels=None, **spec):
+    built = volume(name, "", "", labels=labels, values=[node] if node else ())
+    del built["spec"]["claimRef"]
+    built["spec"] |= {"storageClassName": class_name, **spec}
+    return built
+
+
+def ephemeral(class_name, *names):
+    """With a `class_name` of None, it asks for the default class."""
+    template = {"spec": claim("", storage_class=class_name)["spec"]}
+    return {
+        "volumes": [
+            {"name": name, "ephemeral": {"volumeClaimTemplate": template}} for name in names or ["scratch"]
+        ]
+    }
+
+
+def capacity(name, class_name, zone, size, **more):
+    topology = {"nodeTopology": {"matchLabels": {ZONE: zone}}} if zone else {}
+    return {"metadata": {"name": name}, "storageClassName": class_name, "capacity": size, **topology, **more}

@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from extender.kube.errors import NotFoundError
-from extender.kube.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES
-from extender.values.objects import key_of
+from extender.kube.resources import PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES
+from extender.sync.volumes import VOLUME_RESOURCES
+from extender.values.objects import Key, key_of
 from tests.placement.constraints import objects
 
 
@@ -15,8 +16,12 @@ def add_bound_claim(api, name, node):
 
 
 def remove_storage(api):
-    for resource in (PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, STORAGE_CLASSES):
+    for resource in VOLUME_RESOURCES:
         for obj in api.items(resource, ""):
             with suppress(NotFoundError):
                 api.patch(resource, key_of(obj), {"metadata": {"finalizers": None}})
                 api.delete(resource, key_of(obj))
+
+
+def make_available(api, name):
+    api.patch(PERSISTENT_VOLUMES, Key("", name), {"status": {"phase": "Available"}}, subresource="status")

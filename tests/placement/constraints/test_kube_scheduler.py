@@ -15,13 +15,22 @@ from threading import Thread
 
 import pytest
 
-from extender.kube.resources import NODES, PERSISTENT_VOLUME_CLAIMS, PERSISTENT_VOLUMES, PODS, STORAGE_CLASSES
+from extender.kube.resources import (
+    CSI_DRIVERS,
+    CSI_STORAGE_CAPACITIES,
+    NODES,
+    PERSISTENT_VOLUME_CLAIMS,
+    PERSISTENT_VOLUMES,
+    PODS,
+    STORAGE_CLASSES,
+)
 from extender.sandbox.keys import ADMITTED, LINGER
 from extender.values.conditions import find_condition
 from extender.values.objects import Key, key_of
 from tests.harness import until
+from tests.placement.constraints import unbound
 from tests.placement.constraints.scenes import allowed_by, engine_of, random_pod, random_scene
-from tests.placement.constraints.storage import remove_storage
+from tests.placement.constraints.storage import make_available, remove_storage
 
 CLUSTERS = int(os.environ.get("CONSTRAINT_CLUSTERS", "3"))
 PODS_PER_CLUSTER = 40
@@ -116,3 +125,22 @@ def test_we_allow_the_very_nodes_that_kube_scheduler_offers(api, offered):
         remove_storage(api)
     print(dict(verdicts))
     assert min(verdicts["no node"], verdicts["some"]) > 5 * CLUSTERS
+
+
+def test_kube_scheduler_agrees_on_free_volumes_storage_capacity_and_disks(api, offered):
+    scene = unbound.unbound_scene(api.namespace)
+    api.create(CSI_DRIVERS, unbound.DRIVER)
+    for each in unbound.CAPACITIES:
+        create(api, CSI_STORAGE_CAPACITIES, each, namespace=api.namespace)
+    build(api, scene)
+    for name in scene.volumes:
+        make_available(api, name)
+    for number, (spec, nodes) in enumerate(unbound.CASES):
+
+        def agrees(spec=spec, nodes=nodes, number=number):
+            assert ask(api, offered, unbound.pod_in(api.namespace, f"new-{number}", spec)) == set(
+                nodes.split()
+            )
+            return True
+
+        until(agrees, 5)
