@@ -78,7 +78,7 @@ def read_quota_use(spec: Json, fields: Json, vendor_resources: Collection[str]) 
 
 def read_stored_quota_use(spec: Json, vendor_resources: frozenset[str]) -> QuotaUse:
     """Read a pod that exists. Most have one container, and the same resources as many others."""
-    containers, fields = spec.get("containers") or (), scope_fields(spec)
+    containers, fields = spec.get("containers") or [], scope_fields(spec)
     if len(containers) == 1 and spec.keys().isdisjoint(("initContainers", "overhead", "resources")):
         resources = containers[0].get("resources") or {}
         limits, requests = resources.get("limits") or {}, resources.get("requests") or {}

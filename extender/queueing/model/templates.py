@@ -9,7 +9,7 @@ import orjson
 from extender.devices import keys
 from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
 from extender.devices.vendors import DeviceSettings
-from extender.queueing.keys import SUSPENDING_PARENT
+from extender.queueing.keys import POD_GROUP_NAME, SUSPENDING_PARENT
 from extender.queueing.model.pod_defaults import PodDefaults, why_refused
 from extender.values.constraints import constraint_fields, read_constraints
 from extender.values.objects import Json, annotations_of, labels_of
@@ -89,7 +89,7 @@ class TemplateReader:
             pod = real_pod or template
             for each in (template, pod):
                 check_pod_size(each.get("spec") or {})
-            demands = constraint_fields(pod.get("spec") or {})
+            demands = constraint_fields(_common_spec(pod))
             parts = self._parts(template, namespace, real_pod) | {"constraints": demands}
             shared = self._read(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))
             metadata = {"labels": {**labels_of(pod), **(labels or {})}, "annotations": annotations_of(pod)}
@@ -134,6 +134,14 @@ class TemplateReader:
             unsure |= {wanted.vendor.cores_resource for wanted in request.slices if wanted.cores == 100}
             amounts = tuple(each for each in amounts if each[0] not in unsure)
         return QuotaUse(amounts, scopes, Creation[parts["creation"]])
+
+
+def _common_spec(pod: Json) -> Json:
+    """Return what holds for all the pods. A pod group's members may differ in any volume but a claim."""
+    spec: Json = pod.get("spec") or {}
+    if POD_GROUP_NAME not in labels_of(pod) and POD_GROUP_NAME not in annotations_of(pod):
+        return spec
+    return spec | {"volumes": [each for each in spec.get("volumes") or () if "persistentVolumeClaim" in each]}
 
 
 def _creation(template: Json, real_pod: Json | None) -> Creation:

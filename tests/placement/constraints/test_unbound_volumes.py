@@ -4,6 +4,7 @@ import pytest
 
 from extender.placement.constraints import volumes as volumes_module
 from extender.placement.constraints.volumes import read_storage_class, read_volume, read_volume_claim
+from extender.queueing.keys import POD_GROUP_NAME
 from tests.placement.constraints import objects, unbound
 from tests.placement.constraints.objects import ephemeral, free_volume
 from tests.placement.constraints.scenes import allowed_by
@@ -138,3 +139,10 @@ def test_only_the_first_kinds_of_unbound_claim_are_checked():
     world.submit("fifth", gpu=1, spec=objects.mounting("1", "2", "3", "4", "9Ti"))
     assert NO_VOLUME in waits(world, "fourth")
     assert held(world, "fifth") == ["b1"]
+
+
+def test_one_members_disk_and_ephemeral_volume_are_not_taken_for_those_of_its_whole_group():
+    world = local_world()
+    volumes = [{"name": "disk", "gcePersistentDisk": {"pdName": "d"}}, *ephemeral("local")["volumes"]]
+    world.submit("group", pods=4, gpu=1, labels={POD_GROUP_NAME: "group"}, spec={"volumes": volumes})
+    assert len(held(world, "group")) == 4
