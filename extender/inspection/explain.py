@@ -16,7 +16,7 @@ from extender.kube.resources import EVENTS, JOBS, PODS, WORKLOADS
 from extender.modes import mode_for
 from extender.queueing import keys
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import read_workload
+from extender.queueing.model.workloads import read_templates, read_workload
 from extender.sync.pods import read_pod
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, key_of
@@ -124,7 +124,7 @@ def _waiting(
 ) -> Iterator[Fact]:
     """Explain a waiting Workload: by judging it if the cluster could be listed, else by its status."""
     templates = TemplateReader(settings.devices)
-    own = read_workload(obj, templates, settings.queueing)
+    own = read_workload(obj, read_templates(obj, templates), settings.queueing)
     yield Fact("Workload", own.key.name)
     if not obj["spec"].get("active", True):
         yield Fact("State", "deactivated: set the Workload's spec.active to true to queue it again")
@@ -137,7 +137,9 @@ def _waiting(
     if listed is not None and (entry := listed.queues.entries.get(own.key)) and entry.workload.waiting:
         yield from workload_obstacles(listed, entry.workload)
         return
-    fellows = [read_workload(each, templates, settings.queueing) for each in subject.neighbours]
+    fellows = [
+        read_workload(each, read_templates(each, templates), settings.queueing) for each in subject.neighbours
+    ]
     fellows = [each for each in fellows if each.queue == own.queue]
     yield place_among(own, (each for each in fellows if each.waiting), f"in LocalQueue {own.queue.name}")
     written = (find_condition(obj, "QuotaReserved") or {}).get("message")

@@ -17,7 +17,7 @@ from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_changes import release_quota
 from extender.queueing.model.status_json import read_status, write_status
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import Workload, read_workload
+from extender.queueing.model.workloads import Workload, read_templates, read_workload
 from extender.queueing.notices import WorkloadChanged
 from extender.queueing.wording import describe_wait
 from extender.replay.first_fit import FirstFit
@@ -168,7 +168,8 @@ class Queued:
     def _store(self, gang: _Gang, status: WorkloadStatus) -> Workload:
         """Write a Workload's status, and show the result to the engine."""
         write_status(gang.obj, status)
-        workload = read_workload(gang.obj, self._templates, self._engine.charges.settings)
+        templates = read_templates(gang.obj, self._templates)
+        workload = read_workload(gang.obj, templates, self._engine.charges.settings)
         self._queues.set_workload(gang.key, workload)
         return workload
 

@@ -11,7 +11,14 @@ from extender.queueing.model.queues import read_cluster_queue, read_cohort, read
 from extender.queueing.model.status import ConditionType, HeldCards
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import Workload, object_key, read_workload, unreadable_workload
+from extender.queueing.model.workloads import (
+    Workload,
+    object_key,
+    read_templates,
+    read_workload,
+    unchanged_templates,
+    unreadable_workload,
+)
 from extender.queueing.notices import WorkDue
 from extender.queueing.settings import QueueingSettings
 from extender.sync.cluster import Cluster
@@ -70,7 +77,7 @@ class QueueSync:
             self.dry_runs.changed.clear()
         while self._outdated:
             key = object_key(self._outdated.pop())
-            self._on_workload(key, self.workloads.get(key))
+            self._on_workload(key, self.workloads.get(key), afresh=True)
             yield 2
 
     def _on_flavor(self, key: Key, obj: Json | None) -> None:
@@ -92,13 +99,13 @@ class QueueSync:
     def _on_namespace(self, key: Key, obj: Json | None) -> None:
         self._queues.set_namespace(key.name, dict(labels_of(obj)) if obj else None)
 
-    def _on_workload(self, key: Key, obj: Json | None) -> None:
+    def _on_workload(self, key: Key, obj: Json | None, *, afresh: bool = False) -> None:
         entry = self._queues.entries.get(key)
         known = entry.workload if entry else None
         try:
             if self.dry_runs is not None and (obj is None or is_true(obj, ConditionType.FINISHED)):
                 self.dry_runs.release(key)
-            self._queues.set_workload(key, self._read_workload(obj, known) if obj else None)
+            self._queues.set_workload(key, self._read_workload(obj, known, afresh=afresh) if obj else None)
         except Exception as error:
             # One that has quota keeps its last record, and so its charge.
             if obj is not None and (known is None or known.waiting):
@@ -106,11 +113,14 @@ class QueueSync:
             self._queues.set_aside_for(key, error)
         self._bus.publish(WorkloadSeen(key))
 
-    def _read_workload(self, obj: Json, known: Workload | None) -> Workload:
-        if self.dry_runs is None or is_true(obj, ConditionType.FINISHED):
-            return read_workload(obj, self._templates, self.settings, known)
-        workload = read_workload(obj, self._templates, self.settings, known, self.dry_runs.real_pods(obj))
-        self.dry_runs.schedule(workload)
+    def _read_workload(self, obj: Json, known: Workload | None, *, afresh: bool) -> Workload:
+        dry_runs = None if is_true(obj, ConditionType.FINISHED) else self.dry_runs
+        templates = None if known is None or afresh else unchanged_templates(known, obj)
+        if templates is None:
+            templates = read_templates(obj, self._templates, dry_runs.real_pods(obj) if dry_runs else None)
+        workload = read_workload(obj, templates, self.settings, known)
+        if dry_runs is not None:
+            dry_runs.schedule(workload)
         return workload
 
     def _on_limit_range(self, key: Key, obj: Json | None) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from extender.queueing.dry_runs import DryRuns, Urgency
 from extender.queueing.model.real_pods import DryRunState, pod_for_dry_run
-from extender.queueing.model.workloads import read_workload
+from extender.queueing.model.workloads import read_templates, read_workload
 from extender.values.objects import Key, labels_of
 from extender.values.steps import run_to_end
 from tests.harness import container
@@ -24,7 +24,8 @@ class WorldWithDryRuns(World):
 
     def publish(self, name):
         obj = self.objects[name]
-        workload = read_workload(obj, self.templates, self.settings, None, self.runs.real_pods(obj))
+        templates = read_templates(obj, self.templates, self.runs.real_pods(obj))
+        workload = read_workload(obj, templates, self.settings)
         self.runs.schedule(workload)
         self.queues.set_workload(workload.key, workload)
 

@@ -19,7 +19,7 @@ from extender.queueing.model.queues import read_cluster_queue, read_cohort, read
 from extender.queueing.model.status_changes import release_quota
 from extender.queueing.model.status_json import read_status, write_status
 from extender.queueing.model.templates import TemplateReader
-from extender.queueing.model.workloads import object_key, read_workload
+from extender.queueing.model.workloads import object_key, read_templates, read_workload
 from extender.queueing.notices import AttemptEnded, WaitChanged, WorkloadChanged
 from extender.sandbox.description import NodeGroup
 from extender.sandbox.nodes import node_object
@@ -155,7 +155,10 @@ class World:
         """Show a Workload's object to the engine, as the watch would."""
         with self.measuring():
             self.queues.set_workload(
-                key(name), read_workload(self.objects[name], self.templates, self.settings)
+                key(name),
+                read_workload(
+                    self.objects[name], read_templates(self.objects[name], self.templates), self.settings
+                ),
             )
 
     def write(self, name):

@@ -117,26 +117,48 @@ def object_key(key: Key) -> Key:
     return Key(key.namespace, key.name.removesuffix("/top-up"))
 
 
-def read_workload(
-    obj: Json,
-    templates: TemplateReader,
-    settings: QueueingSettings,
-    known: Workload | None = None,
-    real_pods: Sequence[RealPod] | None = None,
-) -> Workload:
-    """Read a Workload object. `known` is its last record, whose place in the queue is kept.
+class ReadTemplates(NamedTuple):
+    """What a Workload's templates say. It is the costly part of a record, and no status changes it."""
 
-    `real_pods` has the result of each pod set's dry run, if any are made for it.
-    """
+    templates: tuple[Template, ...]  # one for each pod set
+    problem: str
+    dry_run: DryRunState
+
+
+def read_templates(
+    obj: Json, templates: TemplateReader, real_pods: Sequence[RealPod] | None = None
+) -> ReadTemplates:
+    """Read a Workload's templates. `real_pods` has the result of each one's dry run, if any are made."""
+    pod_sets, namespace = (obj.get("spec") or {}).get("podSets") or (), key_of(obj).namespace
+    if not real_pods:
+        are_real = is_made_from_pods(obj)
+        real_pods = [RealPod(pod=each.get("template") if are_real else None) for each in pod_sets]
+    read = tuple(
+        templates.read(each.get("template") or {}, namespace, real.pod, added_labels(obj, each))
+        for each, real in zip(pod_sets, real_pods, strict=True)
+    )
+    problems = [*(real.refusal for real in real_pods), *(each.problem for each in read), why_unsupported(obj)]
+    dry_run = max((real.state for real in real_pods), default=DryRunState.ENDED)
+    return ReadTemplates(read, next(filter(None, problems), ""), dry_run)
+
+
+def unchanged_templates(known: Workload, obj: Json) -> ReadTemplates | None:
+    """Return what a Workload's last record has of its templates, if those cannot have changed."""
+    metadata = obj["metadata"]
+    now = metadata["uid"], metadata.get("generation", 1), bool(metadata.get("ownerReferences"))
+    if not known.pod_sets or now != (known.uid, known.generation, known.has_pods):
+        return None
+    return ReadTemplates(tuple(spec.template for spec in known.pod_sets), known.problem, known.dry_run)
+
+
+def read_workload(
+    obj: Json, read: ReadTemplates, settings: QueueingSettings, known: Workload | None = None
+) -> Workload:
+    """Read a Workload object. `known` is its last record, whose place in the queue is kept."""
     metadata, spec, status = obj["metadata"], obj.get("spec") or {}, read_status(obj)
     key, seen_as = key_of(obj), _seen_as(obj, status)
-    stored_pod_sets = spec.get("podSets") or ()
-    real_pods = real_pods or [_without_dry_run(obj, each) for each in stored_pod_sets]
-    pod_sets = tuple(
-        _read_pod_set(obj, each, real, status, templates)
-        for each, real in zip(stored_pod_sets, real_pods, strict=True)
-    )
-    problems = [*(real.refusal for real in real_pods), *(each.template.problem for each in pod_sets)]
+    stored_pod_sets = zip(spec.get("podSets") or (), read.templates, strict=True)
+    pod_sets = tuple(_read_pod_set(each, template, status) for each, template in stored_pod_sets)
     stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
     arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
@@ -159,8 +181,8 @@ def read_workload(
         pod_sets=pod_sets,
         has_pods=bool(owners),
         job_uid=labels_of(obj).get(keys.JOB_UID, "UNKNOWN"),
-        problem=next(filter(None, problems), "") or why_unsupported(obj),
-        dry_run=max((real.state for real in real_pods), default=DryRunState.ENDED),
+        problem=read.problem,
+        dry_run=read.dry_run,
         active=spec.get("active", True),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds"),
         admission=admission,
@@ -181,17 +203,9 @@ def unreadable_workload(obj: Json) -> Workload:
     return Workload(key, metadata["uid"], metadata.get("generation", 1), queue, Trigger.SEEN_PENDING)
 
 
-def _without_dry_run(obj: Json, pod_set: Json) -> RealPod:
-    return RealPod(pod=pod_set.get("template") if is_made_from_pods(obj) else None)
-
-
-def _read_pod_set(
-    obj: Json, pod_set: Json, real: RealPod, status: WorkloadStatus, templates: TemplateReader
-) -> PodSetSpec:
+def _read_pod_set(pod_set: Json, template: Template, status: WorkloadStatus) -> PodSetSpec:
     name = sys.intern(pod_set.get("name", "main"))
     pods = max(0, pod_set.get("count", 1) - status.reclaimable_pods.get(name, 0))
-    namespace, labels = key_of(obj).namespace, added_labels(obj, pod_set)
-    template = templates.read(pod_set.get("template") or {}, namespace, real.pod, labels)
     return PodSetSpec(name, pods, pod_set.get("minCount"), template)
 
 
