@@ -1,6 +1,7 @@
 """A job's Workload as an immutable record. `workload_writes` builds the writes that change it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import itemgetter
 
 from extender.jobs.framework.admission_gates import admission_gates_of
@@ -16,16 +17,25 @@ from extender.queueing.model.status_json import read_status
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RecordedPodSet:
     """A pod set as a Workload records it."""
 
     name: str
     count: int
     min_count: int | None
-    shape: Shape
-    demand: str
+    vendor_annotations: frozenset[str]  # that its shape includes
     template: Json = field(repr=False)  # for what is no part of its shape, and for restoring a job
+
+    # A decision needs one of the two hashes at most.
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.template, self.vendor_annotations)
+
+    @cached_property
+    def demand(self) -> str:
+        return demand_of(self.template)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +130,6 @@ def _read_pod_set(pod_set: Json, vendor_annotations: frozenset[str]) -> Recorded
         name=pod_set.get("name", MAIN),
         count=pod_set.get("count", 1),
         min_count=pod_set.get("minCount"),
-        shape=shape_of(template, vendor_annotations),
-        demand=demand_of(template),
+        vendor_annotations=vendor_annotations,
         template=template,
     )

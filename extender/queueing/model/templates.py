@@ -78,19 +78,22 @@ class TemplateReader:
         namespace: str,
         real_pod: Json | None = None,
         labels: Mapping[str, str] | None = None,
+        *,
+        pods_exist: bool = False,
     ) -> Template:
         """Read a template. One that is malformed gives a `Template` with a `problem`.
 
         `real_pod` is what the API server makes of it. Without that, we apply the defaults that we know.
-        For pods that exist already, it is the template itself.
-        `labels` are those that its pods will be given later.
+        `labels` are those that its pods will be given later. If the `pods_exist`, it is a copy of one.
         """
+        real_pod = template if pods_exist else real_pod
         try:  # The API server does not look inside a Workload's templates.
             pod = real_pod or template
             for each in (template, pod):
                 check_pod_size(each.get("spec") or {})
             demands = constraint_fields(_common_spec(pod))
             parts = self._parts(template, namespace, real_pod) | {"constraints": demands}
+            parts["creation"] = _creation(template, pods_exist=pods_exist).name
             shared = self._read(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS))
             metadata = {"labels": {**labels_of(pod), **(labels or {})}, "annotations": annotations_of(pod)}
             constraints = read_constraints(
@@ -112,7 +115,6 @@ class TemplateReader:
             real = _cut_down(self._as_written(real_pod)["spec"])
             parts |= {"spec": real, "added": sorted(_resource_names(real) - _resource_names(predicted))}
         parts["scopes"] = scope_fields((real_pod or template).get("spec") or {})
-        parts["creation"] = _creation(template, real_pod).name
         if self._kueue_arithmetic:
             parts["kueue"] = _cut_down(self.defaults.as_kueue_would(written, namespace))
         return parts
@@ -144,8 +146,8 @@ def _common_spec(pod: Json) -> Json:
     return spec | {"volumes": [each for each in spec.get("volumes") or () if "persistentVolumeClaim" in each]}
 
 
-def _creation(template: Json, real_pod: Json | None) -> Creation:
-    if real_pod is template:
+def _creation(template: Json, *, pods_exist: bool) -> Creation:
+    if pods_exist:
         return Creation.BEFORE_ADMISSION
     return Creation.EITHER if SUSPENDING_PARENT in annotations_of(template) else Creation.AFTER_ADMISSION
 

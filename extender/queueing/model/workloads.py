@@ -130,11 +130,11 @@ def read_templates(
 ) -> ReadTemplates:
     """Read a Workload's templates. `real_pods` has the result of each one's dry run, if any are made."""
     pod_sets, namespace = (obj.get("spec") or {}).get("podSets") or (), key_of(obj).namespace
-    if not real_pods:
-        are_real = is_made_from_pods(obj)
-        real_pods = [RealPod(pod=each.get("template") if are_real else None) for each in pod_sets]
+    real_pods, exist = real_pods or [RealPod()] * len(pod_sets), is_made_from_pods(obj)
     read = tuple(
-        templates.read(each.get("template") or {}, namespace, real.pod, added_labels(obj, each))
+        templates.read(
+            each.get("template") or {}, namespace, real.pod, added_labels(obj, each), pods_exist=exist
+        )
         for each, real in zip(pod_sets, real_pods, strict=True)
     )
     problems = [*(real.refusal for real in real_pods), *(each.problem for each in read), why_unsupported(obj)]
