@@ -105,7 +105,7 @@ def _facts(subject: _Subject, settings: Settings, listed: ListedCluster | None) 
             yield Fact("Workload", key_of(workload).name)
             if admission := _admission(workload):
                 yield Fact("State", f"admitted by ClusterQueue {admission['clusterQueue']}")
-            yield from _conditions(workload, Evicted="True", Finished="True")
+            yield from _conditions(workload, Evicted="True", Finished="True", ScaleUpPending="True")
         elif queue := queue_of(obj):
             yield Fact("State", f"it names LocalQueue {queue}, but has no Workload that you can read")
         elif obj["spec"].get("suspend"):

@@ -3,6 +3,7 @@
 import pytest
 
 from extender.queueing.settings import WaitForPodsReady
+from extender.values.conditions import set_condition
 from tests.queueing.world import World
 
 CORDON = [{"key": "node.kubernetes.io/unschedulable"}]
@@ -28,6 +29,8 @@ def pod_on(world, node):
 def drain(world, node, cards=1):
     world.node(node, cards, taints=CORDON)
     world.end_pod(pod_on(world, node))
+    set_condition(world.objects["gang"], "PodsReady", False, "WaitForRecovery", "", world.now)
+    world.publish("gang")
 
 
 def delete_node(world):
@@ -89,8 +92,6 @@ def test_room_is_collected_for_a_pod_of_several_cards():
 def test_it_preempts_if_its_queue_may_and_waits_for_its_victims(blocking):
     world = full_world(preemption=OWN, wait_for_pods_ready=WaitForPodsReady(block_admission=blocking))
     drain(world, "a")
-    world.objects["gang"]["status"]["conditions"][-1]["status"] = "False"
-    world.publish("gang")
     world.decide()
     world.wait(60)
     assert (world.stopping(), world.preemptor_of) == (["filler-0"], {"filler-0": "gang"})
@@ -140,6 +141,24 @@ def test_nothing_is_given_back_if_that_is_off_or_the_pods_are_no_gang(settings, 
     world.decide()
     world.wait(600)
     assert "gang" in world.admitted()
+
+
+@pytest.mark.parametrize("mishap", [delete_node, begin_to_drain])
+def test_the_count_starts_while_the_lost_pod_still_shows_as_ready(mishap):
+    world = full_world()
+    mishap(world)
+    world.decide()
+    world.wait(30)
+    assert world.stopping() == ["gang"]
+
+
+def test_a_ready_gang_runs_on_when_it_loses_a_hold_that_no_pod_needs():
+    world = full_world()
+    world.end_pod(pod_on(world, "a"))
+    world.node("a", taints=CORDON)
+    world.decide()
+    world.wait(600)
+    assert (world.stopping(), world.evictions) == ([], [])
 
 
 def test_a_new_term_as_leader_starts_the_count_afresh():

@@ -8,7 +8,7 @@ It has no object. What it gets goes to its Workload: see `FitCommitter`.
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from extender.placement.ledger.holds import Holds
+from extender.placement.ledger.holds import Holds, Loss
 from extender.queueing.entries import WorkloadEntry
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.phases import Phase, Trigger
@@ -52,7 +52,7 @@ class TopUps:
             top_up = None
             if entry is not None and entry.phase is Phase.ADMITTED:
                 stranded = self._stranded_pods(entry.workload)
-                self._set_deadline(entry, is_stranded=bool(stranded))
+                self._set_deadline(entry, misses_a_pod=self._misses_a_pod(entry.workload, stranded))
                 top_up = self._top_up_for(entry, stranded)
             self._manager.set_workload(top_up_key(key), top_up)
             if entry is None or top_up is None:
@@ -78,12 +78,19 @@ class TopUps:
         incomplete = [key for key in workload.pod_set_keys() if key in self._holds.incomplete]
         return {key.pod_set: pods for key in incomplete if (pods := self._holds.stranded(key))}
 
-    def _set_deadline(self, entry: WorkloadEntry, *, is_stranded: bool) -> None:
+    def _misses_a_pod(self, workload: Workload, stranded: Mapping[str, int]) -> bool:
+        """Whether a lost place keeps a pod from running. A ready gang can lose an unused hold."""
+        if not workload.pods_ready:
+            return bool(stranded)
+        held = (self._holds.pod_sets[workload.pod_set_key(name)] for name in stranded)
+        return any(Loss.CERTAIN in pod_set.losses.values() for pod_set in held)
+
+    def _set_deadline(self, entry: WorkloadEntry, *, misses_a_pod: bool) -> None:
         """Note when a gang that lacks places must give back its other ones, which it cannot use alone."""
         workload, waiting = entry.workload, self._settings.wait_for_pods_ready
         seconds = min(self._settings.gang_recovery_seconds, waiting.recovery_timeout if waiting else 0)
         is_gang = sum(workload.pods().values()) > 1 and not workload.elastic and not workload.serving
-        if not (is_stranded and is_gang and seconds):
+        if not (misses_a_pod and is_gang and seconds):
             entry.give_back_at = None
         elif entry.give_back_at is None:
             entry.give_back_at = self._clock() + seconds

@@ -14,6 +14,7 @@ from extender.values.objects import annotations_of, key_of
 from tests.controllers.jobs import queues as q
 from tests.harness import job, until
 from tests.harness.replicas import LEASE
+from tests.inspection.commands import run
 from tests.server.accounts import guarded_tenant
 from tests.server.leases import holding
 
@@ -38,6 +39,7 @@ def test_new_pods_wait_for_quota_while_the_others_run_and_are_replaced(cluster):
 
     scale(tenant, 4)
     assert "2 new pod(s)" in q.condition(cluster, "j", "ScaleUpPending")["message"]
+    assert "2 new pod(s)" in run(cluster.kubeconfig, "explain", f"{cluster.namespace}/j")
     waiting, _ = q.gated_pods(cluster, "j", 2)
     q.condition(cluster, "j", "PodsReady")
     with pytest.raises(ForbiddenError, match="not by hand"):
