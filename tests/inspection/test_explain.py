@@ -42,6 +42,8 @@ def test_waiting_work_is_told_its_place_its_shortage_and_what_must_finish(cluste
     cluster.create(pod("late", gpu=1, gpumem=10000))
     cluster.unschedulable("late")
     name_of = {name: f"{ns}/{workload_of(cluster, name)['metadata']['name']}" for name in ("first", "large")}
+    for name in ("small", "large"):  # the last writes of the server, which must not count as the commands'
+        condition(cluster, name, "PodsReady")
     versions = [each["metadata"]["resourceVersion"] for each in cluster.items(WORKLOADS)]
 
     second = explain(cluster, "second")
