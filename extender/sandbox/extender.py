@@ -37,15 +37,11 @@ class Extender:
 
     def manifests(self, webhook_port: int = 0) -> tuple[list[Json], Json]:
         """Render the cluster's objects, and the KubeSchedulerConfiguration."""
-        with ThreadPoolExecutor() as pool:
-            cluster = pool.submit(
-                self._render,
-                "cluster",
-                "--webhook-url",
-                f"https://{HOST}:{webhook_port or self.webhook_port}",
-            )
-            scheduler = pool.submit(self._render, "scheduler", "--url", f"http://{HOST}:{self.port}")
-            return cluster.result(), scheduler.result()[0]
+        cluster, scheduler = self._print_manifests(
+            ["cluster", f"--webhook-url=https://{HOST}:{webhook_port or self.webhook_port}", *self.config],
+            ["scheduler", f"--url=http://{HOST}:{self.port}", *self.config],
+        )
+        return _documents(cluster), _documents(scheduler)[0]
 
     def install(self, objects: Sequence[Json], scheduler_config: Json) -> None:
         self._control_plane.apply(objects, "kube-system")
@@ -80,11 +76,19 @@ class Extender:
         """Read from the metrics listener."""
         return request(self.metrics_port, path)
 
-    def _render(self, *arguments: str) -> list[Json]:
-        done = subprocess.run(
-            [*_PROGRAM, "manifests", *arguments, *self.config], capture_output=True, text=True, check=False
-        )
-        if done.returncode:
-            raise SandboxError(done.stderr.strip())
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        return [document for document in yaml.load_all(done.stdout, loader) if document]
+    def _print_manifests(self, *commands: list[str]) -> list[str]:
+        """Run `manifests` with each list of arguments, all at once, and return what each printed."""
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(_run_manifests, commands))
+
+
+def _run_manifests(arguments: list[str]) -> str:
+    done = subprocess.run([*_PROGRAM, "manifests", *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SandboxError(done.stderr.strip())
+    return done.stdout
+
+
+def _documents(text: str) -> list[Json]:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return [document for document in yaml.load_all(text, loader) if document]

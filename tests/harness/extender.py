@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import orjson
+from typer.testing import CliRunner
 
+from extender.cli.main import app
 from extender.sandbox.extender import Extender
 from extender.values.objects import Json
 from tests.harness.chart import chart_account
@@ -48,3 +50,10 @@ class ExtenderUnderTest(Extender):
 
     def reusable(self) -> bool:
         return self.process.running and not self.process.paused and not self.customized and self.ready()
+
+    def _print_manifests(self, *commands: list[str]) -> list[str]:
+        """Run the command in this process, which saves two starts of Python for each configuration."""
+        results = [CliRunner().invoke(app, ["manifests", *each], catch_exceptions=False) for each in commands]
+        for result in results:
+            assert result.exit_code == 0, result.output
+        return [result.stdout for result in results]

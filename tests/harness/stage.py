@@ -39,6 +39,7 @@ class Stage:
         self._extender = ExtenderUnderTest(self._plane)
         self._manifests: dict[tuple[str, ...], tuple[list[Json], Json]] = {}
         self._installed = False
+        self._api_server_pid = self._plane.api_server.process.pid
 
     @contextmanager
     def bare(self) -> Iterator[Api]:
@@ -131,6 +132,11 @@ class Stage:
             server.process.resume()
             if not server.process.running:
                 server.start()
+        if self._api_server_pid != self._plane.api_server.process.pid:
+            self._api_server_pid = self._plane.api_server.process.pid
+            # Their watches would come back one by one, after back-offs that stall the tests that follow.
+            self._plane.controller_manager.restart()
+            self._plane.scheduler.restart()
 
     def _show_pods(self) -> None:
         self._revive()
