@@ -26,6 +26,8 @@ from extender.values.steps import Steps, in_batches
 # A queue waits this long for the dry run of its head, from when the call was made or else was first needed.
 PATIENCE_SECONDS = 1.0
 UNSENT_PATIENCE_SECONDS = 10.0
+# A call that has waited this long behind others is deferred, so that a backlog of them holds up no queue.
+DEFERRAL_SECONDS = 0.5
 # An answer is used this long, unless we see a change that outdates it. A failure may pass, so it lasts less.
 ANSWER_SECONDS = 300.0
 FAILURE_SECONDS = 30.0
@@ -37,8 +39,9 @@ _SHAPE_ERRORS = (AttributeError, KeyError, TypeError)
 
 class Urgency(IntEnum):
     HOLDS = 0  # for a Workload that is admitted and has pods to come
-    ADMISSION = 1
-    BACKGROUND = 2  # for one whose pods all run, or to renew an answer
+    HEAD = 1  # for one that is next in its queue, and would get room by its template
+    ADMISSION = 2
+    BACKGROUND = 3  # for one whose pods all run, or to renew an answer
 
 
 @dataclass(eq=False)
@@ -56,7 +59,7 @@ class DryRun:
     order: Order = _LAST  # of the first Workload that the call is due for
     needed_at: float = 0
     sent_at: float | None = None  # while a call is under way
-    is_overdue: bool = False
+    state: DryRunState = DryRunState.AWAITED  # as those in `awaiting` see it
 
 
 class DryRuns:
@@ -155,11 +158,29 @@ class DryRuns:
         """Let the queues go on without the Workloads whose answers are late."""
         now = self._clock()
         for run in list(self._awaited):
-            is_slow = run.sent_at is not None and now >= run.sent_at + PATIENCE_SECONDS
-            if is_slow or now >= run.needed_at + UNSENT_PATIENCE_SECONDS:
+            state = run.state
+            if run.sent_at is not None:
+                if now >= run.sent_at + PATIENCE_SECONDS:
+                    state = DryRunState.OVERDUE
+            elif run.urgency is Urgency.ADMISSION:
+                if now >= run.needed_at + DEFERRAL_SECONDS:
+                    state = DryRunState.DEFERRED
+            elif now >= run.needed_at + UNSENT_PATIENCE_SECONDS:
+                state = DryRunState.OVERDUE
+            if state is DryRunState.OVERDUE:
                 del self._awaited[run]
-                run.is_overdue = True
+            if state is not run.state:
+                run.state = state
                 self.changed |= run.awaiting
+
+    def hurry(self, key: Key) -> None:
+        """Put a Workload's deferred calls ahead of the others, and have its queue wait for them."""
+        self.changed.add(key)
+        for run in self._of_workload.get(key, ()):
+            if key in run.awaiting and run.state is DryRunState.DEFERRED:
+                run.state = DryRunState.AWAITED
+                self.changed |= run.awaiting
+                self._ask(run, Urgency.HEAD, run.order)
 
     def awaits_any(self, urgency: Urgency) -> bool:
         """Whether a Workload lacks an answer that is at least this urgent."""
@@ -196,7 +217,7 @@ class DryRuns:
             self.changed |= run.users
         self.changed |= run.awaiting
         run.pod, run.refusal = content, refusal
-        run.urgency, run.sent_at, run.is_overdue = None, None, False
+        run.urgency, run.sent_at = None, None
         run.awaiting.clear()
         self._awaited.pop(run, None)
         run.expires_at = self._clock() + (FAILURE_SECONDS if pod is None else ANSWER_SECONDS)
@@ -210,7 +231,7 @@ class DryRuns:
         run = self._used[identity]
         if key not in run.users and not self._is_current(run):
             if not run.awaiting:
-                run.needed_at, run.is_overdue = self._clock(), False
+                run.needed_at, run.state = self._clock(), DryRunState.AWAITED
                 self._awaited[run] = None
             run.awaiting.add(key)
         run.users.add(key)
@@ -231,7 +252,7 @@ class DryRuns:
 
     def _known_to(self, key: Key, run: DryRun) -> RealPod:
         if key in run.awaiting:
-            return RealPod(DryRunState.OVERDUE if run.is_overdue else DryRunState.AWAITED)
+            return RealPod(run.state)
         return RealPod(DryRunState.ENDED, orjson.loads(run.pod) if run.pod else None, run.refusal)
 
     def _is_outdated(self, run: DryRun) -> bool:

@@ -36,6 +36,12 @@ class WaitChanged(NamedTuple):
     key: Key
 
 
+class DryRunNeeded(NamedTuple):
+    """A Workload whose dry run is deferred would get room by its template."""
+
+    key: Key
+
+
 class AttemptEnded(NamedTuple):
     key: Key
     admitted: bool

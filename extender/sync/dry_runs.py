@@ -12,7 +12,7 @@ from extender.kube.informers import Informers
 from extender.kube.pacing import run_paced
 from extender.kube.resources import LIMIT_RANGES, MUTATING_WEBHOOKS, NAMESPACES, PODS, RUNTIME_CLASSES
 from extender.queueing.dry_runs import DryRun, DryRuns, Urgency
-from extender.queueing.notices import WorkDue
+from extender.queueing.notices import DryRunNeeded, WorkDue
 from extender.sync.queues import QueueSync, WorkloadSeen
 from extender.values.bus import Bus
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
@@ -46,6 +46,7 @@ class DryRunCaller:
         self._calls: dict[DryRun, float] = {}  # with the times at which they began
         self._news = asyncio.Event()
         bus.subscribe(WorkloadSeen, lambda _: self._news.set() if self._runs.has_urgent() else None)
+        bus.subscribe(DryRunNeeded, self._hurry)
 
     def watch(self, informers: Informers) -> None:
         """Renew the answers whenever something changes that is known to shape pods."""
@@ -63,6 +64,10 @@ class DryRunCaller:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._call_until(urgency)
+
+    def _hurry(self, notice: DryRunNeeded) -> None:
+        self._runs.hurry(notice.key)
+        self._news.set()
 
     def _outdate(self, namespace: str | None) -> None:
         self._runs.outdate(namespace)

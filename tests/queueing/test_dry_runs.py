@@ -1,10 +1,13 @@
 """Which dry runs are made, and how long Workloads and their queues wait for them."""
 
+import random
+
 import pytest
 
 from extender.queueing.dry_runs import DryRuns, Urgency
 from extender.queueing.model.real_pods import DryRunState, pod_for_dry_run
 from extender.queueing.model.workloads import read_templates, read_workload
+from extender.queueing.notices import DryRunNeeded
 from extender.values.objects import Key, labels_of
 from extender.values.steps import run_to_end
 from tests.harness import container
@@ -21,6 +24,12 @@ class WorldWithDryRuns(World):
         self.runs = DryRuns(lambda: self.now)
         run_to_end(self.runs.begin_calling())
         super().restart()
+        self.engine.bus.subscribe(DryRunNeeded, lambda notice: self.runs.hurry(notice.key))
+
+    def advance(self):
+        while self.runs.changed and not self.round:
+            self.publish(self.runs.changed.pop().name)
+        return super().advance()
 
     def publish(self, name):
         obj = self.objects[name]
@@ -41,8 +50,6 @@ class WorldWithDryRuns(World):
         self.now += seconds
         self.runs.note_overdue()
         run_to_end(self.runs.renew(expired_too=True))
-        while self.runs.changed:
-            self.publish(self.runs.changed.pop().name)
         self.decide()
 
     def submit_equal(self, name, like):
@@ -78,6 +85,66 @@ def test_a_queue_waits_a_moment_for_the_answer_about_its_head(world, seconds, wi
     world.catch_up(seconds)
     tolerate(world, slow)
     assert world.admitted() == [winner]
+
+
+def behind_a_backlog(world):
+    """Only the last two templates fit the one card. No call is made for a while."""
+    world.node("a")
+    world.queue("q", {"t4": {GPU: 9, "nvidia.com/total-gpumem": 99_999}})
+    for number in range(3):
+        world.submit(f"large-{number}", gpu=1, gpumem=20_000 + number)
+    for name in ("first", "second"):
+        world.submit(name, gpu=1, labels={"app": name})
+    world.catch_up(0.5)
+
+
+def test_behind_a_backlog_of_calls_the_first_template_that_fits_is_asked_about_next(world):
+    behind_a_backlog(world)
+    run = world.take()
+    assert (run.users, world.admitted()) == ({key("first")}, [])
+    world.answer(run)
+    assert (world.admitted(), world.take().users) == (["first"], {key("large-0")})
+
+
+def test_a_workload_that_was_passed_over_is_judged_again_by_its_pod(world):
+    behind_a_backlog(world)
+    for _ in ("first", "second"):
+        world.answer(world.take(), nodeSelector={"pool": "elsewhere"})
+    world.answer(world.take(), containers=[container(gpu=1, gpumem=1000)])
+    assert world.admitted() == ["large-0"]
+
+
+def test_a_queue_does_not_wait_for_ever_for_a_call_that_cannot_be_made(world):
+    behind_a_backlog(world)
+    world.catch_up(9.5)
+    states = [world.record(name).dry_run for name in ("large-0", "first", "second")]
+    assert states == [DryRunState.DEFERRED, DryRunState.OVERDUE, DryRunState.AWAITED]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_whatever_the_timing_exactly_the_workloads_whose_pods_fit_are_admitted(world, seed):
+    """Each template, and each pod, either tolerates the one node or does not. There is room for all."""
+    rng, under_way, pod_fits, answered = random.Random(seed), [], {}, set()
+    world.node("a", 9, taints=[TAINT])
+    tolerations = {True: [TAINT | {"operator": "Exists"}], False: []}
+    while len(answered) < 8:
+        action = rng.choice(["submit", "submit", "call", "answer", "wait"])
+        if action == "submit" and len(pod_fits) < 8:
+            name = f"w{len(pod_fits)}"
+            pod_fits[name] = rng.random() < 0.5
+            spec = {"tolerations": tolerations[rng.random() < 0.5]}
+            world.submit(name, gpu=1, priority=rng.randrange(3), labels={"app": name}, spec=spec)
+        elif action == "call" and (run := world.take()):
+            under_way.append(run)
+        elif action == "answer" and under_way:
+            run = under_way.pop(rng.randrange(len(under_way)))
+            name = min(run.users).name
+            answered.add(name)
+            world.answer(run, tolerations=tolerations[pod_fits[name]])
+        else:
+            world.catch_up(rng.choice([0, 0.5, 1, 10]))
+        assert set(world.admitted()) <= answered
+    assert set(world.admitted()) == {name for name, fits in pod_fits.items() if fits}
 
 
 def test_an_answer_serves_equal_templates_until_it_expires_or_is_outdated(world):

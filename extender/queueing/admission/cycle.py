@@ -22,8 +22,8 @@ from extender.queueing.admission.reasons import Wake
 from extender.queueing.entries import Setback
 from extender.queueing.manager import SET_ASIDE_SECONDS, QueueManager
 from extender.queueing.model.real_pods import DryRunState
-from extender.queueing.model.workloads import Workload
-from extender.queueing.notices import AttemptEnded, WaitChanged
+from extender.queueing.model.workloads import Workload, object_key
+from extender.queueing.notices import AttemptEnded, DryRunNeeded, WaitChanged
 from extender.queueing.settings import QueueingSettings
 from extender.queueing.wording import describe_work_limit
 from extender.values.bus import Bus
@@ -111,6 +111,9 @@ class Cycle:
         if outcome is None:
             if peers.no_fit is not None and self._is_head(workload, peers):
                 pending.mark_inadmissible(peers, peers.no_fit, wakes, peers.ledger_revision)
+            return None
+        if workload.dry_run is DryRunState.DEFERRED and not isinstance(outcome, NoFit):
+            self._bus.publish(DryRunNeeded(object_key(workload.key)))
             return None
         return Attempt(
             workload,

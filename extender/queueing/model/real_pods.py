@@ -13,6 +13,7 @@ class DryRunState(IntEnum):
     """How far a Workload's dry runs have come. Of several, the last in this list counts."""
 
     ENDED = auto()  # with a pod or without one, or none was needed
+    DEFERRED = auto()  # Other calls come first. Its queue waits only if its template would get room.
     AWAITED = auto()  # Its queue waits for the answer, so that nobody passes it.
     OVERDUE = auto()  # It waits alone.
 
