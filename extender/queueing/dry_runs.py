@@ -61,6 +61,14 @@ class DryRun:
     sent_at: float | None = None  # while a call is under way
     state: DryRunState = DryRunState.AWAITED  # as those in `awaiting` see it
 
+    def state_at(self, now: float) -> DryRunState:
+        """Return the state that it has come to by waiting, for its answer or for its turn to be sent."""
+        if self.sent_at is not None:
+            return DryRunState.OVERDUE if now >= self.sent_at + PATIENCE_SECONDS else self.state
+        if self.urgency is Urgency.ADMISSION:
+            return DryRunState.DEFERRED if now >= self.needed_at + DEFERRAL_SECONDS else self.state
+        return DryRunState.OVERDUE if now >= self.needed_at + UNSENT_PATIENCE_SECONDS else self.state
+
 
 class DryRuns:
     """Shares dry runs among Workloads. `changed` collects those that must be read again."""
@@ -155,18 +163,10 @@ class DryRuns:
             run.sent_at = None
 
     def note_overdue(self) -> None:
-        """Let the queues go on without the Workloads whose answers are late."""
+        """Let the queues go on without the Workloads whose answers are late, and defer unsent calls."""
         now = self._clock()
         for run in list(self._awaited):
-            state = run.state
-            if run.sent_at is not None:
-                if now >= run.sent_at + PATIENCE_SECONDS:
-                    state = DryRunState.OVERDUE
-            elif run.urgency is Urgency.ADMISSION:
-                if now >= run.needed_at + DEFERRAL_SECONDS:
-                    state = DryRunState.DEFERRED
-            elif now >= run.needed_at + UNSENT_PATIENCE_SECONDS:
-                state = DryRunState.OVERDUE
+            state = run.state_at(now)
             if state is DryRunState.OVERDUE:
                 del self._awaited[run]
             if state is not run.state:
