@@ -41,7 +41,7 @@ class Extender:
             ["cluster", f"--webhook-url=https://{HOST}:{webhook_port or self.webhook_port}", *self.config],
             ["scheduler", f"--url=http://{HOST}:{self.port}", *self.config],
         )
-        return _documents(cluster), _documents(scheduler)[0]
+        return documents(cluster), documents(scheduler)[0]
 
     def install(self, objects: Sequence[Json], scheduler_config: Json) -> None:
         self._control_plane.apply(objects, "kube-system")
@@ -89,6 +89,7 @@ def _run_manifests(arguments: list[str]) -> str:
     return done.stdout
 
 
-def _documents(text: str) -> list[Json]:
+def documents(text: str) -> list[Json]:
+    """Parse a stream of YAML documents, without the empty ones."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     return [document for document in yaml.load_all(text, loader) if document]

@@ -7,8 +7,9 @@ import yaml
 from typer.testing import CliRunner
 
 from extender.cli.main import app
+from extender.sandbox.extender import documents
 from extender.sync.peers import HAMI, KUEUE
-from tests.harness.chart import CHART, HelmError, documents, render
+from tests.harness.chart import CHART, HelmError, render
 
 GENERATED = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1")
 KUEUE_HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"

@@ -8,6 +8,7 @@ import yaml
 
 from extender.sandbox.binaries import KUBERNETES_VERSION, helm_binary
 from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.extender import documents
 from extender.values.objects import Json, Key
 
 ROOT = Path(__file__).parents[2]
@@ -26,10 +27,6 @@ def helm(*arguments: object, values: Json | None = None, kubeconfig: Path = Path
     if done.returncode:
         raise HelmError(done.stderr)
     return done.stdout
-
-
-def documents(text: str) -> list[Json]:
-    return [each for each in yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) if each]
 
 
 def render(values: Json | None = None, namespace: str = "kube-system", *flags: str) -> list[Json]:

@@ -25,6 +25,7 @@ from extender.kube.resources import (
     STORAGE_CLASSES,
 )
 from extender.sandbox.keys import ADMITTED, LINGER
+from extender.sandbox.processes import HOST
 from extender.values.conditions import find_condition
 from extender.values.objects import Key, key_of
 from tests.harness import until
@@ -52,9 +53,9 @@ def offered(api):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Extender) as server:
+    with ThreadingHTTPServer((HOST, 0), Extender) as server:
         Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
+        url = f"http://{HOST}:{server.server_port}"
         extender = {"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}
         try:
             api.add_scheduler({"profiles": [{"schedulerName": "observed"}], "extenders": [extender]})
