@@ -9,6 +9,10 @@ manifests:
   cluster: ""
   scheduler: ""
 
+crds:
+  # False leaves the CRDs to another owner, such as Kueue's release during a migration.
+  install: true
+
 replicas: 2
 logLevel: info
 

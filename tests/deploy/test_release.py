@@ -74,6 +74,9 @@ def test_its_account_and_scheduler_config_bind_queue_and_preempt(api, release, t
     assert not api.find(PODS, "plain")
     assert not audit(api.control_plane.api)
 
+    ours = f"--as=system:serviceaccount:{release.namespace}:{NAME}"
+    assert "yes" in api.kubectl("auth", "can-i", "get", "leases/a", "--namespace=kube-node-lease", ours)
+    assert "yes" in api.kubectl("auth", "can-i", "list", "events", "--all-namespaces", ours)
     for role in ("view", "edit"):
         api.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
         assert "job-low" in api.kubectl("get", "localqueues,workloads", f"--as={role}")

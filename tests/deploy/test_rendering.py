@@ -118,6 +118,12 @@ def test_a_mistake_in_the_values_is_named(values, named):
         render(values)
 
 
+def test_the_crds_can_be_left_to_another_owner():
+    with_crds, without = render(), render({"crds": {"install": False}})
+    assert len(with_crds) - len(without) == 6
+    assert without == [each for each in with_crds if each["kind"] != "CustomResourceDefinition"]
+
+
 def test_the_scheduler_matches_the_cluster_and_lives_by_the_extenders_health():
     rendered = render({"podMonitor": {"enabled": True}}, "gpu", "--kube-version=v1.31.4-eks-2d5f260")
     extender, scheduler = one(rendered, "Deployment")["spec"]["template"]["spec"]["containers"]

@@ -15,6 +15,8 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [vgpu-extender]
     verbs: [get, list, watch, patch]
+  # A kubelet's events tell the node lock that it is past a deleted pod.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   # To see whether HAMi's scheduler or Kueue is active.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -71,18 +73,29 @@ rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [vgpu-extender-webhook], verbs: [get, list, watch, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vgpu-extender], verbs: [get, update]}
+---
+# The node lock reads a node's Lease to see that its kubelet is running.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: vgpu-extender-node-leases
+  namespace: kube-node-lease
+  labels: {{- include "vgpu-extender.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 {{- /* The containers of a pod share its account, so that needs a stock scheduler's roles too. */}}
 {{- range list
   (list "ClusterRole" "vgpu-extender" "")
   (list "ClusterRole" "system:kube-scheduler" "")
   (list "ClusterRole" "system:volume-scheduler" "")
   (list "Role" "vgpu-extender" .Release.Namespace)
+  (list "Role" "vgpu-extender-node-leases" "kube-node-lease")
   (list "Role" "extension-apiserver-authentication-reader" "kube-system") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ first . }}Binding
 metadata:
-  name: {{ list "vgpu-extender" (index . 1 | trimPrefix "system:") | uniq | join "-" }}
+  name: {{ list "vgpu-extender" (index . 1 | trimPrefix "system:" | trimPrefix "vgpu-extender-") | uniq | join "-" }}
   {{- with last . }}
   namespace: {{ quote . }}
   {{- end }}
