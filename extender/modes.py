@@ -20,4 +20,4 @@ def mode_for(settings: Settings) -> Mode:
 
 def watch_cluster(informers: Informers, engine: Engine, settings: Settings) -> Cluster:
     """Have the informers tell the engine of nodes, pods and ResourceQuotas."""
-    return Cluster(informers, engine, mode_for(settings), settings.devices, settings.scheduler_name)
+    return Cluster(informers, engine, mode_for(settings), settings)

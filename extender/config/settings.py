@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from extender.config.files import read_mapping, validate
+from extender.config.files import ConfigError, read_mapping, validate
 from extender.config.kueue import read_kueue_config
 from extender.config.model import Section
 from extender.config.placement import PlacementSection
+from extender.config.pool import HAMI_PROFILE, POOL_PROFILE, Pool, PoolSection
 from extender.config.vendors import (
     VendorSection,
     check_distinct,
@@ -38,8 +39,10 @@ class QueueingSection(Section):
 class ConfigFile(Section):
     mode: Literal["device-plugin", "dra"] = "device-plugin"
     pod_preemption: bool = False
-    scheduler_name: str = Field("hami-scheduler", pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")
+    scheduler_name: str = Field(HAMI_PROFILE, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")
     route_cpu_pods: bool = False
+    allow_privileged: bool = False
+    pool: PoolSection | None = None
     type_matching: Literal["whole-numbers", "substring"] = "whole-numbers"
     trusted_service_accounts: tuple[ServiceAccount, ...] = ()
     vendors: dict[str, VendorSection] = Field(default_factory=dict)
@@ -65,10 +68,19 @@ class Settings:
     queueing: QueueingSettings
     dra: bool
     pod_preemption: bool
-    scheduler_name: str
+    scheduler_name: str  # the profile to which the webhook sends pods
     route_cpu_pods: bool
+    allow_privileged: bool
+    pool: Pool | None  # None: the whole cluster is ours
     trusted_service_accounts: tuple[str, ...]
     warnings: tuple[str, ...]  # settings in HAMi's and Kueue's files that we do not use
+
+    @property
+    def profiles(self) -> tuple[str, ...]:
+        """The scheduler names that we serve. A pod keeps its name for life, also when its pool is gone."""
+        if self.pool is not None or self.scheduler_name == POOL_PROFILE:
+            return (self.scheduler_name,)
+        return (self.scheduler_name, POOL_PROFILE)
 
 
 def read_config_file(path: Path | None) -> ConfigFile:
@@ -94,6 +106,11 @@ def load_settings(paths: ConfigPaths) -> Settings:
         queueing, unused = read_kueue_config(paths.kueue, queueing)
         warnings += unused
     devices = DeviceSettings(tuple(vendors.values()), plain_substrings=file.type_matching == "substring")
+    pool = file.pool.pool() if file.pool else None
+    if pool is not None and file.mode == "dra":
+        raise ConfigError(
+            f"{paths.config}: pool: it shares a cluster with HAMi's scheduler, so not in mode dra"
+        )
     return Settings(
         devices=devices,
         placement=file.placement.settings(),
@@ -105,13 +122,16 @@ def load_settings(paths: ConfigPaths) -> Settings:
             require_queue_name=file.queueing.require_queue_name,
             starvation_seconds=file.queueing.starvation_seconds,
             gang_recovery_seconds=file.queueing.gang_recovery_seconds,
+            pool_namespaces=pool.namespaces if pool else (),
             vendor_annotations=devices.filter_annotations,
             card_memory_units=units_per_mib(devices.vendors, queueing.transformations),
         ),
         dra=file.mode == "dra",
         pod_preemption=file.pod_preemption,
-        scheduler_name=file.scheduler_name,
+        scheduler_name=POOL_PROFILE if pool and file.scheduler_name == HAMI_PROFILE else file.scheduler_name,
         route_cpu_pods=file.route_cpu_pods,
+        allow_privileged=file.allow_privileged,
+        pool=pool,
         trusted_service_accounts=file.trusted_service_accounts,
         warnings=tuple(warnings),
     )

@@ -175,7 +175,7 @@ def _pods(subject: _Subject, settings: Settings, listed: ListedCluster | None) -
 
 
 def _whereabouts(obj: Json, settings: Settings) -> str:
-    pod = read_pod(key_of(obj), obj, settings.devices, settings.scheduler_name)
+    pod = read_pod(key_of(obj), obj, settings.devices, settings.profiles)
     usage = pod.booking.usage if pod.booking else ()
     cards = "".join(f"; {use.memory_mib} MiB and {use.cores} cores of {use.uuid}" for use in usage)
     return f"{pod.key.name} on node {pod.node} ({obj['status']['phase']}{cards})"

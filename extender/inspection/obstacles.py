@@ -155,8 +155,8 @@ def pod_obstacles(listed: ListedCluster, obj: Json) -> Iterator[Fact]:
     except (RequestError, NodeRulesError) as error:
         yield Fact("Blocked", str(error))
         return
-    if (scheduler := spec.get("schedulerName")) != cluster.scheduler_name and spec is obj["spec"]:
-        yield Fact("Scheduler", f"the pod is for {scheduler}, not for {cluster.scheduler_name}")
+    if (scheduler := spec.get("schedulerName")) not in cluster.profiles and spec is obj["spec"]:
+        yield Fact("Scheduler", f"the pod is for {scheduler}, not for {cluster.profiles[0]}")
         return
     if reason := unsupported_request(spec, cluster.devices) or uncounted_request(spec, pod.request):
         yield Fact("Blocked", reason)

@@ -56,6 +56,7 @@ class QueueingSettings:
     require_queue_name: bool = False
     starvation_seconds: float | None = None
     gang_recovery_seconds: float = 30  # 0 turns it off
+    pool_namespaces: tuple[str, ...] = ()  # If there are any, nothing is queued elsewhere.
     vendor_annotations: frozenset[str] = frozenset()  # with which pods choose among the vendors' cards
     # The resources that count card memory, and how much of each one MiB is.
     card_memory_units: Mapping[str, Fraction] = field(default_factory=dict)

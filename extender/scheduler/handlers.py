@@ -155,7 +155,7 @@ class ExtenderHandlers:
         return entry is not None and bool(entry.booking.usage)
 
     def _is_ours(self, obj: Json) -> bool:
-        return obj["spec"].get("schedulerName") in (None, self._cluster.scheduler_name)
+        return obj["spec"].get("schedulerName") in (None, *self._cluster.profiles)
 
     def _filter(self, call: NodesCall, pod: PendingPod, reply: _Reply) -> None:
         """Decide for a pod with cards, and keep what prioritize, waking and preemption will need."""

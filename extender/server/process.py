@@ -114,12 +114,7 @@ class Process:
             leading=self._is_scheduling,
         )
         self._scheduler.app.middlewares.append(self._await_takeover)
-        pods = PodHook(
-            settings.devices,
-            settings.scheduler_name,
-            self._cluster.mode,
-            route_cpu_pods=settings.route_cpu_pods,
-        )
+        pods = PodHook(settings, self._cluster.mode)
         self._hooks: dict[str, Hook] = {"/mutate-pod": pods.mutate}
         self._queue: QueueStage | None = None
         sync = None

@@ -3,10 +3,10 @@
 import logging
 from typing import NamedTuple
 
+from extender.config.settings import Settings
 from extender.devices import keys
 from extender.devices.inventory import read_node
 from extender.devices.requests import is_in_bytes
-from extender.devices.vendors import DeviceSettings
 from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS, RESOURCE_QUOTAS
@@ -48,13 +48,11 @@ class ResourceQuotaChanged(NamedTuple):
 class Cluster:
     """Keeps a record of every pod and node lock, and keeps the engine's ledger current."""
 
-    def __init__(
-        self, informers: Informers, engine: Engine, mode: Mode, devices: DeviceSettings, scheduler_name: str
-    ) -> None:
+    def __init__(self, informers: Informers, engine: Engine, mode: Mode, settings: Settings) -> None:
         self.engine = engine
         self.mode = mode
-        self.devices = devices
-        self.scheduler_name = scheduler_name
+        self.devices = settings.devices
+        self.profiles = settings.profiles
         self.pods: dict[Key, Pod] = {}
         self.locks: dict[str, LockState] = {}  # for every node
         self.node_informer = informers.of(NODES)
@@ -93,7 +91,7 @@ class Cluster:
     def _on_pod(self, key: Key, obj: Json | None) -> None:
         before, pod = self.pods.get(key), None
         if obj is not None:
-            pod = self.mode.complete_pod(read_pod(key, obj, self.devices, self.scheduler_name), obj)
+            pod = self.mode.complete_pod(read_pod(key, obj, self.devices, self.profiles), obj)
             if before is None and not pod.finished and pod.request is not None:
                 self.engine.placer.learn(pod.request)
             self.update_pod(before, pod)

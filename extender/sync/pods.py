@@ -43,7 +43,7 @@ class Pod:
     priority: int
     created_at: float
     deletion_deadline: float | None  # the end of its grace period
-    ours: bool  # it names our scheduler profile
+    ours: bool  # it names one of our scheduler profiles
     finished: bool
     served: bool  # no device plugin has anything left to hand to it
     unschedulable: bool
@@ -64,7 +64,7 @@ class Pod:
         return 0 if self.deletion_deadline is None else self.deletion_deadline + _STUCK_SECONDS
 
 
-def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str) -> Pod:
+def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str, ...]) -> Pod:
     """Decode a pod into its record. An invalid request or allocation is recorded, not raised."""
     metadata, spec, annotations = obj["metadata"], obj["spec"], annotations_of(obj)
     phase = (obj.get("status") or {}).get("phase", "Pending")
@@ -94,7 +94,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, scheduler_name: str)
         priority=spec.get("priority") or 0,
         created_at=parse_time(metadata["creationTimestamp"]),
         deletion_deadline=parse_time(deleted) if deleted else None,
-        ours=spec.get("schedulerName") == scheduler_name,
+        ours=spec.get("schedulerName") in profiles,
         finished=finished,
         served=phase != "Pending"
         or not any(v.type_name in annotations.get(v.to_allocate_annotation, "") for v in settings.vendors),

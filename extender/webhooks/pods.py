@@ -1,5 +1,7 @@
 """The pod webhook: HAMi's defaults and refusals, and routing to our scheduler profile."""
 
+from extender.config.pool import HAMI_PROFILE
+from extender.config.settings import Settings
 from extender.devices import keys
 from extender.devices.requests import (
     PodRequest,
@@ -11,7 +13,6 @@ from extender.devices.requests import (
     written_resource,
     written_resources,
 )
-from extender.devices.vendors import DeviceSettings
 from extender.jobs.framework.templates import copy_json
 from extender.kube.pacing import run_paced
 from extender.sync.mode import Mode
@@ -29,13 +30,12 @@ _DEFAULT_SCHEDULER = "default-scheduler"
 class PodHook:
     """Checks and completes each new pod that asks for cards, and sends it to our scheduler profile."""
 
-    def __init__(
-        self, devices: DeviceSettings, scheduler_name: str, mode: Mode, *, route_cpu_pods: bool
-    ) -> None:
+    def __init__(self, settings: Settings, mode: Mode) -> None:
+        self._settings = settings
         self._mode = mode
-        self._devices = devices
-        self._scheduler_name = scheduler_name
-        self._route_cpu_pods = route_cpu_pods
+        self._devices = settings.devices
+        # In a pool HAMi's name stands for us too, since its webhook writes that before we are called.
+        self._our_names = {*settings.profiles, HAMI_PROFILE} if settings.pool else set(settings.profiles)
 
     async def mutate(self, review: Review) -> None:
         await run_paced(self._mutate(review))
@@ -54,12 +54,13 @@ class PodHook:
     def _is_for_us(self, pod: Json) -> bool:
         """Whether the pod has neither opted out nor named another scheduler."""
         scheduler = pod["spec"].get("schedulerName") or _DEFAULT_SCHEDULER
-        return not has_opted_out(pod) and scheduler in (_DEFAULT_SCHEDULER, self._scheduler_name)
+        return not has_opted_out(pod) and scheduler in (_DEFAULT_SCHEDULER, *self._our_names)
 
     def _mutate(self, review: Review) -> Steps[None]:
         """Check a new pod, and route it to our profile if it is ours to place."""
         pod, spec = review.object, review.object["spec"]
-        if not self._is_for_us(pod):
+        pool = self._settings.pool
+        if not self._is_for_us(pod) or (pool is not None and review.namespace not in pool.namespaces):
             return
         self._drop_allocation(review)
         request = yield from self._check(pod, review.warnings)
@@ -73,15 +74,17 @@ class PodHook:
         # The default scheduler would wait for ever for a node that advertises memory or cores.
         needs_us = bool(request.slices) or (yield from self._names_cards(pod))
         if needs_us or (
-            self._route_cpu_pods and _is_free_to_place(pod) and not unsupported_request(spec, self._devices)
+            self._settings.route_cpu_pods
+            and _is_free_to_place(pod)
+            and not unsupported_request(spec, self._devices)
         ):
-            spec["schedulerName"] = self._scheduler_name
+            spec["schedulerName"] = self._settings.scheduler_name
         self._mode.rewrite(pod, request, review.namespace)
 
     def _check(self, pod: Json, warnings: list[str]) -> Steps[PodRequest | None]:
         """Read the pod's request, or refuse the pod. None is a pod past our limits that needs no card."""
         spec = pod["spec"]
-        names_our_profile = spec.get("schedulerName") == self._scheduler_name
+        names_our_profile = spec.get("schedulerName") in self._settings.profiles
         try:
             request = self._read_request(pod, warnings)
         except RequestError as error:
@@ -95,6 +98,8 @@ class PodHook:
             raise DeniedError(unsupported)
         if request.slices:
             _check_placeable(spec)
+            if not self._settings.allow_privileged:
+                _check_unprivileged(spec)
         return request
 
     def _read_request(self, pod: Json, warnings: list[str]) -> PodRequest:
@@ -147,7 +152,7 @@ def has_opted_out(pod_or_namespace: Json) -> bool:
 
 
 def _check_placeable(spec: Json) -> None:
-    """Refuse a pod with cards that we could not place, or could not keep to its slices."""
+    """Refuse a pod with cards that we could not place."""
     try:
         parse_node_rules(spec)
         parse_preferred_terms(spec)
@@ -160,10 +165,15 @@ def _check_placeable(spec: Json) -> None:
             "pod has node assigned: spec.nodeName skips the scheduler, so no card would be allocated; "
             "use a nodeSelector on kubernetes.io/hostname instead"
         )
+
+
+def _check_unprivileged(spec: Json) -> None:
+    """Refuse a pod with cards that we could not keep to its slices."""
     for _, container in containers_of(spec):
         if (container.get("securityContext") or {}).get("privileged"):
             raise DeniedError(
-                f"container {container.get('name')} is privileged, so it would see every card of its node"
+                f"container {container.get('name')} is privileged, so it would see every card of its node; "
+                "an operator can allow that with the setting allowPrivileged"
             )
 
 

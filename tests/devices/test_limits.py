@@ -31,7 +31,7 @@ def booking(allocation="GPU-a,NVIDIA,1000,10:;", annotations=None, **options):
     obj = pod("p", annotations=annotations, spec={"nodeName": "a"}, **options)
     obj["metadata"] |= {"namespace": "n", "uid": "u", "resourceVersion": "1"}
     obj["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z"
-    return read_pod(Key("n", "p"), obj, DeviceSettings(), "ours").booking
+    return read_pod(Key("n", "p"), obj, DeviceSettings(), ("ours",)).booking
 
 
 PAST_A_LIMIT = [

@@ -161,7 +161,7 @@ class World:
             resident.placement.allocation, len(resident.assignment)
         ).items():
             obj["metadata"]["annotations"][vendor.allocated_annotation] = text
-        self.pods.bound(resident.pod.name, read_pod(key_of(obj), obj, cases.DEVICES, "ours").booking, None)
+        self.pods.bound(resident.pod.name, read_pod(key_of(obj), obj, cases.DEVICES, ("ours",)).booking, None)
 
     def _used(self, residents=None):
         used = Counter()

@@ -2,12 +2,13 @@
 
 import base64
 import io
+from dataclasses import replace
 
 import orjson
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from extender.devices.vendors import DeviceSettings
+from extender.config.settings import ConfigPaths, load_settings
 from extender.kube.errors import ApiError
 from extender.sync.mode import DevicePluginMode
 from extender.values import selectors
@@ -19,7 +20,9 @@ from tests.harness import container, job, pod
 
 @pytest.fixture
 async def post():
-    hook = PodHook(DeviceSettings(), "ours", DevicePluginMode(), route_cpu_pods=True)
+    hook = PodHook(
+        replace(load_settings(ConfigPaths()), scheduler_name="ours", route_cpu_pods=True), DevicePluginMode()
+    )
     async with TestClient(TestServer(routes.webhook_app({"/mutate-pod": hook.mutate}))) as client:
 
         async def send(path, body):

@@ -9,6 +9,7 @@ from http.client import HTTPSConnection
 
 import pytest
 
+from extender.config.settings import ConfigPaths, load_settings
 from extender.devices.vendors import NVIDIA, DeviceSettings
 from extender.kube.errors import ApiError
 from extender.kube.resources import MUTATING_WEBHOOKS
@@ -96,7 +97,9 @@ def test_a_copy_of_a_running_pod_loses_its_allocation_and_gets_its_own(cluster):
 
 async def test_environment_and_runtime_class_follow_hamis_config_and_are_written_once():
     vendor = replace(NVIDIA, overwrite_env=True, core_policy="force", runtime_class_name="nvidia")
-    hook = PodHook(DeviceSettings((vendor,)), "ours", DevicePluginMode(), route_cpu_pods=False)
+    hook = PodHook(
+        replace(load_settings(ConfigPaths()), devices=DeviceSettings((vendor,))), DevicePluginMode()
+    )
     obj = pod("p", containers=[container(gpu=1, limits={"nvidia.com/priority": 1}), container("plain")])
     for _ in range(2):
         await hook.mutate(Review("CREATE", "Pod", "default", {}, obj, None))

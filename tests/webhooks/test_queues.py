@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.devices.vendors import DeviceSettings
+from extender.config.settings import ConfigPaths, load_settings
 from extender.kube.client import connect
 from extender.kube.informers import Informers
 from extender.kube.resources import LOCAL_QUEUES
@@ -31,7 +31,7 @@ async def client(cluster):
 )
 async def test_a_default_queue_is_found_while_the_watch_lags(cluster, client, before, after):
     informers = Informers(client)
-    pods = PodHook(DeviceSettings(), "ours", DevicePluginMode(), route_cpu_pods=False)
+    pods = PodHook(load_settings(ConfigPaths()), DevicePluginMode())
     hooks = QueueHooks(client, informers, QueueingSettings(), "vgpu-system", pods)
     await informers.relist()  # They never watch, so they stay behind from here on.
 

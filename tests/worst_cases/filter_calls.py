@@ -47,7 +47,7 @@ class Scheduler:
             obj = stored(pod(f"on-{name}", gpu=8, gpumem=mib, spec={"nodeName": name}))
             slices = "".join(f"GPU-{name}-{card},NVIDIA,{mib},0:" for card in range(8))
             obj["metadata"]["annotations"]["hami.io/vgpu-devices-allocated"] = f"{slices};"
-            record = read_pod(key_of(obj), obj, DEFAULTS.devices, "ours")
+            record = read_pod(key_of(obj), obj, DEFAULTS.devices, ("ours",))
             cluster.update_pod(None, record)
             world.engine.bus.publish(PodChanged(None, record))
             world.placer.learn(record.request)

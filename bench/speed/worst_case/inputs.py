@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
@@ -17,6 +18,7 @@ from aiohttp.test_utils import TestServer
 
 from bench.speed.worst_case.timing import collecting_as_the_server_does
 from extender.config.files import ConfigError, validate
+from extender.config.settings import ConfigPaths, load_settings
 from extender.devices import allocations, filters, requests
 from extender.devices.cards import CardKind
 from extender.devices.vendors import NVIDIA, DeviceSettings
@@ -134,7 +136,7 @@ def _bound_pod(containers: list[Json], allocation: str, *, readable: bool) -> Ca
     pod = {"metadata": metadata, "spec": {"nodeName": "a", "containers": containers}}
 
     def run() -> None:
-        booking = read_pod(Key("default", "p"), pod, _DEVICES, "ours").booking
+        booking = read_pod(Key("default", "p"), pod, _DEVICES, ("ours",)).booking
         assert booking is not None
         assert booking.usage if readable else booking.unnamed
 
@@ -183,7 +185,10 @@ def _webhook_call(path: str, review: Json, status: int, text: bytes) -> Case:
             assert (response.status, text in response.read()) == (status, True)
 
     async def call() -> None:
-        hook = PodHook(_DEVICES, "ours", DevicePluginMode(), route_cpu_pods=True)
+        hook = PodHook(
+            replace(load_settings(ConfigPaths()), scheduler_name="ours", route_cpu_pods=True),
+            DevicePluginMode(),
+        )
         async with TestServer(routes.webhook_app({"/mutate-pod": hook.mutate})) as server:
             await asyncio.to_thread(post, server.port)
 

@@ -23,6 +23,7 @@ POD = plain_pod.KIND.kind
 POD_GROUP = "PodGroup"
 ORPHAN = "Orphan"  # stands for the kind of a pod or a Workload whose job was deleted without it
 MAX_ANCESTORS = 10
+NAMESPACE_NAME = "kubernetes.io/metadata.name"  # a label that every namespace has
 # The kinds that can run on an external framework's Workload. The guards vouch for no other kind's marks.
 EXTERNAL_CHILDREN = (batch.KIND.kind, POD)
 
@@ -49,10 +50,10 @@ class Scope:
         self.external_frameworks = settings.external_frameworks
         self.queues_unlabelled = settings.manage_jobs_without_queue_name
         self.selector = settings.managed_jobs_namespace_selector or ()
+        if settings.pool_namespaces:
+            self.selector += (Requirement(NAMESPACE_NAME, "In", settings.pool_namespaces),)
         # Selects every namespace but those whose objects are never queued.
-        self.exempt = Requirement(
-            "kubernetes.io/metadata.name", "NotIn", tuple(sorted({"kube-system", own_namespace}))
-        )
+        self.exempt = Requirement(NAMESPACE_NAME, "NotIn", tuple(sorted({"kube-system", own_namespace})))
         # The frameworks that have their pods gated, even where plain pods are not queued.
         self.gating_parents = sorted(kind.framework for kind in self.kinds.values() if kind.resuspend_on)
 

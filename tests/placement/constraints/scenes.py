@@ -170,7 +170,7 @@ def engine_of(scene):
 
 def record_of(pod):
     stored = {"uid": pod["metadata"]["name"], "resourceVersion": "1", "creationTimestamp": _NOW}
-    return read_pod(key_of(pod), pod | {"metadata": pod["metadata"] | stored}, DEVICES, "ours")
+    return read_pod(key_of(pod), pod | {"metadata": pod["metadata"] | stored}, DEVICES, ("ours",))
 
 
 def show(engine, pod):
