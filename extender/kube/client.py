@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,13 @@ class Client:
     def guarded(self, guard: WriteGuard) -> "Client":
         """Return a client on the same connections that asks the guard before each write."""
         client = Client(self._transport, self._agent, guard)
+        client.calls = self.calls
+        return client
+
+    def reserved(self) -> "Client":
+        """Return a client on connections of its own, whose calls never wait behind this one's."""
+        transport = replace(self._transport, session=self._transport.reserved_session)
+        client = Client(transport, self._agent, self._guard)
         client.calls = self.calls
         return client
 

@@ -83,7 +83,7 @@ class LeasePoller:
     def __init__(self, client: Client, key: Key, identity: str) -> None:
         self.key = key
         self.history = LeaseHistory(identity)
-        self._client = client
+        self._client = client.reserved()  # Writes wait for these reads, so the reads must not wait for them.
 
     async def run(self) -> None:
         failures = 0

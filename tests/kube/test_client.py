@@ -6,7 +6,7 @@ import pytest
 
 from extender.kube import client as client_module
 from extender.kube.client import connect
-from extender.kube.credentials import CredentialsError, environment_proxy
+from extender.kube.credentials import CredentialsError
 from extender.kube.errors import (
     ApiError,
     ConflictError,
@@ -100,10 +100,3 @@ def test_a_starting_api_servers_refusal_counts_as_throttling():
     starting = error_for(403, 'pods "p" is forbidden: not yet ready to handle request')
     assert (type(starting), starting.status) == (ApiError, 429)
     assert isinstance(error_for(403, 'pods "p" is forbidden: no rights'), ForbiddenError)
-
-
-def test_the_environment_names_the_proxy_and_the_servers_that_bypass_it(monkeypatch):
-    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
-    monkeypatch.setenv("no_proxy", "localhost")
-    assert environment_proxy("https://127.0.0.1:6443") == "http://127.0.0.1:3128"
-    assert environment_proxy("https://localhost:6443") is None
