@@ -36,6 +36,7 @@ from extender.values.objects import Key
 from extender.webhooks.ca_bundle import Trust
 from extender.webhooks.conversion import mutate_workload
 from extender.webhooks.pods import PodHook
+from extender.webhooks.probe import ProbeAnswer, answering_probes
 from extender.webhooks.queue_objects import WARNINGS_PATH, warn_of_queue
 from extender.webhooks.queues import QueueHooks
 from extender.webhooks.review import Hook
@@ -115,7 +116,7 @@ class Process:
         )
         self._scheduler.app.middlewares.append(self._await_takeover)
         pods = PodHook(settings, self._cluster.mode)
-        self._hooks: dict[str, Hook] = {"/mutate-pod": pods.mutate}
+        self._hooks: dict[str, Hook] = {"/mutate-pod": answering_probes(pods.mutate, self._probe_answer)}
         self._queue: QueueStage | None = None
         sync = None
         if settings.queueing.enabled:
@@ -256,6 +257,12 @@ class Process:
             return ""
         restriction = self._leadership.restriction() if self._leadership.role() is None else None
         return restriction.message if restriction else "vgpu-extender is not ready to schedule"
+
+    def _probe_answer(self) -> ProbeAnswer:
+        if self._lease_poller is None:
+            return ProbeAnswer(None, self._obstacle())
+        is_its_turn = self._leadership.is_due() and not self._stopping
+        return ProbeAnswer(self._lease_poller.key, self._obstacle() if is_its_turn else "")
 
     def _state(self) -> ReplicaState:
         role = self._leadership.started_role if self._scheduling else None
