@@ -84,6 +84,7 @@ class Engine:
 
     def take_over(self, held_cards_of: HeldCardsOf) -> Steps[None]:
         """Get ready to admit, once everything is known. It must end before any pod is given cards."""
+        self.queues.note_takeover()
         self._late_admissions.expect()
         yield from self.queues.reindex()
         yield from self.pods.disown(self.pods.leaving)  # They may be from before an eviction.

@@ -9,6 +9,7 @@ from extender.queueing.admission.outcomes import Eviction
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.status import Admission, HeldCards
 from extender.queueing.model.workloads import Workload
+from extender.queueing.quota.reservations import Reservation
 
 
 class Nomination(NamedTuple):
@@ -50,6 +51,20 @@ class WorkloadEntry:
     growth_setback: Setback | None = None  # for its next top-up, after a growth could not be stored
     give_back_at: float | None = None  # when to evict it, if it is a gang that still lacks places then
     pending_in: str | None = None  # the ClusterQueue in whose order it stands
+
+    def reservation(self) -> Reservation | None:
+        """Return the quota that it has, is about to have, or is nominated for."""
+        workload, decision = self.workload, self.assumption or self.nomination
+        admission = workload.admission or (decision.admission if decision else None)
+        if self.growth is not None:
+            admission = self.growth.admission
+        if admission is None:
+            return None
+        needed = admission.limited_to(workload.pods())
+        since = decision.at if decision else workload.reserved_at
+        return Reservation(
+            workload, self.phase, admission.cluster_queue, needed.usage(), needed.pods(), since
+        )
 
     def drop_outdated_decisions(self) -> None:
         """Keep only the decisions that the phase calls for."""

@@ -19,6 +19,8 @@ SUSPENDING_PARENT = f"{GROUP}/pod-suspending-parent"
 POD_GROUP_NAME = f"{GROUP}/pod-group-name"
 # On a job and its Workload. "true": the size may change while it is admitted.
 ELASTIC_JOB = f"{GROUP}/elastic-job"
+# On a Workload: the one that Kueue made it a larger *slice* of. We resize a Workload instead.
+REPLACES_SLICE = f"{GROUP}/workload-slice-replacement-for"
 # On a job and its Workload: the controllers that must each remove their name before it can be admitted.
 ADMISSION_GATED_BY = f"{GROUP}/admission-gated-by"
 

@@ -9,6 +9,7 @@ from extender.queueing.manager import QueueManager
 from extender.queueing.model import status_changes
 from extender.queueing.model.status import ConditionType, EvictionKind, WorkloadStatus
 from extender.queueing.model.status_changes import (
+    ADOPTED,
     DEACTIVATED,
     NODE_FAILURES,
     PREEMPTED,
@@ -24,6 +25,9 @@ from extender.values.objects import Key
 
 # The creator of a Workload without an owner has this long to stop its work and clear the admission itself.
 OWNERLESS_GRACE_SECONDS = 5
+
+# After a takeover, the job controllers have this long to correct a PodsReady that went stale meanwhile.
+_CATCH_UP_SECONDS = 60
 
 _TIME_LIMIT = "MaximumExecutionTimeExceeded"
 _GATED = "AdmissionGated"
@@ -216,13 +220,22 @@ class _Lifecycle:
 
     def _await_pods(self, settings: WaitForPodsReady) -> None:
         """Evict a Workload whose pods are not ready in time, with a longer backoff each time."""
-        if ConditionType.PODS_READY not in self._status.conditions and not self._workload.has_pods:
+        unready = self._status.conditions.get(ConditionType.PODS_READY)
+        if unready is None:  # Nobody has looked at its pods. Kueue does not, unless it is configured to.
             return
-        if self._status.reason(ConditionType.PODS_READY) == WAIT_FOR_RECOVERY:
-            cause, since, timeout = WAIT_FOR_RECOVERY, ConditionType.PODS_READY, settings.recovery_timeout
+        if unready.reason == WAIT_FOR_RECOVERY:
+            cause, timeout = WAIT_FOR_RECOVERY, settings.recovery_timeout
         else:
-            cause, since, timeout = WAIT_FOR_START, ConditionType.ADMITTED, settings.timeout
-        if not timeout or not self._passed(since, timeout):
+            cause, timeout = WAIT_FOR_START, settings.timeout
+        if not timeout:
+            return
+        since = max(self._status.conditions[ConditionType.ADMITTED].since, unready.since)
+        took_over_at = self._manager.took_over_at
+        # Kueue holds no cards. Nor do we when we admit on quota alone, which may so get its time once more.
+        if since < int(took_over_at) and not self._status.held_cards and unready.message != ADOPTED:
+            self._status = status_changes.adopt(self._status, self._now)
+            return
+        if not self._reached(max(since + 1 + timeout, took_over_at + min(timeout, _CATCH_UP_SECONDS))):
             return
         count = self._status.requeue_count + 1
         if settings.backoff_limit_count is not None and count > settings.backoff_limit_count:

@@ -6,7 +6,6 @@ goes through `_change`, which takes the entry out of the indexes, gives it its n
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import TypeVar
 
 from extender.placement.ledger.entries import PodSetKey
@@ -21,7 +20,7 @@ from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
 from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from extender.queueing.model.real_pods import DryRunState
-from extender.queueing.model.workloads import Workload, object_key, top_up_key
+from extender.queueing.model.workloads import Workload, asks_the_same, object_key, top_up_key
 from extender.queueing.notices import (
     PreemptionStored,
     QueueFiguresChanged,
@@ -48,6 +47,7 @@ class QueueManager:
         self.catalog = Catalog()
         self.reservations = Reservations(self.catalog)
         self.entries: dict[Key, WorkloadEntry] = {}
+        self.took_over_at = 0.0  # when this process last began to admit
         # Read these, but leave changing them to this class.
         self.pending: dict[str, Pending] = {}  # by ClusterQueue
         self.nominated: dict[Key, None] = {}  # in order of precedence
@@ -102,13 +102,16 @@ class QueueManager:
         if entry is None:
             entry = self.entries[key] = WorkloadEntry(workload, Phase.INACTIVE)
             self._observe(entry, workload)
-        elif entry.pending_in is not None and _asks_the_same(entry.workload, workload):
+        elif entry.pending_in is not None and asks_the_same(entry.workload, workload):
             entry.workload = workload
             self.pending[entry.pending_in].replace(workload)
         else:
             self._observe(entry, workload)
 
     # What we decide.
+
+    def note_takeover(self) -> None:
+        self.took_over_at = self._clock()
 
     def nominate(self, key: Key, nomination: Nomination, *, goes_last: bool = False) -> None:
         """Keep quota for a Workload that has to wait for others to leave."""
@@ -323,12 +326,12 @@ class QueueManager:
             self.set_aside_keys.add(key)
         if workload.is_recovery:
             self.recoveries.add(key)
-        reservation = _reservation_of(entry)
+        reservation = entry.reservation()
         self._set_reservation(key, reservation)
         if workload.waiting or workload.admission:
             self.members.setdefault(workload.queue, set()).add(key)
             self.waiting[workload.queue] += workload.waiting and not workload.is_recovery
-        if reservation and not reservation.nominated and workload.has_pods and not workload.pods_ready:
+        if reservation and not reservation.nominated and workload.awaits_pods:
             self.unready.add(key)
         if phase in (Phase.PENDING, Phase.NOMINATED):
             name = entry.pending_in = self.catalog.cluster_queue_of(workload.queue)
@@ -376,24 +379,6 @@ class QueueManager:
         while self._departures and next(iter(self._departures.values())) < now:
             self.take_departure()  # A standby never takes them.
         self._departures[pod_set] = now + _DEPARTURE_SECONDS
-
-
-def _reservation_of(entry: WorkloadEntry) -> Reservation | None:
-    workload, decision = entry.workload, entry.assumption or entry.nomination
-    admission = workload.admission or (decision.admission if decision else None)
-    if entry.growth is not None:
-        admission = entry.growth.admission
-    if admission is None:
-        return None
-    needed = admission.limited_to(workload.pods())
-    since = decision.at if decision else workload.reserved_at
-    return Reservation(workload, entry.phase, admission.cluster_queue, needed.usage(), needed.pods(), since)
-
-
-def _asks_the_same(before: Workload, after: Workload) -> bool:
-    """Whether two records of a Workload differ in nothing that admission depends on."""
-    constraints = [[spec.template.request.constraints for spec in each.pod_sets] for each in (before, after)]
-    return constraints[0] == constraints[1] and before == replace(after, generation=before.generation)
 
 
 def _as_others_see_it(reservation: Reservation) -> tuple[object, ...]:

@@ -89,6 +89,7 @@ def admit(workload: Json, flavor: str = "a", count: int | None = None) -> Json:
     workload.setdefault("status", {})["admission"] = {"clusterQueue": "cq", "podSetAssignments": assignments}
     for kind in ("QuotaReserved", "Admitted"):
         set_condition(workload, kind, True, kind, "", NOW - 60)
+    set_condition(workload, "PodsReady", False, "WaitForStart", "", NOW - 60)
     set_condition(workload, "Evicted", False, "QuotaReserved", "", NOW - 60)
     return workload
 

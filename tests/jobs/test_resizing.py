@@ -192,7 +192,7 @@ def test_started_pods_never_exceed_the_charge_and_the_charge_ends_at_what_is_nee
 def test_of_two_slices_with_quota_the_one_that_replaces_the_other_is_kept():
     world = ElasticWorld(2, 9)
     newer = stored(deepcopy(world.workload), name="z")
-    newer["metadata"]["annotations"][elastic.REPLACES_SLICE] = f"ns/{world.workload['metadata']['name']}"
+    newer["metadata"]["annotations"][keys.REPLACES_SLICE] = f"ns/{world.workload['metadata']['name']}"
     deletion = plan(BatchJob(world.job), world.workload, newer).writes[-1]
     assert (deletion.verb, deletion.key.name) == ("delete", world.workload["metadata"]["name"])
 

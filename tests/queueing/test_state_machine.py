@@ -25,12 +25,14 @@ from extender.placement.ledger.entries import BookingState, PodOwner
 from extender.queueing.admission import retries
 from extender.queueing.model.phases import Phase
 from extender.queueing.notices import WorkloadChanged
+from tests.queueing.objects import as_kueue_left
 from tests.queueing.random_world import SIZES, SLOTS, Job, RandomWorld
 from tests.queueing.world import Pod, key
 
 PICK = st.integers(0, 11)  # which of the candidates that there are at the time
 STEPS = st.sampled_from([0, 0, 1, 3, 6, 10, 15, 25, 40, 70])  # of the admission cycle, after an event
 SLICES = st.sampled_from([None, None, 2000, 4000, 7680, 12000])
+LEFT_BY_KUEUE = st.lists(st.sampled_from([None, "WaitForStart", "WaitForRecovery"]), max_size=2)
 MOST_WORKLOADS = 16  # The checks at the end take the square of their number.
 SEEN = Counter()
 
@@ -46,7 +48,7 @@ class EventfulWorld(RandomWorld):
 
     def __init__(self, seed):
         self.at_risk = set()
-        self.reprioritized = set()
+        self.reprioritized, self.adopted_at = set(), {}
         self.disturbed_round = None
         super().__init__(seed)
         self.shapes = {name: (len(node.cards), node.labels["flavor"]) for name, node in self.nodes.items()}
@@ -68,6 +70,9 @@ class EventfulWorld(RandomWorld):
     def write(self, name):
         before = self.charges()
         super().write(name)
+        if name in self.adopted_at and self.record(name).evicted:
+            is_overdue = self.now > self.adopted_at.pop(name) + self.settings.wait_for_pods_ready.timeout
+            assert self.condition(name, "Evicted")[1] == "Preempted" or is_overdue, f"{name} is stopped"
         had = before.get(name, {})
         for pair, amount in self.charges().get(name, {}).items():
             if amount > had.get(pair, 0):
@@ -304,10 +309,15 @@ class EngineMachine(RuleBasedStateMachine):
         self.world.drive(self.world.engine.pods.expire(self.world.now))
         self.go_on(steps)
 
-    @rule(keeps_process=st.booleans(), steps=STEPS)
-    def restart(self, keeps_process, steps):
+    @rule(keeps_process=st.booleans(), left_by_kueue=LEFT_BY_KUEUE, steps=STEPS)
+    def restart(self, keeps_process, left_by_kueue, steps):
         """Decisions that are not stored are lost, whether the process ends or only the lead."""
         world = self.world
+        for name, reason in zip(() if keeps_process else world.admitted(), left_by_kueue, strict=False):
+            as_kueue_left(world, name, reason)
+            world.adopted_at[name] = world.now
+            world.disturb()  # Nothing is held for it, so its pods may take what is held for others.
+            SEEN["adoptions"] += 1
         if keeps_process:
             if world.round is not None:
                 world.round.close()
@@ -385,5 +395,5 @@ def test_the_engine_is_safe_and_admits_whatever_fits(monkeypatch, small_steps):
     SEEN.clear()
     run_state_machine_as_test(EngineMachine, settings=settings(stateful_step_count=60))
     print(SEEN)
-    assert len(SEEN) == 11
+    assert len(SEEN) == 12
     assert min(SEEN.values()) >= 20

@@ -13,7 +13,8 @@ from extender.jobs.framework.workloads import JobWorkload, read_job_workload
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
 from extender.kube.resources import NAMESPACES, PODS, WORKLOADS, Resource
-from extender.values.objects import Json, Key, labels_of
+from extender.queueing import keys
+from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.values.steps import Steps, in_batches, sort_in_steps
 
 
@@ -154,7 +155,7 @@ class JobCache:
             return False
         if not scope.covers(namespace, self._namespace_labels.get(namespace, {})):
             return False
-        if scope.external_parent(job.kind, obj):
+        if scope.external_parent(job.kind, obj) or self._runs_on_foreign_workload(job):
             return False
         for _ in range(MAX_ANCESTORS):
             if (parent := scope.covering_parent(obj)) is None:
@@ -165,6 +166,13 @@ class JobCache:
                 return False
             obj = owner
         return True
+
+    def _runs_on_foreign_workload(self, job: Job) -> bool:
+        """Whether Kueue started the job as part of a kind that we lack, such as a JobSet."""
+        template = job.object["spec"].get("template", job.object)
+        name = annotations_of(template).get(keys.WORKLOAD, "")
+        key = Key(job.metadata.key.namespace, name)
+        return key in self._workloads and self._workload_keys.group_of(key) is None and job.is_running()
 
     def _in_order_of_arrival(self, jobs: list[JobKey]) -> Steps[list[JobKey]]:
         arrivals: list[tuple[_Arrival, JobKey]] = []

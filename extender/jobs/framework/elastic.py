@@ -5,8 +5,6 @@ from extender.queueing import keys
 from extender.values.objects import Json, annotations_of
 
 GATE = keys.ELASTIC_JOB  # The scheduling gate has the name of the annotation.
-# Kueue replaces a Workload by a larger *slice*. We resize it instead, but take over the slices that it left.
-REPLACES_SLICE = f"{keys.GROUP}/workload-slice-replacement-for"
 SLICE_NAME = f"{keys.GROUP}/workload-slice-name"  # It tells a pod of an elastic job once its gate has gone.
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from extender.queueing.model.status import ConditionType, WorkloadStatus
-from extender.queueing.model.status_changes import WAIT_FOR_RECOVERY
+from extender.queueing.model.status_changes import WAIT_FOR_RECOVERY, adopt
 
 _ON_HOLD = "OnHold"  # Kueue's reason for a Workload that keeps its place in the queue, but is not tried
 
@@ -33,6 +33,8 @@ def with_reclaimable_pods(status: WorkloadStatus, counts: Mapping[str, int]) -> 
 
 def with_readiness(status: WorkloadStatus, ready: bool, now: float) -> WorkloadStatus:
     """Set the PodsReady condition, if the job has become ready or has ceased to be."""
+    if not ready and ConditionType.PODS_READY not in status.conditions:  # Our own admissions have it.
+        return adopt(status, now)
     if ready == status.is_true(ConditionType.PODS_READY):
         return status
     if not ready:

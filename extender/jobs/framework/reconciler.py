@@ -175,6 +175,8 @@ class _Reconciler:
         """Take off a waiting Workload the admission gates that its job has lost, and then our own hold."""
         if workload.has_quota or self._job.why_incomplete():
             return None
+        if workload.replaces:  # The other slices have been discarded, so it may now be admitted.
+            return JobAction([workload_writes.unmark_slice(workload)])
         wanted = set(self._job.admission_gates()) if workload.admission_gates else set()
         kept = [gate for gate in workload.admission_gates if gate in wanted]
         if len(kept) < len(workload.admission_gates):
@@ -247,7 +249,9 @@ class _Reconciler:
         job = self._job
         same_queue = job.is_running() or workload.queue_name == job.metadata.queue_name
         same_time_limit = workload.max_execution_seconds == job.metadata.max_execution_seconds
-        return same_queue and same_time_limit and job.matches(workload)
+        # Kueue may have read a StatefulSet's limit from its pods, which do not have the label.
+        is_adopted = workload.made_by_kueue and job.is_running()
+        return same_queue and (same_time_limit or is_adopted) and job.matches(workload)
 
     def _update_or_discard(self, workload: JobWorkload) -> JobAction | None:
         """Update a waiting Workload to match its edited job. One that has quota must be replaced instead."""

@@ -117,7 +117,8 @@ class Scope:
             is_known = self._kind_with_workload(owner) is not None
             return JobKey(owner["kind"], Key(key.namespace, owner["name"])) if is_known else None
         if annotations_of(workload).get(IS_GROUP_WORKLOAD) == "true":
-            return JobKey(POD_GROUP, key)
+            stateful_set = self._stateful_set_of_group(key)
+            return stateful_set or JobKey(POD_GROUP, key)
         if controller := controller_of(workload):
             return JobKey(POD, Key(key.namespace, controller["name"]))
         finalizers = workload["metadata"].get("finalizers") or ()
@@ -133,6 +134,14 @@ class Scope:
             return PodGroup(pods) if pods else None
         kind = self.kinds.get(job.kind)
         return kind.load(owner, pods) if owner and kind and kind.load else None
+
+    def _stateful_set_of_group(self, workload: Key) -> JobKey | None:
+        """Return the StatefulSet that Kueue named a group's Workload after. In 0.15.0 only pods own it."""
+        kind = statefulset.KIND
+        name = workload.name.removeprefix("statefulset-").rpartition("-")[0]
+        expected = workload_name(kind.api_version, kind.kind, {"metadata": {"name": name, "uid": ""}})
+        is_named_after_it = kind.kind in self.kinds and workload.name == expected
+        return JobKey(kind.kind, Key(workload.namespace, name)) if is_named_after_it else None
 
     def _kind_with_workload(self, reference: Json) -> Kind | None:
         """Return the kind of an owner, if it is turned on and its objects have Workloads of their own."""

@@ -84,6 +84,10 @@ def set_admission_gates(workload: JobWorkload, gates: Sequence[str]) -> Write:
     return patch(_KIND, workload, {"metadata": {"annotations": annotations}})
 
 
+def unmark_slice(workload: JobWorkload) -> Write:
+    return patch(_KIND, workload, {"metadata": {"annotations": {keys.REPLACES_SLICE: None}}})
+
+
 def remove_finalizer(workload: JobWorkload) -> list[Write]:
     """Remove our finalizer. There is no write if it is gone already."""
     if keys.RESOURCE_IN_USE not in workload.finalizers:

@@ -5,7 +5,6 @@ from functools import cached_property
 from operator import itemgetter
 
 from extender.jobs.framework.admission_gates import admission_gates_of
-from extender.jobs.framework.elastic import REPLACES_SLICE
 from extender.jobs.framework.metadata import is_deleting, owners_of
 from extender.jobs.framework.priority import PriorityClass, read_priority_class
 from extender.jobs.framework.shapes import Shape, demand_of, shape_of
@@ -112,7 +111,7 @@ def read_job_workload(workload: Json, vendor_annotations: frozenset[str] = froze
         finalizers=tuple(metadata.get("finalizers") or ()),
         owner_uids=frozenset(map(itemgetter("uid"), owners_of(workload))),
         made_by_kueue=keys.ARRIVAL not in annotations_of(workload),
-        replaces=annotations_of(workload).get(REPLACES_SLICE, ""),
+        replaces=annotations_of(workload).get(keys.REPLACES_SLICE, ""),
         queue_name=spec.get("queueName") or "",
         admission_gates=admission_gates_of(workload),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds") or None,

@@ -8,7 +8,7 @@ from itertools import islice
 
 import orjson
 
-from extender.jobs.framework import pod_writes
+from extender.jobs.framework import pod_writes, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.job import Kind, PodCounts, StopCause
@@ -94,7 +94,9 @@ class StatefulSet(GatedJob):
         return super().stop(workload, cause) if self._replicas else ()
 
     def housekeeping(self, workload: JobWorkload | None) -> JobAction | None:
-        """Remove the finalizers that Kueue may have left on pods that are being deleted."""
+        """Mend what Kueue may have left: a Workload that only pods own, and finalizers on deleted pods."""
+        if workload is not None and self.metadata.uid not in workload.owner_uids:
+            return JobAction([workload_writes.set_owners(workload, self.workload_owners())])
         return action_for(pod_writes.remove_finalizers(self._pods.where(lambda state: state.is_deleting)))
 
     def _count_admitted_replicas(self, workload: JobWorkload) -> int:

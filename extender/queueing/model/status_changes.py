@@ -16,6 +16,8 @@ DEACTIVATED = "Deactivated"
 NODE_FAILURES = "NodeFailures"
 WAIT_FOR_START = "WaitForStart"
 WAIT_FOR_RECOVERY = "WaitForRecovery"
+# The message of a PodsReady condition whose time is that of our takeover. It keeps a restart from moving it.
+ADOPTED = "Not all pods are ready; timed from when vgpu-extender took this Workload over"
 
 
 def reserve_quota(
@@ -42,6 +44,13 @@ def await_pods(status: WorkloadStatus, now: float) -> WorkloadStatus:
     """Record that the pods of an admission have yet to become ready."""
     message = "Not all pods are ready or succeeded"
     return status.with_condition(ConditionType.PODS_READY, False, WAIT_FOR_START, message, now)
+
+
+def adopt(status: WorkloadStatus, now: float) -> WorkloadStatus:
+    """Start the PodsReady clock afresh, for an admission that may have been made without that time limit."""
+    kind = ConditionType.PODS_READY
+    reason = WAIT_FOR_RECOVERY if status.reason(kind) == WAIT_FOR_RECOVERY else WAIT_FOR_START
+    return status.without_condition(kind).with_condition(kind, False, reason, ADOPTED, now)
 
 
 def evict(status: WorkloadStatus, kind: EvictionKind, message: str, now: float) -> WorkloadStatus:

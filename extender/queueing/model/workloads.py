@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from extender.placement.ledger.entries import PodSetKey
@@ -64,6 +64,7 @@ class Workload:
     admitted: bool = False
     reserved_at: float = 0
     pods_ready: bool = False
+    reports_readiness: bool = True  # One that Kueue admitted may have no PodsReady condition.
     elastic: bool = False  # Its size may change while it is admitted.
     growing_since: float = 0  # as its condition ScaleUpPending has it
     serving: bool = False  # Its pods are of use one by one, and so are no gang.
@@ -78,6 +79,11 @@ class Workload:
     @property
     def evicted(self) -> bool:
         return self.seen_as is Trigger.SEEN_EVICTED
+
+    @property
+    def awaits_pods(self) -> bool:
+        """Whether, once it has quota, it has pods that are known not to be ready."""
+        return self.has_pods and not self.pods_ready and (self.reports_readiness or not self.admitted)
 
     @property
     def is_recovery(self) -> bool:
@@ -105,6 +111,12 @@ class Workload:
 
     def pod_set_keys(self) -> list[PodSetKey]:
         return [self.pod_set_key(spec.name) for spec in self.pod_sets]
+
+
+def asks_the_same(before: Workload, after: Workload) -> bool:
+    """Whether two records of a Workload differ in nothing that admission depends on."""
+    constraints = [[spec.template.request.constraints for spec in each.pod_sets] for each in (before, after)]
+    return constraints[0] == constraints[1] and before == replace(after, generation=before.generation)
 
 
 def top_up_key(workload: Key) -> Key:
@@ -189,9 +201,10 @@ def read_workload(
         admitted=admission is not None and status.is_true(ConditionType.ADMITTED),
         reserved_at=reserved.since if reserved and admission else 0,
         pods_ready=status.is_true(ConditionType.PODS_READY),
+        reports_readiness=ConditionType.PODS_READY in status.conditions,
         elastic=annotations_of(obj).get(keys.ELASTIC_JOB) == "true",
         growing_since=growing.since if growing and growing.status else 0,
-        serving=any(owner.get("kind") == "StatefulSet" for owner in owners[:1]),
+        serving=any(owner.get("kind") == "StatefulSet" for owner in owners),
         gated_by=annotations_of(obj).get(keys.ADMISSION_GATED_BY, ""),
     )
 
@@ -230,8 +243,18 @@ def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
         or status.admission is not None  # It must be cleared before another can be set.
         or bool(annotations_of(obj).get(keys.ADMISSION_GATED_BY))
         or "deletionTimestamp" in obj["metadata"]
+        or _is_slice_of_a_job(obj)
     )
     return Trigger.SEEN_BLOCKED if blocked else Trigger.SEEN_PENDING
+
+
+def _is_slice_of_a_job(obj: Json) -> bool:
+    """Whether Kueue made it to replace the Workload of an elastic Job that has grown.
+
+    It asks again for the pods that run. The job controller deletes it, or unmarks it if it is the only one.
+    """
+    owners = obj["metadata"].get("ownerReferences") or ()
+    return keys.REPLACES_SLICE in annotations_of(obj) and any(each.get("kind") == "Job" for each in owners)
 
 
 def _queued_at(status: WorkloadStatus, created_at: float, arrival: int, settings: QueueingSettings) -> float:

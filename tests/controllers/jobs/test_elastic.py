@@ -96,7 +96,7 @@ def test_an_evicted_job_comes_back_at_its_new_size_and_can_start_from_no_pod(clu
 def add_slice(cluster, replaced, name, count):
     """Create the Workload with which Kueue would make a Job larger."""
     metadata = {field: replaced["metadata"][field] for field in ("labels", "ownerReferences", "finalizers")}
-    metadata["annotations"] = {keys.ELASTIC_JOB: "true", elastic.REPLACES_SLICE: str(key_of(replaced))}
+    metadata["annotations"] = {keys.ELASTIC_JOB: "true", keys.REPLACES_SLICE: str(key_of(replaced))}
     spec = deepcopy(replaced["spec"])
     spec["podSets"][0]["count"] = count
     return cluster.create(WORKLOADS, {"metadata": metadata | {"name": name}, "spec": spec})
