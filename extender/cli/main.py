@@ -1,5 +1,8 @@
 """The `vgpu-extender` command."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from extender.cli.demo import demo
@@ -26,8 +29,18 @@ app.command()(replay)
 app.command()(record)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"vgpu-extender {version('vgpu-extender')}")
+        raise typer.Exit
+
+
 @app.callback()
-def describe() -> None:
+def describe(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Queue jobs and pack HAMi vGPU slices onto real cards."""
 
 

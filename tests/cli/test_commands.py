@@ -2,16 +2,24 @@
 
 import subprocess
 import sys
+import tomllib
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
 from extender.cli.main import app
+from tests.harness.chart import ROOT
 
 
 def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    done = invoke("--version")
+    assert (done.exit_code, done.stdout) == (0, f"vgpu-extender {project['version']}\n")
 
 
 def test_the_scheduler_profile_follows_the_config(tmp_path):

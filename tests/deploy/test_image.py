@@ -1,4 +1,4 @@
-"""The Dockerfile's install steps, run without a container engine. No image is built."""
+"""The Dockerfile's steps, run without a container engine. No image is built."""
 
 import os
 import shutil
@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.harness.chart import ROOT
+import yaml
+
+from tests.harness.chart import CHART, ROOT
 
 
 def normal(requirement):
@@ -20,7 +22,8 @@ def test_the_build_stage_installs_a_working_command_from_pinned_packages_only(tm
     source.mkdir()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path}
-    for instruction, _, rest in (line.partition(" ") for line in lines):
+    final_stage = max(number for number, line in enumerate(lines) if line.startswith("FROM"))
+    for instruction, _, rest in (line.partition(" ") for line in lines[:final_stage]):
         if instruction == "COPY" and "--from" not in rest:
             for name in rest.split()[:-1]:
                 assert name in allowed
@@ -36,8 +39,10 @@ def test_the_build_stage_installs_a_working_command_from_pinned_packages_only(tm
     }
     pinned = set(map(normal, (ROOT / "constraints.txt").read_text().split()))
     assert [each.partition("==")[0] for each in installed - pinned] == ["vgpu-extender"]
-    # `serve` imports all that it needs before it reads the kubeconfig.
-    command = [venv / "bin/vgpu-extender", "serve", "--kubeconfig", tmp_path / "none"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert "error: cannot use" in done.stderr
-    assert "USER 65532:65532" in lines
+
+    as_user = lines[lines.index("USER 65532:65532", final_stage) :]
+    [check] = [line.removeprefix("RUN ") for line in as_user if line.startswith("RUN ")]
+    environment["PATH"] = str(venv / "bin")
+    printed = subprocess.check_output(check, shell=True, cwd=tmp_path, env=environment, text=True)
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert printed == f"vgpu-extender {chart['appVersion']}\n"
