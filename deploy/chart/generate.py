@@ -68,7 +68,9 @@ def _with_placeholders(value: Any, settings: Settings) -> Any:
 def _defaults(settings: Settings) -> dict[str, Any]:
     aliases = {name: field.alias for name, field in VendorSection.model_fields.items()}
     names = [name for name, alias in aliases.items() if re.fullmatch("resource.*Name", alias or "")]
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
     return {
+        **{name: values[name] for name in ("podSecurityContext", "containerSecurityContext")},
         "schedulerName": ConfigFile().scheduler_name,
         "frameworks": sorted(FRAMEWORKS),
         "unsupportedResources": sorted(settings.devices.unsupported_resources),

@@ -33,6 +33,24 @@ kubeScheduler:
   resources:
     requests: {cpu: 200m, memory: 256Mi}
 
+# Set a field to null to leave it out, as OpenShift needs for runAsUser and runAsGroup.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# For clusters whose API server cannot reach pods' addresses. Each replica then needs a node of its own.
+hostNetwork: false
+ports:
+  webhook: 9443
+  metrics: 9395
+  extender: 0  # On loopback, for kube-scheduler's calls. 0 is 8080, or 9396 with hostNetwork.
+  kubeScheduler: 0  # 0 is 10259, or 9397 with hostNetwork.
 # For the webhooks, probes and metrics. Use "::" in an IPv6 cluster.
 listenHost: 0.0.0.0
 # Where the API server reaches the webhooks, if not through the Service.
@@ -50,4 +68,4 @@ imagePullSecrets: []
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []
-affinity: {}  # By default the replicas prefer different nodes.
+affinity: {}

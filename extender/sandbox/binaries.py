@@ -3,9 +3,12 @@
 import asyncio
 import fcntl
 import os
+import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from extender.sandbox.errors import SandboxError
@@ -25,6 +28,19 @@ def control_plane_binaries(bin_dir: Path | None = None) -> Path:
     if missing := [program for program in _PROGRAMS if not os.access(folder / program, os.X_OK)]:
         raise SandboxError(f"{folder} lacks these programs: {', '.join(missing)}")
     return folder.absolute()
+
+
+@lru_cache
+def version_of(folder: Path) -> str:
+    """Return the version of the Kubernetes programs in the folder, such as 1.34.3."""
+    program = folder / "kube-scheduler"
+    try:
+        printed = subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
+    except OSError as error:
+        raise SandboxError(f"cannot run {program}: {error.strerror}") from error
+    if (found := re.search(r"v(\d+\.\d+\.\d+)", printed)) is None:
+        raise SandboxError(f"{program} --version printed no version: {printed!r}")
+    return found[1]
 
 
 def helm_binary() -> Path:

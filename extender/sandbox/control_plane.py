@@ -11,6 +11,7 @@ import yaml
 
 from extender.kube.errors import ConflictError
 from extender.kube.resources import CRDS, NAMESPACES, SERVICE_ACCOUNTS
+from extender.sandbox.binaries import version_of
 from extender.sandbox.blocking import BlockingClient
 from extender.sandbox.identities import ADMIN, CONTROLLER_MANAGER, SCHEDULER, Identities
 from extender.sandbox.probes import answers
@@ -38,6 +39,9 @@ _CONTROLLERS = (
     "validatingadmissionpolicy-status",
 )
 _QPS = 1000
+# Minor versions of Kubernetes.
+_CONSUMABLE_CAPACITY_SINCE = 34
+_SCHEDULER_READYZ_SINCE = 31
 # kube-scheduler names itself after its host. A user namespace lets anyone give one process another name.
 _WITH_HOSTNAME = (
     *("unshare", "--map-root-user", "--uts", sys.executable, "-Sc"),
@@ -81,7 +85,9 @@ class ControlPlane:
         self._identities = Identities(workspace.folder)
         self.tls = ssl.create_default_context(cafile=self._identities.certificate_file)
         self.tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        self._gates = f"DRAConsumableCapacity={str(consumable_capacity).lower()}"
+        self._minor = int(version_of(bin_dir).split(".")[1])
+        gate = f"DRAConsumableCapacity={str(consumable_capacity).lower()}"
+        self._gates = gate if self._minor >= _CONSUMABLE_CAPACITY_SINCE else ""
         self._scheduler_config: Json | None = None
         self.scheduler: Server | None = None
 
@@ -156,6 +162,7 @@ class ControlPlane:
         kubeconfig: Path | None = None,
         leader_election: bool = False,
         hostname: str = "",
+        wait: bool = True,
     ) -> Server:
         """Start a further kube-scheduler, with only the profiles given."""
         port = self.workspace.free_port()
@@ -177,10 +184,13 @@ class ControlPlane:
             f"--feature-gates={self._gates}",
             "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
         ]
-        scheduler = self._server("kube-scheduler", port, flags)
+        ready_path = "/readyz" if self._minor >= _SCHEDULER_READYZ_SINCE else "/healthz"
+        scheduler = self._server("kube-scheduler", port, flags, ready_path)
         if hostname:
             scheduler.process.command = [*_WITH_HOSTNAME, hostname, *scheduler.process.command]
-        scheduler.start()
+        scheduler.process.spawn()
+        if wait:
+            scheduler.wait_ready()
         return scheduler
 
     def _server(self, program: str, port: int, flags: Sequence[str], path: str = "/readyz") -> Server:

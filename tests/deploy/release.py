@@ -35,7 +35,7 @@ class Release:
         """Helm returns before the API server serves new CRDs, so wait until discovery lists them."""
         self.helm("install", *arguments, values=values)
         wanted = {crd["metadata"]["name"] for crd in kueue_crds(self.api)}
-        until(lambda: wanted <= self._served())
+        until(lambda: not wanted or wanted <= self._served())
 
     def _served(self) -> set[str]:
         api = self.api.control_plane.api
@@ -49,11 +49,13 @@ class Release:
             (folder / name).write_text(text)
         spec = self.api.get(DEPLOYMENTS, self.key)["spec"]["template"]["spec"]
         account = self.api.kubeconfig_for(spec["serviceAccountName"], self.namespace)
-        command, *flags = spec["containers"][0]["args"]
+        command, *flags = spec["initContainers"][0]["args"]
         assert command == "serve"
         flags = [flag.replace(f"/etc/{NAME}", str(folder)) for flag in flags if "listen=" not in flag]
         self.extender.start(*flags, kubeconfig=account, wait=False)
-        config = yaml.safe_load(files["scheduler.yaml"].replace(":8080", f":{self.extender.port}"))
+        listen = next(flag for flag in spec["initContainers"][0]["args"] if flag.startswith("--listen="))
+        address = listen.removeprefix("--listen=")
+        config = yaml.safe_load(files["scheduler.yaml"].replace(address, f"127.0.0.1:{self.extender.port}"))
         self._scheduler = self.api.add_scheduler(config, kubeconfig=account, leader_election=True)
         self.extender.wait_ready()
 

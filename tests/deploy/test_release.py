@@ -14,6 +14,7 @@ from extender.kube.resources import (
 )
 from extender.queueing.keys import PRIORITY_CLASS
 from extender.sandbox.audit import audit
+from extender.sandbox.binaries import version_of
 from tests.controllers.jobs.queues import condition, running_pods
 from tests.deploy.release import kueue_crds
 from tests.harness import job, pod, until
@@ -31,7 +32,7 @@ def test_it_installs_with_defaults_upgrades_rolls_back_and_leaves_its_crds(api, 
     release.install(NAME, CHART)
     # The namespace enforces the restricted Pod Security Standard.
     pods = until(lambda: len(found := api.items(PODS, release.namespace)) == 2 and found)
-    assert pods[0]["spec"]["containers"][1]["image"].endswith(":v1.34.3")
+    assert pods[0]["spec"]["containers"][0]["image"].endswith(f":v{version_of(api.control_plane.bin_dir)}")
     api.create(RESOURCE_FLAVORS, {"metadata": {"name": "kept"}})
     api.patch(
         MUTATING_WEBHOOKS, NAME, [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "Q0E="}]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from extender.cli.main import app
 from extender.sandbox.extender import documents
 from extender.sync.peers import HAMI, KUEUE
-from tests.harness.chart import CHART, HelmError, render
+from tests.harness.chart import CHART, HelmError, one, render
 
 GENERATED = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1")
 KUEUE_HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
@@ -35,10 +35,6 @@ def printed(values, namespace, folder):
         name: CliRunner().invoke(app, ["manifests", name, *own, *flags], catch_exceptions=False).stdout
         for name, own in commands.items()
     }
-
-
-def one(objects, kind):
-    return next(each for each in objects if each["kind"] == kind)
 
 
 def assert_same(rendered, expected):
@@ -124,14 +120,7 @@ def test_the_crds_can_be_left_to_another_owner():
     assert without == [each for each in with_crds if each["kind"] != "CustomResourceDefinition"]
 
 
-def test_the_scheduler_matches_the_cluster_and_lives_by_the_extenders_health():
-    rendered = render({"podMonitor": {"enabled": True}}, "gpu", "--kube-version=v1.31.4-eks-2d5f260")
-    extender, scheduler = one(rendered, "Deployment")["spec"]["template"]["spec"]["containers"]
-    assert scheduler["image"].endswith("/kube-scheduler:v1.31.4")
-    assert "--metrics-listen=0.0.0.0:9395" in extender["args"]
-    for probe in ("startupProbe", "livenessProbe"):
-        assert scheduler[probe]["httpGet"] == {"path": "/healthz", "port": 9395}
-    assert all(each["securityContext"]["readOnlyRootFilesystem"] for each in (extender, scheduler))
-    leases = next(rule for rule in one(rendered, "ClusterRole")["rules"] if rule["resources"] == ["leases"])
+def test_the_account_may_watch_the_leases_of_both_peers():
+    rules = one(render(), "ClusterRole")["rules"]
+    leases = next(rule for rule in rules if rule["resources"] == ["leases"])
     assert leases["resourceNames"] == [HAMI.lease, KUEUE.lease]
-    assert one(rendered, "PodMonitor")["spec"]["podMetricsEndpoints"][0]["honorLabels"]

@@ -29,9 +29,15 @@ def helm(*arguments: object, values: Json | None = None, kubeconfig: Path = Path
     return done.stdout
 
 
-def render(values: Json | None = None, namespace: str = "kube-system", *flags: str) -> list[Json]:
+def render(
+    values: Json | None = None, namespace: str = "kube-system", *flags: str, chart: Path = CHART
+) -> list[Json]:
     place = (f"--namespace={namespace}", f"--kube-version={KUBERNETES_VERSION}")
-    return documents(helm("template", NAME, CHART, *place, *flags, values=values))
+    return documents(helm("template", NAME, chart, *place, *flags, values=values))
+
+
+def one(objects: list[Json], kind: str) -> Json:
+    return next(each for each in objects if each["kind"] == kind)
 
 
 @cache

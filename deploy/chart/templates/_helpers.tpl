@@ -18,9 +18,3 @@ labels: {{- include "vgpu-extender.labels" . | nindent 2 }}
 {{- define "vgpu-extender.dra" -}}
 {{ if eq (.Values.config.mode | default "") "dra" }}true{{ end }}
 {{- end }}
-
-{{- define "vgpu-extender.securityContext" -}}
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]}
-{{- end }}

@@ -1,3 +1,4 @@
+{{- /* Without a cluster, `lookup` finds nothing and the value alone decides. */}}
 {{- $early := .Values.publishNotReadyAddresses }}
 {{- range list "clusterqueues" "localqueues" }}
 {{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" (printf "%s.kueue.x-k8s.io" .) }}
@@ -8,7 +9,9 @@ kind: Service
 metadata: {{- include "vgpu-extender.metadata" . | nindent 2 }}
 spec:
   selector: {app.kubernetes.io/name: vgpu-extender}
-  publishNotReadyAddresses: {{ $early }}
+  {{- if $early }}
+  publishNotReadyAddresses: true
+  {{- end }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
     - {name: metrics, port: 9395, targetPort: metrics}
@@ -23,5 +26,9 @@ spec:
     matchLabels: {app.kubernetes.io/name: vgpu-extender}
   podMetricsEndpoints:
     # HAMi's metrics have labels of their own named namespace and pod.
-    - {port: metrics, honorLabels: true}
+    - port: metrics
+      honorLabels: true
+      # The port is the extender's, though kube-scheduler's container declares it.
+      relabelings:
+        - {action: replace, targetLabel: container, replacement: extender}
 {{- end }}
