@@ -3,16 +3,18 @@
 import asyncio
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
 from extender.kube.client import Client
 from extender.kube.errors import ApiError
+from extender.kube.events import Recorder
 from extender.kube.informer import Informer
 from extender.kube.resources import NODES, PODS, RESOURCE_CLAIMS
 from extender.kube.workqueue import WorkQueue
 from extender.sandbox import hami, keys, pods
-from extender.sandbox.plugin import AllocateError, Plugin
+from extender.sandbox.heartbeat import Heartbeats
+from extender.sandbox.plugin import AllocateError, Plugin, WrongPodError
 from extender.sandbox.pods import ADMISSION_ERROR, Rejection
 from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, annotations_of, key_of
@@ -22,15 +24,17 @@ from extender.values.timestamps import parse_time
 _EXIT_ON_SIGTERM = 143
 
 
-@dataclass
+@dataclass(eq=False)
 class _Resident:
     """A pod bound to a node. It waits for admission until it is `admitted` or has a `rejection`."""
 
     node: str
+    pod: Json  # as last seen
     requests: Counter[str]
     admitted: bool
     rejection: Rejection | None = None
     finished: bool = False
+    gone: bool = False
     running_since: float | None = None
 
 
@@ -38,6 +42,7 @@ class Agent:
     """Plays the kubelet of every node.
 
     One work queue admits each node's pods in order of arrival. Another moves each pod through its life.
+    Like a real kubelet, it goes through the admission of a pod even if that has been deleted meanwhile.
     """
 
     def __init__(self, client: Client) -> None:
@@ -47,7 +52,11 @@ class Agent:
         self._pods = Informer(client, PODS, keep=True, fieldSelector="spec.nodeName!=")
         self._plugin = Plugin(client, self._pods_on)
         self._residents: dict[Key, _Resident] = {}
-        self._by_node: defaultdict[str, dict[Key, _Resident]] = defaultdict(dict)  # In order of arrival.
+        self._by_node: defaultdict[str, dict[Key, _Resident]] = defaultdict(dict)
+        self._arrivals: defaultdict[str, deque[_Resident]] = defaultdict(deque)  # still to be admitted
+        self._recorder = Recorder(client)
+        self._heartbeats = Heartbeats(client, lambda node: node in self._awake and not self._arrivals[node])
+        self._nodes.subscribe(self._heartbeats.on_node)
         self._admissions = WorkQueue("admit on", self._admit_waiting, workers=64)
         self._lives = WorkQueue("run", self._advance, workers=16)
         self._nodes.subscribe(self._on_node)
@@ -56,10 +65,13 @@ class Agent:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._admissions, self._lives, self._nodes, self._pods):
+            queues = (self._admissions, self._lives, self._recorder, self._heartbeats)
+            for part in (*queues, self._nodes, self._pods):
                 group.create_task(part.run())
 
     def _on_node(self, key: Key, node: Json | None) -> None:
+        if node is None:
+            self._forget_deleted_arrivals(key.name)
         if node is None or keys.PAUSED in annotations_of(node):
             self._awake.discard(key.name)
         elif key.name not in self._awake:
@@ -70,62 +82,79 @@ class Agent:
 
     def _on_pod(self, key: Key, pod: Json | None) -> None:
         if pod is None:
-            if gone := self._residents.pop(key, None):
-                del self._by_node[gone.node][key]
+            if resident := self._residents.pop(key, None):
+                del self._by_node[resident.node][key]
+                resident.gone = True
+                if self._nodes.get(Key("", resident.node)) is None:
+                    self._forget_deleted_arrivals(resident.node)
             self._lives.cancel_timer(key)
             return
         if key not in self._residents:
             admitted = "startTime" in pod["status"] or keys.ADMITTED in annotations_of(pod)
-            resident = _Resident(pod["spec"]["nodeName"], pods.pod_requests(pod), admitted)
+            resident = _Resident(pod["spec"]["nodeName"], pod, pods.pod_requests(pod), admitted)
             self._residents[key] = self._by_node[resident.node][key] = resident
-            self._admissions.add(resident.node)
+            if not admitted and not pods.is_finished(pod):
+                self._arrivals[resident.node].append(resident)
+                self._admissions.add(resident.node)
+        self._residents[key].pod = pod
         self._residents[key].finished = pods.is_finished(pod)
         self._lives.add(key)
+
+    def _forget_deleted_arrivals(self, node: str) -> None:
+        """Forget the deleted pods of a node that does not exist. A new node of its name never saw them."""
+        self._arrivals[node] = deque(each for each in self._arrivals[node] if not each.gone)
 
     def _pods_on(self, node: str) -> list[Json]:
         return [pod for key in self._by_node[node] if (pod := self._pods.get(key))]
 
     async def _admit_waiting(self, name: str) -> None:
         """Admit or reject each pod that waits on a node."""
-        for key, resident in list(self._by_node[name].items()):
-            if resident.admitted or resident.rejection or name not in self._awake:
-                continue
-            try:
-                resident.rejection = await self._admit(key, resident)
-            except (AllocateError, ApiError) as error:
-                resident.rejection = Rejection(ADMISSION_ERROR, f"Allocate failed due to {error}")
-            if resident.rejection and self._starting(key, resident) and name in self._awake:
+        while name in self._awake and (arrivals := self._arrivals[name]):
+            resident = arrivals[0]
+            await self._judge(resident)
+            if resident in self._arrivals[name]:
+                self._arrivals[name].remove(resident)
+            self._lives.add(key_of(resident.pod))
+
+    async def _judge(self, resident: _Resident) -> None:
+        """Admit a pod, or record its rejection. A deleted pod's is a fault only if another loses by it."""
+        try:
+            resident.rejection = await self._admit(resident)
+            is_fault = not resident.gone
+        except (AllocateError, ApiError) as error:
+            resident.rejection = Rejection(ADMISSION_ERROR, f"Allocate failed due to {error}")
+            is_deleted = resident.gone or isinstance(error, ApiError)  # The watch may be behind.
+            is_fault = isinstance(error, WrongPodError) or not is_deleted
+        if resident.rejection and resident.node in self._awake:
+            key, uid = key_of(resident.pod), resident.pod["metadata"]["uid"]
+            self._recorder.record(PODS, key, uid, *resident.rejection, warning=True, source="kubelet")
+            if is_fault:
                 self.rejections.append((key, resident.rejection))
-            self._lives.add(key)
 
-    def _starting(self, key: Key, resident: _Resident) -> Json | None:
-        """Return the pod, unless it has been deleted, replaced or ended."""
-        pod = self._pods.get(key) if self._residents.get(key) is resident else None
-        return None if pod is None or resident.finished or "deletionTimestamp" in pod["metadata"] else pod
-
-    async def _admit(self, key: Key, resident: _Resident) -> Rejection | None:
+    async def _admit(self, resident: _Resident) -> Rejection | None:
         """Check one pod against its node, and call the plugins for its containers.
 
         It returns any rejection.
         """
-        node = self._nodes.get(Key("", resident.node))
-        if node is None or (pod := self._starting(key, resident)) is None:
-            return None
+        node = self._nodes.get(Key("", resident.node)) or {}
         shortage = self._shortage(node, resident)
         if shortage and shortage.reason == ADMISSION_ERROR:
             return shortage
         plugins = hami.plugins_on(node)
         calls = [
             (plugins[resource], count)
-            for container in pods.containers_of(pod)
+            for container in pods.containers_of(resident.pod)
             for resource, count in pods.container_requests(container).items()
             if resource in plugins and count
         ]
         if calls and (delay := _seconds(node, keys.ALLOCATE_SECONDS)):
             await asyncio.sleep(delay)
-            if (pod := self._starting(key, resident)) is None:
+            if resident not in self._arrivals[resident.node]:
                 return None
+        pod = resident.pod
         for vendor, count in calls:
+            if resident.gone:
+                await self._plugin.allocate_for_deleted(resident.node, vendor, count)
             pod = await self._plugin.allocate(pod, vendor, count)
             self._pods.observe(pod)
         # Kubelet counts cpu and memory only after the plugins have had their turn.
@@ -155,6 +184,8 @@ class Agent:
         """Take a pod one step further in its life."""
         pod, resident = self._pods.get(key), self._residents.get(key)
         if pod is None or resident is None or resident.node not in self._awake:
+            return
+        if resident in self._arrivals[resident.node]:
             return
         if "deletionTimestamp" in pod["metadata"]:
             await self._terminate(pod)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, UncertainError
@@ -16,6 +16,10 @@ T = TypeVar("T")
 
 class AllocateError(Exception):
     """Allocate has failed. Kubelet fails the pod with this message."""
+
+
+class WrongPodError(AllocateError):
+    """Allocate has spent the slices of another pod than the one that the kubelet was admitting."""
 
 
 class Plugin:
@@ -31,17 +35,28 @@ class Plugin:
     async def allocate(self, pod: Json, vendor: hami.Vendor, count: int) -> Json:
         """Serve one container, and return the pod as it is afterwards."""
         node = await _persist(lambda: self._client.get(NODES, Key("", pod["spec"]["nodeName"])))
-        # Plugins from 2.9 on keep empty slots. The comma encodings are those of older ones.
-        recent = annotations_of(node).get(vendor.register, "").startswith("[")
         owner = _lock_owner(node)
         if owner is None:
-            found = self._search(node, ("allocating", "success") if recent else ("allocating",), pod)
+            found = self._search(node, vendor, pod)
             if found != key_of(pod):
                 raise AllocateError(f"with no lock, the plugin would hand out the devices of {found}")
         elif owner != key_of(pod):
             raise AllocateError(f"the node lock names {owner}, whose devices the plugin would hand out")
+        return await self._serve(pod, node, vendor, count)
+
+    async def allocate_for_deleted(self, node_name: str, vendor: hami.Vendor, count: int) -> NoReturn:
+        """Serve one container of a pod that no longer exists. Whichever pod the plugin finds pays for it.
+
+        If the lock still names the deleted pod, the call fails and the lock stays.
+        """
+        node = await _persist(lambda: self._client.get(NODES, Key("", node_name)))
+        key = _lock_owner(node) or self._search(node, vendor)
+        await self._serve(await _persist(lambda: self._client.get(PODS, key)), node, vendor, count)
+        raise WrongPodError(f"the plugin handed the devices of {key} to a deleted pod")
+
+    async def _serve(self, pod: Json, node: Json, vendor: hami.Vendor, count: int) -> Json:
         try:
-            remaining = _take_slot(pod, node, vendor, count, keep_empty=recent)
+            remaining = _take_slot(pod, node, vendor, count, keep_empty=_is_recent(node, vendor))
         except ValueError as error:
             await self._annotate(pod, {hami.BIND_PHASE: "failed"})
             await self._release(node, key_of(pod))
@@ -52,10 +67,11 @@ class Plugin:
         await self._release(node, key_of(pod))
         return pod
 
-    def _search(self, node: Json, phases: tuple[str, ...], admitting: Json) -> Key:
+    def _search(self, node: Json, vendor: hami.Vendor, *admitting: Json) -> Key:
         """Find the pod that the real plugin would serve when the node lock names none."""
         name = node["metadata"]["name"]
-        pods = {key_of(pod): pod for pod in (*self._pods_on(name), admitting)}
+        pods = {key_of(pod): pod for pod in (*self._pods_on(name), *admitting)}
+        phases = ("allocating", "success") if _is_recent(node, vendor) else ("allocating",)
         for key, pod in sorted(pods.items()):
             annotations = annotations_of(pod)
             if (
@@ -85,6 +101,11 @@ class Plugin:
                 node = await _persist(lambda: self._client.get(NODES, key))
             else:
                 return
+
+
+def _is_recent(node: Json, vendor: hami.Vendor) -> bool:
+    """Whether the plugin acts as from 2.9 on, keeping empty slots. Older ones have the comma encodings."""
+    return annotations_of(node).get(vendor.register, "").startswith("[")
 
 
 def _lock_owner(node: Json) -> Key | None:

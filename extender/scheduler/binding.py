@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from extender.devices import keys
 from extender.devices.allocations import encode_allocation
@@ -26,8 +27,10 @@ from extender.values.objects import Json, Key
 
 log = logging.getLogger(__name__)
 
-HTTP_TIMEOUT_SECONDS = 30  # kube-scheduler's, in the profile that we generate
-_DEADLINE_SECONDS = 22.0
+# kube-scheduler's, in the profile that we generate. HAMi's plugin needs 220 s for a node's 110 pods.
+HTTP_TIMEOUT_SECONDS = 300
+# A bind gives up when its node's queue has not moved for this long. Two renewals of a Lease take up to 21 s.
+_STALLED_SECONDS = 25.0
 _CLEAN_UP_SECONDS = 3.0
 _MAX_LABEL_LENGTH = 63
 _ATTEMPTS = 3
@@ -47,8 +50,8 @@ class Binder:
         self._leading = leading
         self.locks = NodeLocks(client, engine.bus, cluster)
         self._under_way: set[str] = set()
-        # A Binding may land or have landed, or a bind is still to be undone. No other bind may start.
-        self._in_doubt: set[str] = set()
+        self._unanswered: set[str] = set()  # Their Binding may land, or have landed.
+        self._in_doubt: set[str] = set()  # Their bind is still to be undone. No other may start.
         self._doubts: WorkQueue[tuple[Key, str, str]] = WorkQueue("settle", self._settle)
 
     async def run(self) -> None:
@@ -58,6 +61,7 @@ class Binder:
                 await self._doubts.run()
         finally:
             self._in_doubt.clear()
+            self._unanswered.clear()
 
     async def drained(self) -> None:
         while self._under_way:  # noqa: ASYNC110 (only at shutdown)
@@ -69,8 +73,8 @@ class Binder:
             raise BindError("an earlier bind of this pod has not ended")
         self._under_way.add(uid)
         try:
-            async with asyncio.timeout(_DEADLINE_SECONDS):
-                await self._bind(key, uid, node)
+            async with asyncio.timeout(_STALLED_SECONDS) as deadline:
+                await self._bind(key, uid, node, partial(_extend, deadline))
         except (ApiError, BindError, TimeoutError) as error:
             if not await self._clean_up(key, uid, node):
                 reason = (
@@ -79,13 +83,12 @@ class Binder:
                 log.info("cannot bind %s to %s: %s", key, node, reason)
                 raise BindError(reason) from error
         except BaseException:
-            self._in_doubt.add(uid)
-            self._doubts.add((key, uid, node))
+            self._settle_later(key, uid, node)
             raise
         finally:
             self._under_way.remove(uid)
 
-    async def _bind(self, key: Key, uid: str, node: str) -> None:
+    async def _bind(self, key: Key, uid: str, node: str, on_progress: Callable[[], None]) -> None:
         record = await self._unbound(key, uid)
         pod = record.as_pending()
         if pod is None:
@@ -98,7 +101,8 @@ class Binder:
         async with AsyncExitStack() as stack:
             if placement.allocation:
                 vendors = len({each.vendor for each in placement.allocation})
-                await stack.enter_async_context(self.locks.taken(node, key, uid, vendors=vendors))
+                lock = self.locks.taken(node, key, uid, vendors=vendors, on_progress=on_progress)
+                await stack.enter_async_context(lock)
             await self._write_binding(key, pod, node, placement)
 
     def _commit(self, pod: PendingPod, node: str) -> Placement:
@@ -125,17 +129,17 @@ class Binder:
                 "metadata": metadata | {"annotations": _annotations(pod, node, placement)},
                 "target": {"kind": "Node", "name": node},
             }
-            self._in_doubt.add(pod.uid)
+            self._unanswered.add(pod.uid)
             try:
                 await self._client.call("POST", PODS.path(key, "binding"), binding, timeout=10, attempts=1)
             except UncertainError:
                 raise
             except ApiError as error:
-                self._in_doubt.discard(pod.uid)
+                self._unanswered.discard(pod.uid)
                 if attempt == _ATTEMPTS or not (isinstance(error, ConflictError) or error.status == 429):
                     raise
             else:
-                self._in_doubt.discard(pod.uid)
+                self._unanswered.discard(pod.uid)
                 return
 
     async def _unbound(self, key: Key, uid: str, *, fresh: bool = False) -> Pod:
@@ -158,21 +162,35 @@ class Binder:
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_CLEAN_UP_SECONDS):
                 await self._settle((key, uid, node))
-        if uid in self._in_doubt:
-            self._doubts.add((key, uid, node))
+        if uid in self._unanswered:
+            self._settle_later(key, uid, node)
         record = self._cluster.pods.get(key)
         return record is not None and (record.uid, record.node) == (uid, node)
+
+    def _settle_later(self, key: Key, uid: str, node: str) -> None:
+        self._in_doubt.add(uid)
+        self._doubts.add((key, uid, node))
 
     async def _settle(self, bind: tuple[Key, str, str]) -> None:
         """Find out whether a failed bind landed, and give back its room and its lock if not."""
         key, uid, node = bind
-        if uid in self._in_doubt:
-            await touch(self._client, self._cluster, key, uid)
+        vanished = uid in self._unanswered and not await touch(self._client, self._cluster, key, uid)
         record = self._cluster.pods.get(key)
-        if record is None or record.uid != uid or not record.node:
+        bound_to = record.node if record is not None and record.uid == uid else ""
+        if not bound_to:
             self._engine.pods.withdraw(uid)
-        await self.locks.unlock(node, key, uid)
+        # A pod that has vanished may have been bound first, and then the kubelet still needs its lock.
+        if bound_to == node or vanished:
+            self.locks.leave_to_plugin(node, uid)
+        else:
+            await self.locks.unlock(node, uid)
+        self._unanswered.discard(uid)
         self._in_doubt.discard(uid)
+
+
+def _extend(deadline: asyncio.Timeout) -> None:
+    if not deadline.expired():
+        deadline.reschedule(asyncio.get_running_loop().time() + _STALLED_SECONDS)
 
 
 def _annotations(pod: PendingPod, node: str, placement: Placement) -> Json:

@@ -72,7 +72,8 @@ async def listening(
     app: web.Application, address: Address, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
     """Serve an application for the length of the block."""
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+    # A bind must stop waiting when kube-scheduler hangs up, since that gives the pod's cpu to others.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, handler_cancellation=True)
     await runner.setup()
     try:
         try:

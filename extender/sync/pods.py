@@ -45,7 +45,7 @@ class Pod:
     deletion_deadline: float | None  # the end of its grace period
     ours: bool  # it names one of our scheduler profiles
     finished: bool
-    served: bool  # no device plugin has anything left to hand to it
+    served: bool  # the kubelet will call no device plugin for it any more
     unschedulable: bool
     booking: Booking | None
     problem: str  # why its allocation cannot be read
@@ -67,7 +67,8 @@ class Pod:
 def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str, ...]) -> Pod:
     """Decode a pod into its record. An invalid request or allocation is recorded, not raised."""
     metadata, spec, annotations = obj["metadata"], obj["spec"], annotations_of(obj)
-    phase = (obj.get("status") or {}).get("phase", "Pending")
+    status = obj.get("status") or {}
+    phase = status.get("phase", "Pending")
     finished = phase in ("Succeeded", "Failed")
     node = sys.intern(spec.get("nodeName", ""))
     try:
@@ -96,7 +97,8 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         deletion_deadline=parse_time(deleted) if deleted else None,
         ours=spec.get("schedulerName") in profiles,
         finished=finished,
-        served=phase != "Pending"
+        served=phase == "Running"
+        or "startTime" in status  # Only the kubelet writes it, once it has admitted or refused the pod.
         or not any(v.type_name in annotations.get(v.to_allocate_annotation, "") for v in settings.vendors),
         unschedulable=scheduled.get("reason") == "Unschedulable",
         booking=booking,

@@ -2,12 +2,12 @@
 
 import pytest
 
-from extender.kube.resources import JOBS, NODES, PODS, RESOURCE_CLAIMS
+from extender.kube.resources import JOBS, LEASES, NODES, PODS, RESOURCE_CLAIMS
 from extender.sandbox import hami, keys
 from extender.sandbox.audit import audit
 from extender.sandbox.nodes import DRA_DRIVER
 from extender.values.conditions import is_true
-from extender.values.objects import annotations_of
+from extender.values.objects import Key, annotations_of
 from tests.harness import container, job, pod, stays, until
 
 SLICE = "GPU-a-0,NVIDIA,3000,30:;"
@@ -170,3 +170,20 @@ def test_dra_pods_share_a_card_until_it_is_full(api):
     api.delete(PODS, "r")
     api.gone(PODS, "r")
     api.unschedulable(claiming("r"), "cannot allocate all claims")
+
+
+def test_the_plugin_is_still_called_for_a_pod_that_was_deleted_after_its_binding(api):
+    for node in ("a", "b"):
+        api.add_node(node, annotations={keys.PAUSED: ""})
+        api.bind(api.create(pod(f"lost-{node}", gpu=1, scheduler="none")), node, f"GPU-{node}-0,NVIDIA,1,0:;")
+        api.delete(PODS, f"lost-{node}", gracePeriodSeconds=0)
+    api.bind(api.create(pod("too-early", gpu=1, scheduler="none")), "a", SLICE)
+    for node in ("a", "b"):
+        api.annotate(NODES, node, {keys.PAUSED: None})
+
+    refusal(api, "too-early")
+    assert "NVIDIA" not in annotations_of(api.get(PODS, "too-early"))[hami.NVIDIA.to_allocate]
+    (event,) = until(lambda: api.events("lost-b"))
+    assert (event["reason"], event["source"]["component"]) == ("UnexpectedAdmissionError", "kubelet")
+    assert lock_of(api, "b").endswith(",lost-b")
+    assert until(lambda: api.get(LEASES, Key("kube-node-lease", "b")))["spec"]["renewTime"]

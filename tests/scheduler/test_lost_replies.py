@@ -1,17 +1,13 @@
 """A Binding whose fate is unknown. The API server is real; the client loses the request or the reply."""
 
-import asyncio
-from contextlib import asynccontextmanager
-
 import pytest
 
-from extender.config.settings import ConfigPaths, load_settings
 from extender.kube.errors import UncertainError
-from extender.kube.informers import Informers
-from extender.modes import engine_for, watch_cluster
+from extender.kube.resources import PODS
 from extender.sandbox import keys
-from extender.scheduler.binding import Binder, BindError
+from extender.scheduler.binding import BindError
 from tests.harness import eventually
+from tests.scheduler.binders import running_binder
 from tests.scheduler.calls import lock_of, unscheduled
 
 
@@ -33,19 +29,6 @@ class Outage:
         raise UncertainError(0, "no answer")
 
 
-@asynccontextmanager
-async def binder_without_a_watch(client):
-    informers, settings = Informers(client), load_settings(ConfigPaths())
-    cluster = watch_cluster(informers, engine_for(settings), settings)
-    for informer in (cluster.node_informer, cluster.pod_informer):
-        await informer.relist()
-    binder = Binder(client, cluster.engine, cluster, lambda: True)
-    async with asyncio.TaskGroup() as group:
-        task = group.create_task(binder.run())
-        yield binder, cluster
-        task.cancel()
-
-
 @pytest.fixture
 def waiting(api):
     api.add_node("a", annotations={keys.PAUSED: "true"})
@@ -54,7 +37,7 @@ def waiting(api):
 
 async def test_a_binding_whose_reply_is_lost_counts_as_done(api, client, waiting):
     Outage(client, lands=True, brief=True)
-    async with binder_without_a_watch(client) as (binder, cluster):
+    async with running_binder(client) as (binder, cluster):
         await binder.bind(*waiting)
         assert cluster.engine.pods.is_firm(waiting[1])
     assert lock_of(api, "a") == "p"
@@ -66,7 +49,7 @@ async def test_the_room_is_kept_until_the_api_server_says_what_became_of_a_bindi
 ):
     key, uid, _ = waiting
     outage = Outage(client, lands=lands, brief=False)
-    async with binder_without_a_watch(client) as (binder, cluster):
+    async with running_binder(client) as (binder, cluster):
         for error in ("no answer", "an earlier bind of this pod has not ended"):
             with pytest.raises(BindError, match=error):
                 await binder.bind(*waiting)
@@ -81,7 +64,28 @@ async def test_the_room_is_kept_until_the_api_server_says_what_became_of_a_bindi
 async def test_undoing_a_bind_leaves_the_lock_of_a_replacement_with_the_same_name(api, client, waiting):
     key, uid, node = waiting
     # Taken as a bind takes it: the sweep would clear a lock that no bind stands behind.
-    async with binder_without_a_watch(client) as (binder, _), binder.locks.taken(node, key, uid, vendors=1):
+    async with (
+        running_binder(client) as (binder, _),
+        binder.locks.taken(node, key, uid, vendors=1, on_progress=lambda: None),
+    ):
         with pytest.raises(BindError, match="is gone"):
             await binder.bind(key, "uid-of-the-pod-before", node)
         assert lock_of(api, node) == "p"
+
+
+async def test_a_pod_that_vanishes_after_an_unanswered_binding_keeps_its_lock(api, client, waiting):
+    outage = Outage(client, lands=True, brief=False)
+    async with running_binder(client) as (binder, cluster):
+        with pytest.raises(BindError, match="no answer"):
+            await binder.bind(*waiting)
+        api.delete(PODS, "p", gracePeriodSeconds=0)
+        outage.over = True
+
+        async def is_undone():
+            with pytest.raises(BindError) as refusal:
+                await binder.bind(*waiting)
+            return "has not ended" not in str(refusal.value)
+
+        await eventually(is_undone)
+        assert not cluster.engine.pods.is_firm(waiting[1])
+        assert lock_of(api, "a") == "p"
