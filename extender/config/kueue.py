@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, NonNegativeInt, PlainValidator, field_validator, model_validator
 
@@ -173,8 +173,32 @@ class _ConfigurationV1Beta1(_Configuration):
     wait_for_pods_ready: _WaitV1Beta1 = _WaitV1Beta1()
 
 
+class Unused(NamedTuple):
+    """Something in a Configuration that has no effect here."""
+
+    key: str  # its path, such as `integrations.podOptions`
+    message: str
+
+
 def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, list[str]]:
     """Read Kueue's Configuration, with a warning for each thing in it that has no effect here."""
+    settings, unused = _read(path, defaults)
+    return settings, [each.message for each in unused]
+
+
+def unused_settings(path: Path) -> list[Unused]:
+    """Return the warnings of `read_kueue_config` with their keys, by which a caller can choose among them."""
+    return _read(path, QueueingSettings())[1]
+
+
+def why_nothing_is_queued(settings: QueueingSettings) -> str:
+    """Say so if the Configuration leaves us no kind to queue, or return ""."""
+    if settings.frameworks or settings.external_frameworks:
+        return ""
+    return "integrations.frameworks lists no kind that vgpu-extender supports, so it queues nothing"
+
+
+def _read(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, list[Unused]]:
     content = unwrap_config_map(read_mapping(path), _CONFIG_MAP_KEY, path)
     if content.get("kind") != "Configuration":
         raise ConfigError(
@@ -208,8 +232,10 @@ def read_kueue_config(path: Path, defaults: QueueingSettings) -> tuple[QueueingS
         external_frameworks=external_frameworks,
         retention=retention,
     )
-    warnings = [*_warnings(config, settings), *framework_mistakes, *retention_mistakes]
-    return settings, [f"{path}: {warning}" for warning in warnings]
+    unused = list(_warnings(config, settings))
+    unused += [Unused("integrations.externalFrameworks", mistake) for mistake in framework_mistakes]
+    unused += [Unused("objectRetentionPolicies", mistake) for mistake in retention_mistakes]
+    return settings, [Unused(key, f"{path}: {message}") for key, message in unused]
 
 
 def _read_retention(section: object) -> tuple[Retention, list[str]]:
@@ -240,17 +266,21 @@ def _selector(selector: LabelSelector) -> Selector:
     return parse_selector(selector.model_dump(by_alias=True))
 
 
-def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[str]:
-    yield from (f"{key} is not used" for key in _unused(config))
+def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[Unused]:
+    yield from (Unused(key, f"{key} is not used") for key in _unused(config))
     for gate, position in config.feature_gates.items():
         if gate != DISABLE_WAIT_GATE and position != FEATURE_GATES.get(gate):
-            yield f"featureGates.{gate} is not used{_why_gate_is_unused(gate)}"
+            key = f"featureGates.{gate}"
+            yield Unused(key, f"{key} is not used{_why_gate_is_unused(gate)}")
     for framework in dict.fromkeys(config.integrations.frameworks):
         if framework not in FRAMEWORKS:
-            yield (
+            yield Unused(
+                "integrations.frameworks",
                 f"integrations.frameworks: {framework} is not supported, so that kind is not queued;"
-                f" supported: {', '.join(sorted(FRAMEWORKS))}"
+                f" supported: {', '.join(sorted(FRAMEWORKS))}",
             )
+    if message := why_nothing_is_queued(settings):
+        yield Unused("integrations.frameworks", message)
     wait = config.wait_for_pods_ready.model_fields_set
     if settings.wait_for_pods_ready is None and wait and "enable" not in wait:
         cause = (
@@ -258,7 +288,7 @@ def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[st
             if config.feature_gates.get(DISABLE_WAIT_GATE)
             else "it lacks enable: true"
         )
-        yield f"waitForPodsReady is not used, because {cause}"
+        yield Unused("waitForPodsReady", f"waitForPodsReady is not used, because {cause}")
 
 
 def _why_gate_is_unused(gate: str) -> str:

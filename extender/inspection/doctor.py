@@ -1,27 +1,54 @@
-"""Whether a cluster is fit for us, before installing or after."""
+"""The go or no-go: whether a cluster is fit for a configuration, and whether an installation works."""
 
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from extender.config.files import read_mapping
 from extender.config.settings import ConfigPaths
-from extender.inspection import setup_checks, work_checks
-from extender.inspection.configuration import (
-    Configuration,
-    find_config_map,
-    find_configuration,
-    settings_in,
+from extender.inspection import (
+    health_checks,
+    node_checks,
+    queue_checks,
+    refusal_checks,
+    scheduler_checks,
+    settings_checks,
+    setup_checks,
+    takeover_checks,
+    unqueued_checks,
 )
-from extender.inspection.findings import Finding
-from extender.inspection.listed_cluster import list_cluster
+from extender.inspection.configuration import find_doctors_configuration
+from extender.inspection.findings import Finding, blocker
+from extender.inspection.survey import Survey, take_survey
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError
-from extender.kube.informers import Informers
-from extender.sync.peers import PEER_NAMESPACES
-from extender.values.objects import key_of
 
-# As their charts name them.
-_PEER_CONFIG_MAPS = {"hami": "hami-scheduler-device", "kueue": "kueue-manager-config"}
+# These judge what the survey holds.
+_CHECKS: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
+    settings_checks.kueue_settings,
+    setup_checks.peers,
+    setup_checks.peer_webhooks,
+    setup_checks.own_webhooks,
+    setup_checks.crds,
+    node_checks.foreign_vendors,
+    node_checks.cards,
+    refusal_checks.scheduler_names,
+    unqueued_checks.own_kinds,
+    unqueued_checks.workloads,
+    queue_checks.queues,
+    queue_checks.workloads,
+    queue_checks.charges,
+    takeover_checks.pods_ready_timeout,
+)
+# These may call the API server again. The last one changes the survey's engine.
+_CALLING_CHECKS: tuple[tuple[str, Callable[[Survey], AsyncIterator[Finding]]], ...] = (
+    ("version", setup_checks.version),
+    ("dra", setup_checks.dra),
+    ("health", health_checks.installation),
+    ("refusals", refusal_checks.next_pods),
+    ("refusals", refusal_checks.next_jobs),
+    ("unqueued", unqueued_checks.other_kinds),
+    ("takeover", takeover_checks.stops),
+)
 
 
 class Diagnosis(NamedTuple):
@@ -29,45 +56,18 @@ class Diagnosis(NamedTuple):
     findings: list[Finding]
 
 
-async def diagnose(client: Client, paths: ConfigPaths, namespace: str, scheduler: Path | None) -> Diagnosis:
+async def diagnose(
+    client: Client, paths: ConfigPaths, namespace: str, scheduler: Path | None, *, plan: bool
+) -> Diagnosis:
     """Run every check, and put the findings that block first."""
-    settings, source, installed = await _configuration(client, paths, namespace)
-    namespace = key_of(installed).namespace if installed else namespace
-    findings = [
-        Finding("settings", warning, "Check that nothing depends on it.") for warning in settings.warnings
-    ]
-    if scheduler is not None:
-        findings += setup_checks.scheduler_config(read_mapping(scheduler), str(scheduler), settings)
-    elif installed is not None:
-        findings += setup_checks.installed_scheduler_config(installed, settings)
-    for check, look in setup_checks.LOOKS.items():
+    configuration = await find_doctors_configuration(client, paths, namespace, plan=plan)
+    survey = await take_survey(client, configuration, namespace, plan=plan)
+    findings = list(scheduler_checks.configuration(survey, scheduler))
+    for check in _CHECKS:
+        findings += check(survey)
+    for name, calling_check in _CALLING_CHECKS:
         try:
-            findings += [finding async for finding in look(client, settings, namespace)]
+            findings += [finding async for finding in calling_check(survey)]
         except ForbiddenError as error:
-            findings.append(Finding(check, f"not checked: {error}", "Run this as an administrator.", True))
-    informers = Informers(client)
-    vendors = work_checks.ForeignVendors(informers, settings)
-    listed = await list_cluster(client, settings, informers)
-    findings += [
-        *vendors.findings(),
-        *work_checks.nodes(listed),
-        *work_checks.job_kinds(listed, namespace),
-        *work_checks.queues(listed),
-        *work_checks.charges(listed),
-    ]
-    return Diagnosis(source, sorted(findings, key=lambda finding: not finding.blocks))
-
-
-async def _configuration(client: Client, paths: ConfigPaths, namespace: str) -> Configuration:
-    """Before we are installed, HAMi's and Kueue's files say best what the cluster expects."""
-    found = await find_configuration(client, paths, namespace)
-    theirs = {}
-    for field, name in _PEER_CONFIG_MAPS.items():
-        if found.installed or getattr(paths, field):
-            continue
-        if obj := await find_config_map(client, name, (namespace, *PEER_NAMESPACES)):
-            theirs[field] = obj
-    if not theirs:
-        return found
-    names = " and ".join(f"ConfigMap {key_of(obj)}" for obj in theirs.values())
-    return Configuration(settings_in(theirs, paths), f"{found.source}, with {names}")
+            findings.append(blocker(name, f"not checked: {error}", "Run this as an administrator."))
+    return Diagnosis(configuration.source, sorted(findings, key=lambda finding: finding.level))

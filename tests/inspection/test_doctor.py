@@ -1,26 +1,43 @@
-"""`doctor`, before and after installing."""
-
-import time
+"""`doctor` on the set-up: configuration, peers, nodes and queues."""
 
 import pytest
 import yaml
 
 from extender.config.settings import ConfigPaths, load_settings
-from extender.inspection.setup_checks import scheduler_config
-from extender.kube.resources import CONFIG_MAPS, LEASES, LOCAL_QUEUES, NODES, WORKLOADS
-from extender.manifests.crds import custom_resource_definitions
-from extender.manifests.registration import WebhookTarget
+from extender.inspection.findings import Level
+from extender.inspection.scheduler_checks import scheduler_config
+from extender.kube.resources import LOCAL_QUEUES, NODES, WORKLOADS
 from extender.manifests.scheduler import scheduler_configuration
-from extender.values.timestamps import format_time
-from tests.harness import pod
+from extender.sync.peers import HAMI, KUEUE
+from tests.harness import job, pod
+from tests.inspection.clusters import (
+    add_config_map,
+    add_crds,
+    add_kueue_config,
+    add_peer_webhook,
+    as_kueue,
+    doctor,
+    kueue_config,
+    start_peer,
+)
 from tests.inspection.commands import MEMORY, add_queue, run
 
+# The keys that the charts of Kueue 0.18 and HAMi 2.9 write by default, with fewer vendors and frameworks.
+STOCK_KUEUE = {
+    "health": {"healthProbeBindAddress": ":8081"},
+    "metrics": {"bindAddress": ":8443"},
+    "webhook": {"port": 9443},
+    "leaderElection": {"leaderElect": True},
+    "controller": {"groupKindConcurrency": {"Pod": 5}},
+    "clientConnection": {"qps": 50},
+    "integrations": {"frameworks": ["batch/job", "ray.io/rayjob", "kubeflow.org/tfjob", "pod", "deployment"]},
+}
+STOCK_HAMI = {
+    "nvidia": {"resourceCountName": "nvidia.com/gpu", "deviceSplitCount": 10, "knownMigGeometries": []},
+    "cambricon": {"resourceCountName": "cambricon.com/vmlu"},
+    "vnpus": [],
+}
 SETTINGS = load_settings(ConfigPaths())
-KUEUE_CONFIG = """
-apiVersion: config.kueue.x-k8s.io/v1beta2
-kind: Configuration
-fairSharing: {preemptionStrategies: [LessThanInitialShare]}
-"""
 
 
 def workload(name, queue, owner=None, **amounts):
@@ -48,20 +65,14 @@ def test_a_healthy_installation_has_no_findings_until_its_configuration_moves(cl
 
 
 def test_all_that_a_move_would_change_is_listed_with_advice(api):
-    crds = custom_resource_definitions(WebhookTarget("kube-system"))
-    for crd in crds:
-        crd["spec"]["conversion"] = {"strategy": "None"}
-    api.apply(*crds)
+    add_crds(api)
     api.add_node("a", memory=16000)
     api.add_node("silent", cards=0, labels={"gpu": "on"})
     api.patch(NODES, "silent", {"status": {"allocatable": {"cambricon.com/vmlu": "4"}}}, "status")
     api.create(pod("foreign", scheduler="hami-scheduler", limits={"cambricon.com/vmlu": 1}))
-    data = {"controller_manager_config.yaml": KUEUE_CONFIG}
-    api.create(CONFIG_MAPS, {"metadata": {"name": "kueue-manager-config"}, "data": data})
-    now = format_time(time.time()).replace("Z", ".000000Z")
-    lease = {"holderIdentity": "other_1", "renewTime": now, "leaseDurationSeconds": 600}
-    api.create(LEASES, {"metadata": {"name": "hami-scheduler"}, "spec": lease})
-    add_queue(api, "q", 10000)
+    add_kueue_config(api, fairSharing={"preemptionStrategies": ["LessThanInitialShare"]})
+    start_peer(api, HAMI)
+    add_queue(api, "q", 10000, cohortName="lab")
     add_queue(api, "empty", 1000, namespaceSelector=None)
     add_queue(api, "raw", 1000, "nvidia.com/gpumem")
     add_queue(api, "checked", 1000, admissionChecksStrategy={"admissionChecks": [{"name": "approval"}]})
@@ -70,7 +81,7 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
     ray = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "r", "uid": "1", "controller": True}
     api.create(WORKLOADS, workload("ray", "q", ray, gpu=1, gpumem=100))
 
-    lines = run(api.kubeconfig, "doctor", "--namespace", api.namespace, code=1).splitlines()
+    lines = run(api.kubeconfig, "doctor", code=1).splitlines()
 
     expected = [
         ("BLOCKS", "peers: HAMi's scheduler is active"),
@@ -92,6 +103,55 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
     assert lines[-1].endswith("5 blocking, 7 warnings")
 
 
+def test_a_stock_cluster_is_a_go_for_a_plan_and_gets_no_warning(api, tmp_path):
+    add_crds(api)
+    api.add_node("a")
+    add_kueue_config(api, **STOCK_KUEUE, fairSharing={}, featureGates={"MultiKueue": True})
+    add_config_map(api, "hami-system", "hami-scheduler-device", {"device-config.yaml": yaml.dump(STOCK_HAMI)})
+    add_queue(api, "q", 10000)
+    as_kueue(api, job("running", queue="q", gpu=1, gpumem=6000), "PodsReady")
+    as_kueue(api, job("waiting", queue="q", gpu=1, gpumem=6000), admitted=False)
+    for peer in (HAMI, KUEUE):
+        start_peer(api, peer)
+        add_peer_webhook(api, peer)
+
+    report = doctor(api, "--plan")
+    assert "hami-scheduler-device and ConfigMap" in report.text
+    report.has(notes=["HAMi's scheduler is active", "Kueue is active"])
+    doctor(api).has(blocks=["HAMi's scheduler is active", "Kueue is active"])
+    doctor(api, config=(tmp_path, {"queueing": {"enabled": False}})).has(blocks=["HAMi's scheduler is"])
+
+
+def test_what_a_stopped_peer_leaves_behind_is_named(api, tmp_path):
+    add_crds(api)
+    api.add_node("a")
+    add_kueue_config(api, featureGates={"PartialAdmission": False})
+    for peer in (HAMI, KUEUE):
+        add_peer_webhook(api, peer)
+    doctor(api).has(
+        blocks=["Kueue is not active, but these still call it: kueue-mutating-webhook-configuration"],
+        warnings=["these still call it: hami-webhook", "PartialAdmission is not used"],
+    )
+    doctor(api, config=(tmp_path, {"queueing": {"enabled": False}})).has(warnings=["hami-webhook"])
+
+
+def test_a_plan_is_judged_by_its_own_files_and_otherwise_by_the_installed_ones(api, tmp_path):
+    api.add_node("a")
+    only_ray = kueue_config(integrations={"frameworks": ["ray.io/rayjob"]})
+    data = {"config.yaml": "queueing: {enabled: false}", "controller_manager_config.yaml": only_ray}
+    add_config_map(api, "ours", "vgpu-extender", data)
+    doctor(api, "--namespace=ours", "--plan").has()
+    doctor(api, "--namespace=ours", "--plan", config=(tmp_path, {"queueing": {"enabled": True}})).has(
+        blocks=["queues nothing"]
+    )
+    doctor(api, "--namespace=ours", config=(tmp_path, {"queueing": {"enabled": True}})).has(
+        blocks=[
+            "not a valid KubeScheduler",
+            "MutatingWebhookConfiguration vgpu-extender is missing",
+        ]
+    )
+
+
 @pytest.mark.parametrize(
     ("spoil", "problem", "blocks"),
     [
@@ -110,4 +170,4 @@ def test_a_wrong_scheduler_config_is_named(spoil, problem, blocks):
     assert not list(scheduler_config(config, "file", SETTINGS))
     spoil(config)
     [finding] = scheduler_config(config, "file", SETTINGS)
-    assert (problem in finding.problem, finding.blocks) == (True, blocks)
+    assert (problem in finding.text, finding.level is Level.BLOCKS) == (True, blocks)
