@@ -48,7 +48,7 @@ class Node:
 
     name: str
     cards: tuple[Card, ...] = ()
-    allocatable: Mapping[str, int] = field(default_factory=dict)  # all but the vendors' resources
+    allocatable: Mapping[str, int] = field(default_factory=dict)  # with the units of the vendors' plugins
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     soft_taints: tuple[Taint, ...] = ()

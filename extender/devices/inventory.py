@@ -49,7 +49,7 @@ def read_node(obj: Json, settings: DeviceSettings) -> Node:
     return Node(
         name=obj["metadata"]["name"],
         cards=tuple(cards),
-        allocatable={name: amount for name, amount in allocatable.items() if name not in settings.resources},
+        allocatable=allocatable,
         labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
         taints=parse_taints(taints) + ((_UNSCHEDULABLE,) if spec.get("unschedulable") else ()),
         soft_taints=tuple(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from extender.devices.filters import MAX_SHARED_UUIDS, CardFilter, ListError, read_filter
 from extender.devices.inventory import MAX_FIGURE
 from extender.devices.preferences import Preferences, read_preferences
+from extender.devices.units import peak_count
 from extender.devices.vendors import DeviceSettings, Vendor
 from extender.values.objects import Json
 from extender.values.pod_rules import NO_RULES, PodConstraints, PodRules
@@ -69,7 +70,8 @@ class PodRequest:
     """All that placement needs to know of what a pod asks for: slices of cards, and its node's resources."""
 
     slices: tuple[SliceRequest, ...] = ()
-    host: HostRequest = ()  # cpu in thousandths, memory in bytes, `pods`, and other plain resources
+    # All that the kubelet counts: cpu in thousandths, memory in bytes, `pods`, `units` and other resources.
+    host: HostRequest = ()
     container_count: int = 1
     preferences: Preferences = Preferences()
     # Requests are the keys of caches, which must not depend on a pod's labels.
@@ -78,6 +80,12 @@ class PodRequest:
     @property
     def pod_rules(self) -> PodRules:
         return NO_RULES if self.constraints is None else self.constraints.rules
+
+    @property
+    def units(self) -> HostRequest:
+        """The part of `host` that is the vendors' count resources, which kube-scheduler leaves to us."""
+        names = {wanted.vendor.count_resource for wanted in self.slices}
+        return tuple(each for each in self.host if each[0] in names)
 
     def with_constraints(self, constraints: PodConstraints | None) -> "PodRequest":
         """Do what `dataclasses.replace` does, in a fraction of the time, since every filter call does it."""
@@ -115,6 +123,9 @@ def read_request(
     _check_host_amounts(host)
     if warnings is not None:
         warnings += corrections[:_MAX_WARNINGS]
+    for vendor in asking:
+        if units := peak_count((each.phase, each.count) for each in slices if each.vendor is vendor):
+            host[vendor.count_resource] = units
     request = PodRequest(tuple(slices), _host_request(host), len(containers), preferences)
     # The table of shared requests outlives their pods, so long lists stay out of it.
     if any(wanted.filter.uuid_count > MAX_SHARED_UUIDS for wanted in slices):
@@ -154,8 +165,8 @@ def _read_slices(
     return slices
 
 
-def read_host_request(spec: Json, settings: DeviceSettings) -> HostRequest:
-    """Read what a bound pod takes of its node besides cards. No limit refuses it, since it is there already.
+def read_host_request(spec: Json, settings: DeviceSettings, units: Mapping[str, int]) -> HostRequest:
+    """Read what a bound pod takes of its node, besides these units. No limit refuses it, as it is there.
 
     An amount stops at `MAX_HOST_AMOUNT`. A pod that asks for more than `MAX_HOST_RESOURCES` resources, which
     no node offers, is charged only for cpu, memory and ephemeral storage.
@@ -167,6 +178,7 @@ def read_host_request(spec: Json, settings: DeviceSettings) -> HostRequest:
         raise RequestError(str(error)) from error
     if reader.has_too_many_names:
         amounts = {name: amounts[name] for name in _STANDARD_RESOURCES if name in amounts}
+    amounts |= units
     return _host_request({name: min(amount, MAX_HOST_AMOUNT) for name, amount in amounts.items()})
 
 

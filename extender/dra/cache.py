@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from extender.devices.allocations import CardUse, ContainerSlices, Slice, usage_of
 from extender.devices.cards import Card, Node
-from extender.devices.inventory import MAX_CARDS
+from extender.devices.inventory import MAX_CARDS, MAX_FIGURE
 from extender.devices.requests import check_pod_size
 from extender.dra.claims import Claim, read_claim
 from extender.dra.pods import GATE, REQUESTS, WORD, claim_names, with_requests
@@ -87,7 +87,10 @@ class ClaimCache:
         cards = list({card.uuid: card for name, card in published if name == node.name}.values())[:MAX_CARDS]
         # kube-scheduler 1.34 refuses a claim on any card unless its slice's first card has that room too.
         # Of equal cards we take the earliest, so this keeps the first free for as long as possible.
-        return replace(node, cards=(*cards[1:], *cards[:1]))
+        cards = [*cards[1:], *cards[:1]]
+        # No kubelet counts units here, so the cards' slots are the only limit.
+        units = dict.fromkeys((card.kind.vendor.count_resource for card in cards), MAX_FIGURE)
+        return replace(node, cards=tuple(cards), allocatable={**node.allocatable, **units})
 
     def complete_pod(self, pod: Pod, obj: Json) -> Pod:
         """Give a rewritten pod its author's request and its claims' cards, and note if it needs claims."""

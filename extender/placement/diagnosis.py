@@ -61,6 +61,7 @@ def _refusals(
         for cause, rule in rules.items():
             candidates = candidates & rule(wanted)
             yield Refusal(cause, wanted), ~has_enough_cards(cards, candidates, wanted)[rows]
+    yield Refusal(Cause.NO_FREE_UNITS), ~ledger.hosts_with_room(request.units)[rows]
     yield Refusal(Cause.SEARCH_LIMIT), undecided
     if allowance:
         yield _over_resource_quota(placer, request, namespace), ~surely

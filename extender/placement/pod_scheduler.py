@@ -112,7 +112,7 @@ class PodScheduler:
         decision = self.consider(pod, np.array([self._ledger.rows[node]]))
         if decision.placement is None:
             self._pods.withdraw(pod.uid)
-            return decision.refusals[0][0]
+            return decision.refusals[0][0] if decision.refusals else Refusal(Cause.SEARCH_LIMIT)
         self._pods.commit(pod.uid, decision.placement.booking, pod.pod_set, decision.taken_over)
         return decision.placement
 

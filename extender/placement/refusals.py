@@ -15,6 +15,7 @@ class Cause(Enum):
     NO_FREE_MEMORY = auto()
     NO_FREE_CORES = auto()
     NO_FREE_SLOT = auto()
+    NO_FREE_UNITS = auto()
     NOT_TOGETHER_NOW = auto()
     SEARCH_LIMIT = auto()
     RESOURCE_QUOTA = auto()

@@ -89,7 +89,8 @@ class RefusedPods:
         if case in without_room:
             return False
         # kube-scheduler checks cpu, memory and constraints, and does not count the holds that we do.
-        pod_set = PodSet("", replace(pod.request, host=(), constraints=None), 1, allowed)
+        only_cards = replace(pod.request, host=pod.request.units, constraints=None)
+        pod_set = PodSet("", only_cards, 1, allowed)
         placement = yield from Places(placer, pod_set, pod.namespace).next()
         if placement is None:
             without_room.add(case)

@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 
 from extender.devices.requests import PodRequest
 from extender.devices.vendors import Vendor
-from extender.placement.ledger.bookings import peak_count
 from extender.placement.ledger.view import LedgerView
 from extender.placement.unplaced_pods import UnplacedPods
 from extender.values.objects import Json, Key
@@ -111,11 +110,7 @@ def _record(by_namespace: dict[str, dict[str, Mapping[K, int]]], key: Key, limit
 def requested(request: PodRequest) -> dict[str, int]:
     """Return what a ResourceQuota counts for a pod, by the resources of `Limited`."""
     use = request.constraints and request.constraints.quota_use
-    amounts = dict(request.host) | dict(use.amounts if use else ())
-    for vendor in {wanted.vendor for wanted in request.slices}:
-        own = [(wanted.phase, wanted.count) for wanted in request.slices if wanted.vendor is vendor]
-        amounts[vendor.count_resource] = peak_count(own)
-    return amounts
+    return dict(request.host) | dict(use.amounts if use else ())
 
 
 def read_enforced_limits(quota: Json) -> dict[Limited, int]:

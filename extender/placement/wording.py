@@ -7,6 +7,10 @@ from extender.placement.search.containers import MAX_STEPS
 from extender.values.quantities import format_amount
 
 _WITHOUT_FIGURES = {
+    Cause.NO_FREE_UNITS: (
+        "CardTimeSlicingExhausted: the kubelet has too few slots left; it counts those of init containers "
+        "until their pods end"
+    ),
     Cause.NOT_TOGETHER_NOW: "ContainersNotFit: the containers fit the free room one by one, but not together",
     Cause.NEVER_TOGETHER: (
         "ContainersNotFit: the containers do not fit the node's cards together, even when those are empty"

@@ -12,4 +12,5 @@ ADMITTED = f"{_PREFIX}admitted"  # Skip admission, like a pod that was there bef
 # On a node.
 ALLOCATE_SECONDS = f"{_PREFIX}allocate-seconds"
 COUNT_RESOURCE = f"{_PREFIX}count-resource"
+PREFERRED_ALLOCATION = f"{_PREFIX}preferred-allocation"  # HAMi's enablegetpreferredallocation
 PAUSED = f"{_PREFIX}paused"  # The kubelet does nothing.

@@ -8,7 +8,8 @@ from typing import NoReturn, TypeVar
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, UncertainError
 from extender.kube.resources import NODES, PODS
-from extender.sandbox import hami
+from extender.sandbox import hami, keys
+from extender.sandbox.pods import containers_of, is_sidecar
 from extender.values.objects import Json, Key, annotations_of, key_of
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class WrongPodError(AllocateError):
 class Plugin:
     """Plays HAMi's device plugin on every node.
 
-    It is stricter than the real one in two ways: it refuses another pod's slices, and unknown UUIDs.
+    It is stricter than the real one: it refuses another pod's slices, and cards that are unknown or unbooked.
     """
 
     def __init__(self, client: Client, pods_on: Callable[[str], Iterable[Json]]) -> None:
@@ -42,6 +43,8 @@ class Plugin:
                 raise AllocateError(f"with no lock, the plugin would hand out the devices of {found}")
         elif owner != key_of(pod):
             raise AllocateError(f"the node lock names {owner}, whose devices the plugin would hand out")
+        if keys.PREFERRED_ALLOCATION in annotations_of(node):
+            _check_reused_units(pod, vendor)
         return await self._serve(pod, node, vendor, count)
 
     async def allocate_for_deleted(self, node_name: str, vendor: hami.Vendor, count: int) -> NoReturn:
@@ -101,6 +104,22 @@ class Plugin:
                 node = await _persist(lambda: self._client.get(NODES, key))
             else:
                 return
+
+
+def _check_reused_units(pod: Json, vendor: hami.Vendor) -> None:
+    """Raise an `AllocateError` if a plugin that follows the kubelet must give a container an unbooked card.
+
+    The kubelet fills a container's request with the units of earlier init containers first. Where it has a
+    choice among those, it is taken to choose well.
+    """
+    slots = hami.parse_slots(annotations_of(pod).get(vendor.allocated, ""))
+    reusable: set[str] = set()
+    for container, slot in zip(containers_of(pod), slots, strict=False):
+        booked = {each.uuid for each in slot}
+        if not (booked <= reusable or reusable <= booked):
+            raise AllocateError(f"{container['name']} would get {sorted(reusable)}, not {sorted(booked)}")
+        is_init = container in pod["spec"].get("initContainers", ()) and not is_sidecar(container)
+        reusable = reusable | booked if is_init else reusable - booked
 
 
 def _is_recent(node: Json, vendor: hami.Vendor) -> bool:

@@ -12,8 +12,9 @@ from extender.devices.requests import (
     read_request,
     written_resource,
 )
+from extender.devices.units import peak_count
 from extender.devices.vendors import DeviceSettings, Vendor
-from extender.placement.ledger.bookings import Booking, peak_count
+from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_scheduler import PendingPod
 from extender.queueing.keys import POD_SET, WORKLOAD
@@ -149,16 +150,19 @@ def _booking(
     spec = obj["spec"]
     allocation: Allocation = ()
     unnamed = []
+    units = {}
     problem = ""
     for vendor in settings.vendors:
         if asking := _counts(spec, vendor):
+            count = peak_count((phase, count) for (_, phase), count in asking.items())
+            units[vendor.count_resource] = count
             text = annotations_of(obj).get(vendor.allocated_annotation, "")
             try:
                 allocation += decode_allocation(vendor, text, list(asking))
             except AllocationError as error:
-                unnamed.append((vendor, peak_count((phase, count) for (_, phase), count in asking.items())))
+                unnamed.append((vendor, count))
                 problem = f"cannot read {vendor.allocated_annotation}: {error}"
-    host = request.host if request else read_host_request(spec, settings)
+    host = request.host if request else read_host_request(spec, settings, units)
     usage = usage_of(allocation, initialized=_is_initialized(obj))
     namespace = sys.intern(obj["metadata"]["namespace"])
     return Booking(node, namespace, host, usage, tuple(unnamed), constraints), problem

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import combinations, permutations, product
+from itertools import combinations, pairwise, permutations, product
 
 FIELDS = ("slots", "memory", "cores")
 
@@ -67,7 +67,12 @@ def assignments(node, pod, used, budget=None):
         for each in pod.containers
     ]
     for assignment in product(*options):
-        if _has_room(pod, assignment, used) and _is_within(budget, charge(node, pod, assignment)):
+        if (
+            _passes_units_on(pod, assignment)
+            and _has_room(pod, assignment, used)
+            and _has_units(node, pod, used)
+            and _is_within(budget, charge(node, pod, assignment))
+        ):
             yield assignment
 
 
@@ -83,7 +88,7 @@ def charge(node, pod, assignment, *, initialized=False):
             running += _use(container, cards)
         elif not initialized or node.plain:  # Kubelet keeps whole cards for the pod's life.
             peak |= running + _use(container, cards)
-    return peak | running
+    return (peak | running) + Counter({(node.name, "units"): _units(pod)})
 
 
 def total(used, name):
@@ -100,6 +105,29 @@ def all_fit(nodes, pods, used, cpu_used):
         for node in nodes
         if cpu_used[node.name] + pod.cpu <= node.cpu
         for assignment in assignments(node, pod, used)
+    )
+
+
+def _units(pod):
+    """The units that the kubelet's device manager takes for the pod, all of which it keeps to the end."""
+    taken = reusable = 0
+    for container in pod.containers:
+        reused = min(reusable, container.count)
+        taken += container.count - reused
+        reusable += container.count - reused if container.phase == "init" else -reused
+    return taken
+
+
+def _has_units(node, pod, used):
+    return not _units(pod) or used[node.name, "units"] + _units(pod) <= sum(card.slots for card in node.cards)
+
+
+def _passes_units_on(pod, assignment):
+    """Whether each init container has all the cards of the next container with any, or only such cards."""
+    given = [(each, {c.uuid for c in cards}) for each, cards in zip(pod.containers, assignment, strict=True)]
+    return all(
+        container.phase != "init" or cards <= next_cards or cards >= next_cards
+        for (container, cards), (_, next_cards) in pairwise(pair for pair in given if pair[1])
     )
 
 

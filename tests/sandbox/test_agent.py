@@ -187,3 +187,10 @@ def test_the_plugin_is_still_called_for_a_pod_that_was_deleted_after_its_binding
     assert (event["reason"], event["source"]["component"]) == ("UnexpectedAdmissionError", "kubelet")
     assert lock_of(api, "b").endswith(",lost-b")
     assert until(lambda: api.get(LEASES, Key("kube-node-lease", "b")))["spec"]["renewTime"]
+
+
+def test_a_plugin_that_follows_the_kubelet_cannot_part_an_app_from_its_init_containers_card(api):
+    api.add_node("a", cards=2, annotations={keys.PREFERRED_ALLOCATION: ""})
+    api.create(pod("p", init=[container("init", gpu=1)], gpu=1, scheduler="none"))
+    api.bind("p", "a", f"GPU-a-1,NVIDIA,8000,0:;{SLICE}")
+    assert "would get ['GPU-a-1'], not ['GPU-a-0']" in refusal(api, "p")

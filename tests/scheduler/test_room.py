@@ -100,3 +100,26 @@ def test_a_burst_survives_kill_9(cluster):
         if "nodeName" not in each["spec"]:
             cluster.unschedulable(each, "no GPU has 3000 MiB free now")
     assert [has_room(cluster, "a", gpu=2, gpumem=size) for size in (360, 361)] == [True, False]
+
+
+def test_pods_wait_for_the_units_that_the_kubelet_keeps_for_finished_init_containers(cluster):
+    cluster.add_node("a", cards=4)  # 40 units
+    for n in range(9):
+        cluster.create(pod(f"wide-{n}", init=[container("init", gpu=4, gpumem=100)], gpu=1, gpumem=100))
+    for n in range(9):
+        cluster.running(f"wide-{n}")
+    for n in range(4):
+        cluster.running(cluster.create(pod(f"late-{n}", gpu=1, gpumem=100)))
+    for n in (4, 5):
+        cluster.unschedulable(cluster.create(pod(f"late-{n}", gpu=1, gpumem=100)), "too few slots left")
+
+    cluster.finish("wide-0")
+    assert all(cluster.running(f"late-{n}") for n in (4, 5))
+
+
+def test_an_init_container_and_its_app_get_the_same_card(cluster):
+    """The app alone would go to the card that is nearly full."""
+    cluster.add_node("a", cards=2, annotations={keys.PREFERRED_ALLOCATION: ""})
+    cluster.running(cluster.create(pod("first", gpu=1, gpumem=10000)))
+    cluster.create(pod("p", init=[container("init", gpu=1, gpumem=8000)], gpu=1, gpumem=4000))
+    assert cluster.slices(cluster.running("p")) == [[("GPU-a-1", 8000, 0)], [("GPU-a-1", 4000, 0)]]

@@ -236,9 +236,7 @@ class Requesting:
             return 0
         if quota_use and (written := dict(quota_use.amounts).get(self.resource)):
             return written
-        cards = sum(use.slots for use in booking.usage if use.vendor.count_resource == self.resource)
-        cards += sum(count for vendor, count in booking.unnamed if vendor.count_resource == self.resource)
-        return cards or dict(booking.host).get(self.resource, 0)
+        return dict(booking.host).get(self.resource, 0)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from extender.devices.fit import Room, empty_room
 from extender.devices.requests import HostRequest, PodRequest
 from extender.devices.vendors import Vendor
 from extender.values.pod_rules import PodConstraints
-from extender.values.requests import ContainerPhase
 
 _FULL = Room(0, 0, 0)
 
@@ -46,20 +45,11 @@ def placement_on(node: Node, request: PodRequest, allocation: Allocation, namesp
         return Placement(booking, allocation)
     named = tuple(each for each in allocation if each.vendor not in plain)
     unnamed = tuple(
-        (vendor, peak_count((s.phase, s.count) for s in request.slices if s.vendor is vendor))
+        (vendor, request.amount(vendor.count_resource))
         for vendor in dict.fromkeys(s.vendor for s in request.slices if s.vendor in plain)
     )
     booking = Booking(node.name, namespace, request.host, usage_of(named), unnamed, request.constraints)
     return Placement(booking, named)
-
-
-def peak_count(containers: Iterable[tuple[ContainerPhase, int]]) -> int:
-    """Count the most whole cards that containers with these counts, in the pod's order, have at one time."""
-    running = peak = 0
-    for phase, count in containers:
-        peak = max(peak, running + count)
-        running += 0 if phase is ContainerPhase.INIT else count
-    return peak
 
 
 def rooms_left(node: Node, bookings: Iterable[Booking]) -> list[Room]:

@@ -2,11 +2,15 @@
 
 The search is exact until it has taken `MAX_STEPS` steps. Beyond that size it still finds what the greedy
 order does: the largest container first, each on the cards with the least free memory.
+
+An init container shares its cards with the next container that has any, as far as their counts allow. The
+kubelet passes its units on, and a plugin with `enablegetpreferredallocation` follows the kubelet, not us.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, combinations
 
 from extender.devices.allocations import Allocation, ContainerSlices, Slice, usage_of
 from extender.devices.cards import Node
@@ -113,7 +117,10 @@ class _Search:
     ) -> None:
         self._node = node
         self._rooms_at_start = rooms
-        self._order = packing_order(request)
+        # An init container is placed after the one that it shares with, so they go from last to first.
+        self._inits = [each for each in reversed(request.slices) if each.phase is ContainerPhase.INIT]
+        running = [each for each in packing_order(request) if each.phase is not ContainerPhase.INIT]
+        self._order = running + self._inits
         self._allowance = allowance
         self._chooser = chooser
         self._is_greedy = chooser is None  # Until it first backs up, it is not stopped for its steps.
@@ -157,15 +164,56 @@ class _Search:
     def _choices(
         self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[Choice]
     ) -> Iterator[Choice]:
-        if wanted.phase is ContainerPhase.INIT:  # On the pod's own cards it costs the least.
-            own = {card for choice in chosen for card in choice}
-            yield from choices_in_order(self._node, wanted, [card for card in candidates if card in own])
+        """Yield the sets of candidates that a container may take, best first."""
+        if wanted.phase is not ContainerPhase.INIT:
+            yield from self._ranked(wanted, free, candidates)
+            return
+        shared = self._cards_of_next(wanted, chosen)
+        if len(shared) >= wanted.count:
+            yield from choices_in_order(self._node, wanted, [card for card in shared if card in candidates])
+            return
+        if not set(shared) <= set(candidates):
+            return
+        rest, cards = replace(wanted, count=wanted.count - len(shared)), self._node.cards
+        others = [card for card in candidates if card not in shared]
+        if shared and wanted.filter.numa_bind:
+            others = [card for card in others if cards[card].numa == cards[shared[0]].numa]
+        own = {card for choice in chosen for card in choice}  # On the pod's own cards it costs the least.
+        on_own = choices_in_order(self._node, rest, [card for card in others if card in own])
+        for more in chain(on_own, self._ranked(rest, free, others)):
+            yield shared + more
+
+    def _cards_of_next(self, init: SliceRequest, chosen: list[Choice]) -> Choice:
+        """Return the cards of the next container that has any of the init container's vendor."""
+        later = [
+            (wanted.position, choice)
+            for wanted, choice in zip(self._order, chosen, strict=False)
+            if wanted.vendor is init.vendor and wanted.position > init.position
+        ]
+        return min(later)[1] if later else ()
+
+    def _ranked(self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int]) -> Iterator[Choice]:
+        """Yield the sets of candidates in the policy's order, or else those with the least room first."""
+        if len(candidates) < wanted.count:
+            return
         if self._chooser is None:
-            tightest = sorted(candidates, key=lambda card: free[card].memory_mib)
+            tightest = sorted(candidates, key=lambda card: (card in self._too_full, free[card].memory_mib))
             yield from choices_in_order(self._node, wanted, tightest)
         else:
             self.steps += _STEPS_PER_RANKING
             yield from self._chooser(wanted, free, candidates)
+
+    @cached_property
+    def _too_full(self) -> set[int]:
+        """The cards that some init container has no room on. Its pod does better to avoid them."""
+        cards, rooms = self._node.cards, self._rooms_at_start
+        self.steps += len(self._inits) * len(cards) // _CARDS_PER_STEP
+        return {
+            position
+            for init in self._inits
+            for position, card in enumerate(cards)
+            if not has_room(card.kind, rooms[position], init)
+        }
 
     def _signature(self, position: int, chosen: list[Choice]) -> tuple[object, ...]:
         """Describe a card so that two with the same description could be swapped without effect."""

@@ -3,10 +3,12 @@
 The cheap tests come first. Columns settle nearly every node, and the exact search gets the few that remain.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from extender.devices.inventory import MAX_FIGURE
 from extender.devices.requests import PodRequest, SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Cards, Floats, Ints, Mask, Rows, per_node
@@ -20,6 +22,7 @@ from extender.values.requests import ContainerPhase
 MAX_CONTAINERS_TIMES_NODES = 15_000  # tried in columns at once
 _MAX_NODES_VISITED = 500  # one by one, of which only those in different states are searched
 _STEPS_PER_UNIT_OF_WORK = 20
+_AFTER_ALL_OTHERS = float(MAX_FIGURE)  # as a cost, against the free MiB of cards
 
 
 class Feasibility(NamedTuple):
@@ -42,6 +45,10 @@ def feasibility(
         unsure = ~certain
         unsure[unsure] = pods_by_cards(ledger, eligibility, request, rows[unsure]) > 0
         _settle_greedily(ledger, eligibility, request, rows, certain, unsure)
+    for resource, amount in request.units:
+        has_units = ledger.free(resource).take(rows) >= amount
+        certain &= has_units
+        unsure &= has_units
     if allowance:
         surely, possibly = affordable(ledger, request, rows, allowance)
         unsure = (unsure | (certain & ~surely)) & possibly
@@ -95,10 +102,20 @@ def _certainly_fits(ledger: LedgerView, eligibility: Eligibility, request: PodRe
     needed, cards = sum(wanted.count for wanted in request.slices), ledger.cards
     if needed > len(cards.kind) or any(wanted.filter.numa_bind for wanted in request.slices):
         return np.zeros(len(rows), np.bool_)
+    suits_inits = _suits_inits(cards, eligibility.cards, request)
     mask = np.ones(len(ledger.nodes), np.bool_)
     for wanted in request.slices:
-        mask &= per_node(eligibility.cards(wanted) & cards.with_room(wanted)) >= needed
+        mask &= per_node(eligibility.cards(wanted) & cards.with_room(wanted) & suits_inits) >= needed
     return mask[rows]
+
+
+def _suits_inits(cards: Cards, eligible: Callable[[SliceRequest], Mask], request: PodRequest) -> Mask:
+    """Mark the cards that have room for any of the pod's init containers, which follow it onto its cards."""
+    mask = np.ones(cards.kind.shape, np.bool_)
+    for wanted in request.slices:
+        if wanted.phase is ContainerPhase.INIT:
+            mask &= eligible(wanted) & cards.with_room(wanted)
+    return mask
 
 
 def _settle_greedily(
@@ -106,11 +123,18 @@ def _settle_greedily(
 ) -> None:
     """Move rows out of `unsure` where the greedy order succeeds, or the totals show that nothing can."""
     positions = _roomiest(ledger, rows, unsure, MAX_CONTAINERS_TIMES_NODES // len(request.slices))
-    if len(positions):
-        greedy = GreedyFit(ledger, eligibility, request, rows[positions], _tightest)
-        possible = _totals_fit(greedy)
-        certain[positions] = possible & greedy.placed & _greedy_is_enough(request)
-        unsure[positions] = possible & ~certain[positions]
+    if not len(positions):
+        return
+
+    def tightest(cards: Cards, _: SliceRequest) -> Floats:
+        costs: Floats = cards.free_memory_mib + ~suits_inits * _AFTER_ALL_OTHERS
+        return costs
+
+    greedy = GreedyFit(ledger, eligibility, request, rows[positions], tightest)
+    suits_inits = _suits_inits(greedy.before, greedy.eligible, request)
+    possible = _totals_fit(greedy)
+    certain[positions] = possible & greedy.placed & _greedy_is_enough(greedy, suits_inits)
+    unsure[positions] = possible & ~certain[positions]
 
 
 def _settle_exactly(
@@ -164,12 +188,14 @@ def _totals_fit(greedy: GreedyFit) -> Mask:
     return mask
 
 
-def _greedy_is_enough(request: PodRequest) -> bool:
-    """Whether success in `GreedyFit` proves a fit, which it does unless what it leaves out matters."""
-    phases = {wanted.phase for wanted in request.slices}
-    bound = any(wanted.filter.numa_bind and wanted.count > 1 for wanted in request.slices)
-    return not bound and not {ContainerPhase.INIT, ContainerPhase.SIDECAR} <= phases
-
-
-def _tightest(cards: Cards, wanted: SliceRequest) -> Floats:
-    return cards.free_memory_mib.astype(np.float64)
+def _greedy_is_enough(greedy: GreedyFit, suits_inits: Mask) -> Mask:
+    """Mark the rows where success in `GreedyFit` proves a fit, since what it leaves out does not matter."""
+    slices = greedy.request.slices
+    phases = {wanted.phase for wanted in slices}
+    bound = any(wanted.filter.numa_bind and wanted.count > 1 for wanted in slices)
+    if bound or {ContainerPhase.INIT, ContainerPhase.SIDECAR} <= phases:
+        return np.zeros(len(greedy.rows), np.bool_)
+    given = greedy.after.free_slots != greedy.before.free_slots
+    widest_init = max((each.count for each in slices if each.phase is ContainerPhase.INIT), default=0)
+    inits_can_follow: Mask = (per_node(given & ~suits_inits) == 0) & (per_node(suits_inits) >= widest_init)
+    return inits_can_follow

@@ -1,6 +1,7 @@
 """A ledger and a placer, driven as the server drives them."""
 
 from dataclasses import replace
+from collections import Counter
 from typing import Any
 
 from extender.devices.cards import Card, CardKind, Node
@@ -29,7 +30,10 @@ class Cluster:
 
     def add(self, name: str, *kinds: CardKind, cpus: int = 64, gib: int = 256) -> None:
         cards = tuple(Card(f"{name}{index}", index, kind) for index, kind in enumerate(kinds))
-        self.ledger.set_node(Node(name, cards, {"cpu": cpus * 1000, "memory": gib << 30, "pods": 110}))
+        allocatable = Counter({"cpu": cpus * 1000, "memory": gib << 30, "pods": 110})
+        for kind in kinds:
+            allocatable[kind.vendor.count_resource] += kind.slots
+        self.ledger.set_node(Node(name, cards, dict(allocatable)))
 
     def teach(self, *requests: PodRequest, times: int = 50) -> None:
         for request in requests * times:
