@@ -18,6 +18,8 @@ def mode_for(settings: Settings) -> Mode:
     return DraMode(settings.devices) if settings.dra else DevicePluginMode()
 
 
-def watch_cluster(informers: Informers, engine: Engine, settings: Settings) -> Cluster:
+def watch_cluster(
+    informers: Informers, engine: Engine, settings: Settings, own_namespace: str = "kube-system"
+) -> Cluster:
     """Have the informers tell the engine of nodes, pods and ResourceQuotas."""
-    return Cluster(informers, engine, mode_for(settings), settings)
+    return Cluster(informers, engine, mode_for(settings), settings, own_namespace)

@@ -15,6 +15,8 @@ from extender.values.selectors import Taint, parse_taints
 
 MAX_CARDS = 128
 MAX_FIGURE = 2**24  # Keeps the ledger's arithmetic within 32 bits.
+UNREGISTERED = "node unregistered: HAMi's device plugin has not reported its cards"
+_DEFAULT_SPLIT_COUNT = 10  # the units that HAMi's plugin advertises for each card
 _COMMA_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
 _BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True) | dict.fromkeys(
     ("0", "f", "F", "false", "False", "FALSE"), False
@@ -95,12 +97,17 @@ def _plain_cards(vendor: Vendor, labels: Mapping[str, str], units: int) -> list[
     if not units or vendor.count_resource != vendor.plain_resource:
         return []
     if labels.get("gpu") == "on":  # HAMi's plugin advertises slots, not cards, before it registers.
-        raise RegistrationError("node unregistered: HAMi's device plugin has not reported its cards")
-    memory = labels.get(f"{vendor.plain_resource}.memory", "")
+        raise RegistrationError(UNREGISTERED)
+    count_label = f"{vendor.plain_resource}.count"
+    copies = max(1, _number(labels, f"{vendor.plain_resource}.replicas"))
+    if units % _DEFAULT_SPLIT_COUNT == 0 and units != _number(labels, count_label) * copies:
+        raise RegistrationError(
+            f"{UNREGISTERED}; if its {units} units are whole cards, label it {count_label}={units // copies}"
+        )
     kind = CardKind(
         vendor,
         type=labels.get(f"{vendor.plain_resource}.product", vendor.type_name),
-        memory_mib=min(int(memory), MAX_FIGURE) if memory.isdecimal() else 0,
+        memory_mib=min(_number(labels, f"{vendor.plain_resource}.memory"), MAX_FIGURE),
         slots=1,
         mode="",
         whole_only=True,
@@ -108,6 +115,11 @@ def _plain_cards(vendor: Vendor, labels: Mapping[str, str], units: int) -> list[
     return [
         Card(f"{vendor.noun}#{index}", index, shared_kind(kind)) for index in range(min(units, MAX_CARDS))
     ]
+
+
+def _number(labels: Mapping[str, str], name: str) -> int:
+    value = labels.get(name, "")
+    return int(value) if value.isdecimal() else 0
 
 
 def _registered(vendor: Vendor, text: str) -> Iterator[Card]:

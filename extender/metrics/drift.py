@@ -16,6 +16,7 @@ from extender.metrics.exposition import gauge, labels
 from extender.modes import engine_for, watch_cluster
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import Owner, PodOwner
+from extender.scheduler.binding import HTTP_TIMEOUT_SECONDS
 from extender.sync.cluster import Cluster
 from extender.values.steps import Steps
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_SECONDS = 300
 _INTERVAL_SECONDS = 1800
-_SETTLE_SECONDS = 30.0  # Longer than a bind can take.
+_SETTLE_SECONDS = HTTP_TIMEOUT_SECONDS + 10  # Longer than a bind can take.
 _LOGGED = 10
 
 # By kind and name: what the ledger has, and what it should have.
@@ -99,7 +100,8 @@ class Comparer:
         """Add the differences to `found`. It empties `fresh`, which would take too long to free at once."""
         ledger, listed = self._cluster.engine.ledger, fresh.engine.ledger
         for name in ledger.rows.keys() | listed.rows.keys():
-            if ledger.node(name) != listed.node(name):
+            # Why a node is withheld can depend on what we have seen before, which a list does not show.
+            if ledger.node(name) != listed.node(name) and name not in self._cluster.nodes.withheld:
                 found["node", name] = ledger.node(name), listed.node(name)
             listed.remove_node(name)
             yield 1
@@ -116,7 +118,8 @@ class Comparer:
             for key in informer:
                 informer.forget(key)
                 fresh.pods.pop(key, None)
-                fresh.locks.pop(key.name, None)
+                fresh.nodes.locks.pop(key.name, None)
+                fresh.nodes.withheld.pop(key.name, None)
                 yield 1
 
     def _compare_booking(self, owner: Owner, listed: Booking | None, found: Differences) -> None:

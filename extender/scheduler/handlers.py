@@ -141,6 +141,9 @@ class ExtenderHandlers:
                 return Refusal(Cause.INVALID_REQUEST, detail=str(error))
             hash(pod)  # Raises for a list or an object where a string belongs.
             problem = self._cluster.mode.why_not_at_filter() if pod.request.slices else None
+            pool = self._cluster.pool
+            if pod.request.slices and pool is not None and pod.namespace not in pool.namespaces:
+                problem = f"NamespaceOutsidePool: {pod.namespace} is not a namespace of vgpu-extender's pool"
             if not problem and (pod.request.slices or self._is_ours(obj)):
                 problem = unsupported_request(spec, devices) or uncounted_request(spec, pod.request)
         return Refusal(Cause.INVALID_REQUEST, detail=problem) if problem else pod

@@ -14,7 +14,8 @@ from extender.kube.resources import NODES, PODS
 from extender.kube.workqueue import WorkQueue
 from extender.scheduler.lock_takeover import LockTakeover, lock_owner
 from extender.scheduler.touch import touch
-from extender.sync.cluster import Cluster, LockState, NodeSeen, PodChanged
+from extender.sync.cluster import Cluster, PodChanged
+from extender.sync.nodes import LockState, NodeSeen
 from extender.sync.pods import Pod
 from extender.values.bus import Bus
 from extender.values.objects import Key
@@ -57,7 +58,9 @@ class NodeLocks:
         bus.subscribe(PodChanged, lambda notice: self._on_pod(*notice))
 
     async def run(self) -> None:
-        await self._sweeps.run(lambda: [node for node, state in self._cluster.locks.items() if state.value])
+        await self._sweeps.run(
+            lambda: [node for node, state in self._cluster.nodes.locks.items() if state.value]
+        )
 
     @asynccontextmanager
     async def taken(
@@ -105,7 +108,7 @@ class NodeLocks:
         with suppress(ApiError):
             for _ in range(3):
                 await self._read(node)
-                state = self._cluster.locks.get(node)
+                state = self._cluster.nodes.locks.get(node)
                 is_still_ours = self._last_written.get(node) == (value, uid)
                 if state is None or state.value != value or not is_still_ours:
                     return
@@ -114,7 +117,7 @@ class NodeLocks:
 
     async def fence(self) -> None:
         """Settle the binds that an earlier leader may still be making: each has its node locked."""
-        for state in list(self._cluster.locks.values()):
+        for state in list(self._cluster.nodes.locks.values()):
             owner = lock_owner(state.value)
             pod = await self._client.find(PODS, owner) if owner else None
             if owner and pod and not pod["spec"].get("nodeName"):
@@ -122,19 +125,19 @@ class NodeLocks:
 
     def _value(self, node: str) -> str:
         """Return the node's lock, or the one that a second vendor's plugin still depends on."""
-        state = self._cluster.locks.get(node)
+        state = self._cluster.nodes.locks.get(node)
         return "" if state is None else state.value or self._two_vendors.get(node, "")
 
     async def _sweep(self, node: str) -> None:
         """Clear a lock that nobody will, on a node that no bind is waiting for."""
-        if (state := self._cluster.locks.get(node)) is None or not state.value:
+        if (state := self._cluster.nodes.locks.get(node)) is None or not state.value:
             return
         self._sweeps.add_after(node, _SWEEP_SECONDS)
         if node not in self._queues and await self._takeover.seconds_left(node, state.value) <= 0:
             await self._write(node, state, None)
 
     def _lock_may_have_changed(self, node: str) -> None:
-        if (state := self._cluster.locks.get(node)) is not None and state.value:
+        if (state := self._cluster.nodes.locks.get(node)) is not None and state.value:
             self._sweeps.add_after(node, _SWEEP_SECONDS)
         else:
             self._sweeps.cancel_timer(node)
@@ -156,7 +159,7 @@ class NodeLocks:
     async def _take(self, node: str, pod: Key, uid: str, queue: _Queue) -> str:
         while True:
             queue.news.clear()
-            state = self._cluster.locks.get(node)
+            state = self._cluster.nodes.locks.get(node)
             if state is None:
                 raise NotFoundError(404, f"node {node} is gone, or no longer ours")
             held = self._value(node)

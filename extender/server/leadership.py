@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from extender.kube.lease import LeasePoller, Term
 from extender.sync.peers import HAMI, KUEUE, Peers
+from extender.sync.pool import PoolBoundary
 
 STEP_SECONDS = 0.05
 
@@ -29,15 +30,16 @@ class Restriction(NamedTuple):
 class Leadership:
     """Decides what this replica may do, from the Lease and from whether a peer is active."""
 
-    def __init__(self, lease: LeasePoller | None, peers: Peers) -> None:
+    def __init__(self, lease: LeasePoller | None, peers: Peers, pool: PoolBoundary | None) -> None:
         self.started_role: Role | None = None  # the role in which the running stages were started
         self._lease = lease
         self._peers = peers
+        self._pool = pool
 
     def role(self) -> Role | None:
         """Return the role that this replica should have now, or None if it must not write at all."""
         term = self._lease.history.term(time.monotonic()) if self._lease else None
-        if self._peers.active(HAMI) or (self._lease and term is None):
+        if self._why_hami_excludes_us() or (self._lease and term is None):
             return None
         return Role(term, admitting=not self._peers.active(KUEUE))
 
@@ -62,11 +64,11 @@ class Leadership:
 
     def is_due(self) -> bool:
         """Whether this replica is probably about to lead."""
-        return self._lease is not None and self._lease.history.is_due() and not self._peers.active(HAMI)
+        return self._lease is not None and self._lease.history.is_due() and not self._why_hami_excludes_us()
 
     def restriction(self) -> Restriction | None:
         """Say what keeps this replica from some or all of its work, if anything does."""
-        if reason := self._peers.active(HAMI):
+        if reason := self._why_hami_excludes_us():
             message = f"{reason}; vgpu-extender neither binds nor admits until it stops"
             return Restriction(message, logging.WARNING)
         if self._lease and self.role() is None:
@@ -75,3 +77,10 @@ class Leadership:
         if reason := self._peers.active(KUEUE):
             return Restriction(f"{reason}; vgpu-extender admits nothing until it stops", logging.WARNING)
         return None
+
+    def _why_hami_excludes_us(self) -> str:
+        """Say why HAMi's scheduler may be binding to any of our nodes, or return an empty string."""
+        if self._pool is not None and self._pool.hami_is_confined():
+            return ""
+        reason = self._peers.active(HAMI)
+        return f"{reason}, and we see no --node-label-selector on it" if reason and self._pool else reason

@@ -97,10 +97,12 @@ class Process:
         self._lease_poller = LeasePoller(client, lease, options.identity) if options.lease else None
         peers = (HAMI, KUEUE) if settings.queueing.enabled else (HAMI,)
         own = OwnIdentity(options.namespace, options.lease, options.identity)
-        self._leadership = Leadership(self._lease_poller, Peers(informers, peers, own))
+        self._cluster = watch_cluster(informers, engine, settings, options.namespace)
+        self._leadership = Leadership(
+            self._lease_poller, Peers(informers, peers, own), self._cluster.nodes.pool
+        )
         writer = client.guarded(self._leadership.guard_write)
         self._recorder = Recorder(writer)
-        self._cluster = watch_cluster(informers, engine, settings)
         self._reloader = Reloader(options.paths.config, engine.placer)
         self._trust = Trust(
             client, options.namespace, options.webhook_listen.host, crds=settings.queueing.enabled

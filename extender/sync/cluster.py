@@ -1,11 +1,8 @@
-"""Nodes, pods and ResourceQuotas, from their watches into the engine."""
+"""Pods and ResourceQuotas, from their watches into the engine, beside the nodes."""
 
-import logging
 from typing import NamedTuple
 
 from extender.config.settings import Settings
-from extender.devices import keys
-from extender.devices.inventory import read_node
 from extender.devices.requests import is_in_bytes
 from extender.engine import Engine
 from extender.kube.informers import Informers
@@ -15,17 +12,11 @@ from extender.placement.unplaced_pods import PodKind, UnplacedPod
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.keys import ADMISSION_GATE
 from extender.sync.mode import Mode
+from extender.sync.nodes import NodeSync
 from extender.sync.pods import Pod, read_pod
 from extender.sync.volumes import VolumeSync
-from extender.values.objects import Json, Key, annotations_of
+from extender.values.objects import Json, Key
 from extender.values.quantities import MIB, parse_amount
-
-log = logging.getLogger(__name__)
-
-
-class LockState(NamedTuple):
-    version: str  # of the node
-    value: str
 
 
 class PodChanged(NamedTuple):
@@ -35,29 +26,25 @@ class PodChanged(NamedTuple):
     after: Pod | None
 
 
-class NodeSeen(NamedTuple):
-    """A node has been written or deleted, so its lock may have changed."""
-
-    name: str
-
-
 class ResourceQuotaChanged(NamedTuple):
     namespace: str
 
 
 class Cluster:
-    """Keeps a record of every pod and node lock, and keeps the engine's ledger current."""
+    """Keeps a record of every pod, and keeps the engine's ledger current."""
 
-    def __init__(self, informers: Informers, engine: Engine, mode: Mode, settings: Settings) -> None:
+    def __init__(
+        self, informers: Informers, engine: Engine, mode: Mode, settings: Settings, own_namespace: str
+    ) -> None:
         self.engine = engine
         self.mode = mode
         self.devices = settings.devices
         self.profiles = settings.profiles
         self.pods: dict[Key, Pod] = {}
-        self.locks: dict[str, LockState] = {}  # for every node
+        self.pool = settings.pool
+        self.nodes = NodeSync(informers, engine, mode, settings, own_namespace)
         self.node_informer = informers.of(NODES)
         self.pod_informer = informers.of(PODS)
-        self.node_informer.subscribe(self._on_node)
         self.pod_informer.subscribe(self._on_pod)
         informers.of(RESOURCE_QUOTAS).subscribe(self._on_quota)
         if engine.charges.settings.enabled:  # Without queueing, kube-scheduler alone judges constraints.
@@ -72,21 +59,6 @@ class Cluster:
             self.engine.pods.release(pod.uid)
         elif pod.booking is not None and (before is None or _as_booked(before) != _as_booked(pod)):
             self.engine.pods.bound(pod.uid, pod.booking, pod.pod_set, pod.leaving_until)
-
-    def _on_node(self, key: Key, obj: Json | None) -> None:
-        ledger = self.engine.ledger
-        if obj is None:
-            self.locks.pop(key.name, None)
-            ledger.remove_node(key.name)
-        else:
-            lock = annotations_of(obj).get(keys.NODE_LOCK, "")
-            self.locks[key.name] = LockState(obj["metadata"]["resourceVersion"], lock)
-            before, node = ledger.node(key.name), self.mode.complete_node(read_node(obj, self.devices))
-            if node.problems != (before.problems if before else ()):
-                for _, problem in node.problems:
-                    log.warning("node %s: %s", node.name, problem)
-            ledger.set_node(node)
-        self.engine.bus.publish(NodeSeen(key.name))
 
     def _on_pod(self, key: Key, obj: Json | None) -> None:
         before, pod = self.pods.get(key), None

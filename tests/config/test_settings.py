@@ -32,6 +32,9 @@ def test_an_empty_file_gives_the_defaults(load, text):
     [
         ("config", "mode: plugin", "mode: .*'device-plugin' or 'dra'.*got 'plugin'"),
         ("config", "podPremption: true", "podPremption: unknown key; allowed here: mode, podPreemption"),
+        ("config", "pool: {namespaces: [a]}", "pool.nodeSelector: .*required"),
+        ("config", "pool: {nodeSelector: {a: b}, namespaces: []}", "pool.namespaces: .*at least 1"),
+        ("config", "{mode: dra, pool: {nodeSelector: {a: b}, namespaces: [a]}}", "pool: .*mode dra"),
         ("config", "podPremption:", "podPremption: unknown key"),
         ("config", "podPreemption: maybe", "podPreemption: .*boolean"),
         ("config", "placement: {nodePolicy: pack}", "placement.nodePolicy: .*'binpack' or 'spread'"),

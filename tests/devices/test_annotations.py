@@ -100,3 +100,21 @@ def test_an_allocation_is_written_with_one_slot_for_each_container():
 def test_an_unreadable_allocation_is_an_error_not_zero(text):
     with pytest.raises(AllocationError):
         decode_allocation(NVIDIA, text, [(0, APP)])
+
+
+@pytest.mark.parametrize(
+    ("units", "labels", "cards"),
+    [
+        (8, {}, 8),
+        (8, {"gpu": "on"}, 0),
+        (80, {}, 0),
+        (80, {"nvidia.com/gpu.count": "8"}, 0),
+        (10, {"nvidia.com/gpu.count": "10"}, 10),
+        (80, {"nvidia.com/gpu.count": "8", "nvidia.com/gpu.replicas": "10"}, 80),  # NVIDIA's time-slicing
+    ],
+)
+def test_the_slots_of_an_unregistered_hami_node_are_not_taken_for_whole_cards(units, labels, cards):
+    obj = {"metadata": {"name": "a", "labels": labels}, "status": {"allocatable": {"nvidia.com/gpu": units}}}
+    read = read_node(obj, DeviceSettings())
+    assert len(read.cards) == cards
+    assert ["node unregistered" in problem for _, problem in read.problems] == ([] if cards else [True])

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from extender.kube.resources import PODS
+from extender.kube.resources import NODES, PODS
 from extender.sandbox import keys
 from tests.harness import container, pod, stays, until
 from tests.scheduler.calls import bind, filter_, has_room, known_node, lock_of, unscheduled
@@ -123,3 +123,18 @@ def test_an_init_container_and_its_app_get_the_same_card(cluster):
     cluster.running(cluster.create(pod("first", gpu=1, gpumem=10000)))
     cluster.create(pod("p", init=[container("init", gpu=1, gpumem=8000)], gpu=1, gpumem=4000))
     assert cluster.slices(cluster.running("p")) == [[("GPU-a-1", 8000, 0)], [("GPU-a-1", 4000, 0)]]
+
+
+def test_a_node_with_hamis_plugin_is_waited_for_whatever_its_labels(cluster):
+    cluster.add_node("a", kind="nvidia", cards=4)  # It looks like four whole cards, but is one card's slots.
+    labels = {"app.kubernetes.io/component": "hami-device-plugin"}
+    plugin = pod("plugin", labels=labels, spec={"nodeName": "a"})
+    cluster.running(cluster.create(plugin))  # A tenant's pod proves nothing.
+    until(lambda: has_room(cluster, "a", gpu=1))
+    plugin["metadata"]["namespace"] = "kube-system"
+    cluster.running(cluster.create(plugin))
+    until(lambda: not has_room(cluster, "a", gpu=1))
+    cluster.unschedulable(cluster.create(pod("p", gpu=1)), "node unregistered")
+
+    cluster.annotate(NODES, "a", {"hami.io/node-nvidia-register": "GPU-a-0,4,15360,100,NVIDIA-T4,0,true:"})
+    assert cluster.slices(cluster.running("p")) == [[("GPU-a-0", 15360, 100)]]

@@ -1,7 +1,7 @@
 """A ledger and a placer, driven as the server drives them."""
 
-from dataclasses import replace
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from extender.devices.cards import Card, CardKind, Node

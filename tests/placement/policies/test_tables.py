@@ -8,7 +8,7 @@ import pytest
 
 from extender.devices.cards import UNHEALTHY, CardKind
 from extender.devices.vendors import HYGON
-from extender.placement.ledger.bookings import Booking, rooms_left
+from extender.placement.ledger.bookings import Booking, host_fits, rooms_left
 from extender.placement.policies.mix import Mix, downsample
 from extender.placement.search.containers import fits
 from extender.values.steps import run_to_end
@@ -78,6 +78,7 @@ def test_every_pod_that_fits_is_placed_while_the_ledger_changes_during_a_rebuild
             row
             for name, row in ledger.rows.items()
             if fits(node := ledger.node_at(row), rooms_left(node, ledger.bookings_on(name)), request)
+            and host_fits(node, ledger.bookings_on(name), request.units)
         ]
         rows = np.array(list(ledger.rows.values()), np.intp)
         rows = rows[placer.fitting(request, rows)]
