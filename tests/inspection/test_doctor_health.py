@@ -4,13 +4,17 @@ import pytest
 
 from extender.inspection import health_checks
 from extender.inspection.versions import minor_of
+from extender.jobs.framework.group_keys import TOTAL_COUNT
 from extender.kube.resources import DEPLOYMENTS, MUTATING_WEBHOOKS, NAMESPACES, PODS, RESOURCE_QUOTAS
+from extender.queueing.keys import POD_GROUP_NAME
 from extender.sandbox.keys import NEVER_READY
 from extender.values.conditions import is_true
 from extender.values.objects import key_of
-from tests.harness import deployment, pod, until
+from tests.controllers.jobs.queues import condition, running_pods
+from tests.harness import deployment, job, pod, stateful_set, until
 from tests.harness.replicas import LEASE, schedules
 from tests.inspection.clusters import doctor
+from tests.inspection.commands import add_queue
 from tests.server.leases import holding
 
 OURS = {"app.kubernetes.io/name": "vgpu-extender"}
@@ -59,6 +63,22 @@ def test_a_server_without_a_lease_is_proved_by_its_webhook_until_it_freezes(clus
     doctor(cluster).has(blocks=['failed calling webhook "cards.vgpu-extender.internal"'])
     cluster.extender.resume()
     set_timeout(10)
+
+
+def test_work_that_we_queue_ourselves_is_no_finding(cluster):
+    cluster.add_node("a")
+    add_queue(cluster, "q", 5000)
+    shape = {"queue": "q", "gpu": 1, "gpumem": 1000}
+    group = {"labels": {POD_GROUP_NAME: "group", "app": "member"}, "annotations": {TOTAL_COUNT: "1"}}
+    work = [job("job", **shape), deployment("web", **shape), stateful_set("db", **shape)]
+    for each in [*work, pod("member", **group, **shape), pod("bare", labels={"app": "bare"}, **shape)]:
+        cluster.create(each)
+    for app in ("job", "web", "db", "member", "bare"):
+        running_pods(cluster, app, 1)
+    cluster.create(job("waiting", **shape))
+    condition(cluster, "waiting", "QuotaReserved", "False")
+    doctor(cluster).has()
+    doctor(cluster, "--plan").has()
 
 
 def test_somebody_elses_refusal_of_the_dry_run_is_not_held_against_us(cluster):
