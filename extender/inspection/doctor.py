@@ -8,6 +8,7 @@ from extender.config.settings import ConfigPaths
 from extender.inspection import (
     health_checks,
     node_checks,
+    pool_checks,
     queue_checks,
     refusal_checks,
     scheduler_checks,
@@ -29,6 +30,9 @@ _CHECKS: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
     setup_checks.peer_webhooks,
     setup_checks.own_webhooks,
     setup_checks.crds,
+    pool_checks.boundary,
+    pool_checks.members,
+    pool_checks.work_for_other_nodes,
     node_checks.foreign_vendors,
     node_checks.cards,
     refusal_checks.scheduler_names,

@@ -12,7 +12,6 @@ from extender.inspection.wording import some
 from extender.jobs.framework.metadata import is_deleting
 from extender.kube.client import Client
 from extender.kube.resources import DEPLOYMENTS, LEASES, NODES, PODS
-from extender.sync.peers import HAMI
 from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, key_of, labels_of
 from extender.webhooks.ca_bundle import REGISTRATION
@@ -57,8 +56,7 @@ async def _probe_after_takeover(survey: Survey) -> Probe:
 
 def _obstacle(survey: Survey, probe: Probe) -> str:
     """Say what keeps the replica that answered from scheduling, unless it is HAMi, which is reported."""
-    waits_for_hami = survey.peer_signs[HAMI] and survey.settings.pool is None
-    return probe.answer.obstacle if probe.answer and not waits_for_hami else ""
+    return probe.answer.obstacle if probe.answer and not survey.hami_excludes_us else ""
 
 
 async def _leader(survey: Survey, lease: Key, *, runs_in_pods: bool) -> list[Finding]:

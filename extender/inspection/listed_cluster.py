@@ -53,11 +53,11 @@ class ListedCluster:
 
 
 async def list_cluster(
-    client: Client, settings: Settings, informers: Informers | None = None
+    client: Client, settings: Settings, informers: Informers | None = None, own_namespace: str = "kube-system"
 ) -> ListedCluster:
     """List everything into a new engine. Pass `informers` to hear of the same lists."""
     informers, engine = informers or Informers(client), engine_for(settings)
-    cluster = watch_cluster(informers, engine, settings)
+    cluster = watch_cluster(informers, engine, settings, own_namespace)
     sync = QueueSync(informers, cluster, settings.queueing) if settings.queueing.enabled else None
     dry_runs = None if sync is None else DryRunCaller(client, sync, engine.bus)
     for informer in informers:

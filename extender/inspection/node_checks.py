@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from extender.inspection.findings import Finding, warning
 from extender.inspection.survey import Survey
 from extender.inspection.wording import some
+from extender.sync.pool import MANAGED_BY_HAMI
 from extender.values.objects import key_of
 
 VENDOR_ADVICE = "Describe the vendor under `vendors`, or keep HAMi's scheduler."
@@ -31,12 +32,13 @@ def cards(survey: Survey) -> Iterator[Finding]:
         own = {problem for _, problem in node.problems} | {card.kind.unusable for card in node.cards}
         if not own and node.labels.get("gpu") == "on":
             own = {"node unregistered: it is labelled gpu=on, but has reported no cards"}
-        for problem in sorted(own - {""}):
+        for problem in sorted(own - {"", MANAGED_BY_HAMI}):
             problems[problem].append(node.name)
     for problem, names in problems.items():
         advice = "No new pod gets these cards. Check the node's device plugin."
         yield warning("nodes", f"{some(names)}: {problem}", advice)
-    if survey.settings.pool is None and not any(node.cards for node in nodes):
+    is_explained = survey.settings.pool is not None and all(node.problems for node in nodes)
+    if not any(node.cards for node in nodes) and not is_explained:
         yield warning(
             "nodes", "no node has cards", "Install HAMi's device plugin, and label the nodes gpu=on."
         )

@@ -96,6 +96,12 @@ class Survey:
         paths = [each["service"]["path"] if "service" in each else each["url"] for each in targets]
         return any(path.endswith("/mutate-queued") for path in paths) and not self.peer_signs[KUEUE]
 
+    @property
+    def hami_excludes_us(self) -> bool:
+        """Whether HAMi's scheduler is active and may bind to any node, so that we would bind to none."""
+        boundary = self.listed.cluster.nodes.pool
+        return bool(self.peer_signs[HAMI]) and not (boundary is not None and boundary.hami_is_confined())
+
     def registrations_of(self, peer: Peer) -> list[Json]:
         """List the webhook configurations of HAMi's scheduler or of Kueue."""
         if peer is KUEUE:
@@ -185,5 +191,5 @@ async def take_survey(client: Client, configuration: Configuration, namespace: s
     for resource in (NAMESPACES, NODES, *_WORK):
         informers.of(resource, keep=True)
     jobs = ListedJobs(client, informers, settings.queueing, namespace) if settings.queueing.enabled else None
-    listed = await list_cluster(client, settings, informers)
+    listed = await list_cluster(client, settings, informers, namespace)
     return Survey(client, configuration, namespace, plan, registrations, crds, signs, informers, listed, jobs)
