@@ -2,8 +2,9 @@ PYTHON ?= python3
 WORKERS ?= 2
 BIN := .venv/bin
 INSTALLED := .venv/installed
+INSTALLED_FOR_NODES := .venv/installed-for-nodes
 
-.PHONY: demo test lint bench chart
+.PHONY: demo test test-nodes lint bench chart
 
 demo: $(INSTALLED)
 	$(BIN)/vgpu-extender demo
@@ -11,6 +12,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q extender
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(or $(ARGS),--cov)
+
+test-nodes: $(INSTALLED_FOR_NODES)
+	$(BIN)/python -m tests.nodes $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m bench.speed $(ARGS)
@@ -27,4 +31,8 @@ chart: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(INSTALLED_FOR_NODES): $(INSTALLED)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[nodes]'
 	touch $@

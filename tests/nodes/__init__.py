@@ -1,0 +1,1 @@
+"""The tests under real kubelets. `make test-nodes` runs them; docs/real-nodes.md describes them."""
