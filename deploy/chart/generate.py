@@ -1,88 +1,121 @@
 """Writes the chart's generated files from the code behind `vgpu-extender manifests`. Run `make chart`.
 
-Settings that change the manifests' structure give one variant for each combination. Those that only change
-names become placeholders, which templates/_generated.tpl fills in. Equal parts are written once, as aliases.
+Each piece of the manifests is written once for every way through its branches, with a placeholder for each
+list of names. templates/_generated.tpl picks the variants that apply, and fills their placeholders in.
 """
 
 import json
 import re
-from dataclasses import replace
-from itertools import compress, product
+from collections.abc import Iterator
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic.alias_generators import to_camel
 
-from extender.config.settings import ConfigFile, ConfigPaths, Settings, load_settings
+from extender.config.pool import HAMI_PROFILE, POOL_PROFILE
+from extender.config.settings import ConfigFile
 from extender.config.vendors import VendorSection, default_vendors
-from extender.manifests.cluster import cluster_manifests
+from extender.devices.vendors import DeviceSettings, Vendor
+from extender.jobs.framework.scope import KINDS, POD
+from extender.manifests.cluster import PIECES, Piece, Section
+from extender.manifests.inputs import REPORTED_ANNOTATIONS, Inputs
 from extender.manifests.registration import WebhookTarget
-from extender.manifests.scheduler import scheduler_configuration
-from extender.queueing.settings import FRAMEWORKS
+from extender.manifests.scheduler import scheduler_configuration_from
+from extender.sync.pods import allocation_keys
+from extender.values.objects import Json
 
 CHART = Path(__file__).parent
-SWITCHES = ("queueing", "dra", "everyPod", "requireQueueName")
-NAMESPACE = "@namespace@"
-URL = "@url@"
+
+
+class PlaceholderTarget(WebhookTarget):
+    def client_config(self, path: str) -> Json:
+        return {"@clientConfig@": path}
+
+
+class UndecidedError(Exception):
+    """A piece has asked for the position of this switch, and none has been chosen yet."""
+
+
+class Positions(dict[str, bool]):
+    """The positions that have been chosen for some switches. It stands for the set of those that are on."""
+
+    def __contains__(self, switch: object) -> bool:
+        if (position := self.get(str(switch))) is None:
+            raise UndecidedError(switch)
+        return position
 
 
 def files() -> dict[Path, str]:
-    defaults = replace(load_settings(ConfigPaths()), scheduler_name="@schedulerName@")
-    variants, crds = {}, []
-    for switches in product((True, False), repeat=len(SWITCHES)):
-        queueing, dra, every_pod, required = switches
-        rules = replace(defaults.queueing, enabled=queueing, require_queue_name=required)
-        settings = replace(defaults, queueing=rules, dra=dra, route_cpu_pods=every_pod)
-        objects = _with_placeholders(cluster_manifests(settings, WebhookTarget(NAMESPACE, URL)), settings)
-        crds = crds or [each for each in objects if each["kind"] == "CustomResourceDefinition"]
-        scheduler = scheduler_configuration(settings, "http://127.0.0.1:8080")
-        ours = scheduler["extenders"][0]
-        ours["managedResources"] = [
-            each for each in ours["managedResources"] if each["name"] not in settings.devices.resources
-        ]
-        name = " ".join(["with", *compress(SWITCHES, switches)])
-        variants[name] = {"cluster": [each for each in objects if each not in crds], "scheduler": scheduler}
+    sections: dict[str, list[Json]] = {section.value: [] for section in Section}
+    for piece in PIECES:
+        sections[piece.section] += _variants(piece, {})
+    crds = {Section.CRDS.value: sections.pop(Section.CRDS)}
+    scheduler = scheduler_configuration_from(_placeholders({}), "http://127.0.0.1:8080")
     return {
-        CHART / "generated/crds.yaml": _dump({"cluster": crds}),
-        CHART / "generated/variants.yaml": _dump(variants),
-        CHART / "generated/defaults.yaml": _dump(_defaults(defaults)),
+        CHART / "generated/crds.yaml": _dump(crds),
+        CHART / "generated/admission.yaml": _dump(sections),
+        CHART / "generated/scheduler.yaml": _dump(scheduler),
+        CHART / "generated/defaults.yaml": _dump(_defaults()),
         CHART / "values.schema.json": _schema(),
     }
 
 
-def _with_placeholders(value: Any, settings: Settings) -> Any:
-    if value == sorted([NAMESPACE, "kube-system"]):
-        return "@systemNamespaces@"
-    if isinstance(value, list):
-        return [_with_placeholders(each, settings) for each in value]
-    if isinstance(value, dict):
-        if str(value.get("url")).startswith(URL):
-            return f"@clientConfig {value['url'].removeprefix(URL)}@"
-        return {key: _with_placeholders(each, settings) for key, each in value.items()}
-    if isinstance(value, str):
-        value = value.replace(json.dumps(sorted(settings.devices.resources)), "@resources@")
-        return value.replace(json.dumps([f"system:serviceaccount:{NAMESPACE}:vgpu-extender"]), "@trusted@")
-    return value
+def _variants(piece: Piece, positions: dict[str, bool]) -> Iterator[Json]:
+    """Build the piece with these positions. If it asks for another switch, try that one both ways."""
+    try:
+        items = piece.build(_placeholders(positions))
+    except UndecidedError as switch:
+        for position in (True, False):
+            yield from _variants(piece, positions | {str(switch): position})
+    else:
+        if items:
+            yield {"when": positions, "items": items}
 
 
-def _defaults(settings: Settings) -> dict[str, Any]:
-    aliases = {name: field.alias for name, field in VendorSection.model_fields.items()}
-    names = [name for name, alias in aliases.items() if re.fullmatch("resource.*Name", alias or "")]
+def _placeholders(positions: dict[str, bool]) -> Inputs:
+    lists: dict[str, Any] = {
+        field.name: [f"@{to_camel(field.name)}@"]
+        for field in fields(Inputs)
+        if field.name not in ("target", "switches")
+    }
+    return Inputs(PlaceholderTarget("@namespace@"), Positions(positions), **lists)
+
+
+def _defaults() -> Json:
+    """Collect what the templates need to know in order to read the values."""
     values = yaml.safe_load((CHART / "values.yaml").read_text())
+    keys = {name: field.alias or name for name, field in VendorSection.model_fields.items()}
+    no_vendors = DeviceSettings(vendors=())
     return {
         **{name: values[name] for name in ("podSecurityContext", "containerSecurityContext")},
-        "schedulerName": ConfigFile().scheduler_name,
-        "frameworks": sorted(FRAMEWORKS),
-        "unsupportedResources": sorted(settings.devices.unsupported_resources),
+        "hamiProfile": HAMI_PROFILE,
+        "poolProfile": POOL_PROFILE,
+        "kinds": [
+            {
+                "framework": kind.framework,
+                "kind": kind.kind,
+                "isPod": kind.kind == POD,
+                "gatesItsPods": bool(kind.resuspend_on),
+                "coversChildren": kind.covers_children,
+            }
+            for kind in KINDS
+        ],
+        "otherVendorsResources": sorted(no_vendors.unsupported_resources),
+        "fixedAnnotations": [key for key in allocation_keys(no_vendors) if key not in REPORTED_ANNOTATIONS],
+        "requiredVendorKeys": [
+            keys[field.name] for field in fields(Vendor) if field.default is MISSING and field.name != "noun"
+        ],
         "vendors": {
-            key: {aliases[name]: getattr(vendor, name) for name in names}
-            for key, vendor in default_vendors().items()
+            name: {key: getattr(vendor, field) for field, key in keys.items()}
+            for name, vendor in default_vendors().items()
         },
     }
 
 
 def _schema() -> str:
-    """The rest of the file is written by hand."""
+    """Put our configuration's schema into that of the values. The rest of the file is written by hand."""
     schema = json.loads((CHART / "values.schema.json").read_text())
     config = ConfigFile.model_json_schema()
     definitions = config.pop("$defs")
@@ -109,7 +142,8 @@ def _schema() -> str:
     return "{\n" + ",\n".join(member(*each) for each in schema.items()) + "\n}\n"
 
 
-def _dump(content: dict[str, Any]) -> str:
+def _dump(content: Json) -> str:
+    """Write compact YAML, in which equal parts appear once and are then referred to by aliases."""
     seen: dict[str, Any] = {}
 
     def shared(value: Any) -> Any:

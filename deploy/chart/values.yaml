@@ -3,8 +3,8 @@ config: {}
 # The text of HAMi's device-config.yaml and of Kueue's Configuration, or of their ConfigMaps. Use --set-file.
 hamiConfig: ""
 kueueConfig: ""
-# The output of `vgpu-extender manifests cluster` and `manifests scheduler`. The chart asks for them when
-# a setting above changes the webhooks in a way that it cannot work out by itself.
+# Not needed. The output of `vgpu-extender manifests cluster` and `manifests scheduler`, to be used in place of
+# what the chart works out.
 manifests:
   cluster: ""
   scheduler: ""

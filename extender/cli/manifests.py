@@ -46,7 +46,7 @@ def scheduler(
     hami_config: HamiConfig = None,
     kueue_config: KueueConfig = None,
 ) -> None:
-    """A KubeSchedulerConfiguration with our profile."""
+    """A KubeSchedulerConfiguration with our profiles."""
     from extender.manifests.scheduler import scheduler_configuration
 
     _check_url(url, "--url", ("http", "https"))

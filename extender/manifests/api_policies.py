@@ -2,7 +2,7 @@
 
 from extender.kube import resources
 from extender.manifests.crds import VERSIONS
-from extender.manifests.registration import rule
+from extender.manifests.registration import match_constraints, rule
 from extender.queueing import keys
 from extender.values.objects import Json
 
@@ -95,7 +95,7 @@ def _policy(name: str, matches: Json, *, when: str, check: str, message: str) ->
     specs = {
         "ValidatingAdmissionPolicy": {
             "failurePolicy": "Fail",
-            "matchConstraints": {"resourceRules": [matches | {"apiVersions": [*VERSIONS]}]},
+            "matchConstraints": match_constraints(matches | {"apiVersions": [*VERSIONS]}),
             "matchConditions": [{"name": "applies", "expression": when}],
             "validations": [{"expression": check, "message": message}],
         },

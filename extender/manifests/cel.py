@@ -41,7 +41,7 @@ def sent_by(*controllers: str) -> str:
 
 def has_controller_of_kind(root: str, kinds: Iterable[tuple[str, str]]) -> str:
     """Test that the object's controller has one of these pairs of apiVersion and kind."""
-    return f"{controllers_of(root)}.exists(o, [o.apiVersion, o.kind] in {json.dumps(sorted(kinds))})"
+    return f"{controllers_of(root)}.exists(o, [o.apiVersion, o.kind] in {json.dumps([*kinds])})"
 
 
 def may_admit() -> str:

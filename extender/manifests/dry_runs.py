@@ -4,8 +4,8 @@ RBAC cannot tell a dry run from a real creation, and whoever can create pods can
 """
 
 from extender.kube.resources import POLICIES, POLICY_BINDINGS
-from extender.manifests.guards import SERVICE_ACCOUNT
-from extender.manifests.registration import rule
+from extender.manifests.inputs import SERVICE_ACCOUNT
+from extender.manifests.registration import match_constraints, rule
 from extender.values.objects import Json
 
 _NAME = "vgpu-extender-dry-runs"
@@ -21,7 +21,7 @@ def dry_run_policy(namespace: str) -> list[Json]:
     }
     policy = {
         "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [rule("v1", ["pods"])]},
+        "matchConstraints": match_constraints(rule("v1", ["pods"])),
         "matchConditions": [{"name": "ours", "expression": f"request.userInfo.username == '{account}'"}],
         "validations": [validation],
     }

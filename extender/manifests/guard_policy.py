@@ -1,11 +1,12 @@
 """What every guard is made of: checks in CEL, in a policy with its binding."""
 
+import json
 from collections.abc import Sequence
 
-from extender.jobs.framework.scope import Scope
 from extender.kube.resources import POLICIES, POLICY_BINDINGS
 from extender.manifests.cel import may_admit
-from extender.manifests.queue_webhooks import NAMES_QUEUE
+from extender.manifests.inputs import Inputs
+from extender.manifests.registration import match_constraints
 from extender.values.objects import Json
 
 GUARD_LABEL = "vgpu-extender/guard"
@@ -22,23 +23,18 @@ def unless_sender_may_admit(*checks: Check) -> list[Check]:
     return [(f"({test}) || {_MAY_ADMIT}", message) for test, message in checks]
 
 
-def guard(
-    name: str, matches: Json, when: str, checks: Sequence[Check], scope: Scope | None = None
-) -> list[Json]:
-    """Build a policy and its binding. With a `scope`, it applies to queued objects only."""
+def from_untrusted(inputs: Inputs) -> str:
+    """Test that a guard applies to the sender. Our account, trusted ones and `system:masters` are exempt."""
+    users = json.dumps(inputs.trusted_users)
+    return f"!('system:masters' in request.userInfo.groups || request.userInfo.username in {users})"
+
+
+def guard(name: str, matches: Json, when: str, checks: Sequence[Check], **selectors: Json) -> list[Json]:
+    """Build a policy and its binding, for the objects that its namespaceSelector and objectSelector match."""
     name = f"vgpu-extender-guard-{name}"
-    constraints: Json = {"resourceRules": [matches]}
-    if scope is not None:
-        terms = [
-            {"key": term.key, "operator": term.operator, "values": [*term.values]}
-            for term in (scope.exempt, *scope.selector)
-        ]
-        constraints["namespaceSelector"] = {"matchExpressions": terms}
-        if not scope.queues_unlabelled:
-            constraints["objectSelector"] = NAMES_QUEUE
     policy: Json = {
         "failurePolicy": "Fail",
-        "matchConstraints": constraints,
+        "matchConstraints": match_constraints(matches, **selectors),
         "matchConditions": [{"name": "applies", "expression": when}],
         "validations": [
             {"expression": test, "message": text, "reason": "Forbidden"} for test, text in checks

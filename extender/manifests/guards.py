@@ -5,21 +5,24 @@ Kubernetes' controllers get no general pass, because they create pods and Jobs f
 
 import json
 
-from extender.config.settings import Settings
 from extender.devices import keys as device_keys
 from extender.dra import pods as dra
 from extender.jobs.framework.elastic import SLICE_NAME
-from extender.jobs.framework.scope import Scope
 from extender.manifests.cel import BY_KUBELET, CREATING, gated, untouched
-from extender.manifests.guard_policy import ONLY_WE, WRITES, Check, guard, unless_sender_may_admit
-from extender.manifests.pod_webhooks import asks_for_any
-from extender.manifests.queue_guards import JOB_LABELS, queue_guards, queued_pod_checks
+from extender.manifests.guard_policy import (
+    ONLY_WE,
+    WRITES,
+    Check,
+    from_untrusted,
+    guard,
+    unless_sender_may_admit,
+)
+from extender.manifests.inputs import REPORTED_ANNOTATIONS, Inputs, Switch
+from extender.manifests.pod_webhooks import asks_for_any, pool_terms
+from extender.manifests.queue_guards import JOB_LABELS, queued_pod_checks
 from extender.manifests.registration import rule
 from extender.queueing import keys
-from extender.sync.pods import allocation_keys
 from extender.values.objects import Json
-
-SERVICE_ACCOUNT = "vgpu-extender"
 
 # Whatever its name, a device plugin has to clear node locks and serve every namespace.
 _BY_PLUGIN = " || ".join(
@@ -27,20 +30,13 @@ _BY_PLUGIN = " || ".join(
 )
 
 
-def guards(settings: Settings, namespace: str) -> list[Json]:
-    """Build every policy with its binding. Our account, trusted ones and `system:masters` are exempt."""
-    accounts = sorted({f"{namespace}/{SERVICE_ACCOUNT}", *settings.trusted_service_accounts})
-    users = [f"system:serviceaccount:{account.replace('/', ':')}" for account in accounts]
-    untrusted = (
-        f"!('system:masters' in request.userInfo.groups || request.userInfo.username in {json.dumps(users)})"
-    )
-    pods, bindings = _allocation_checks(settings), _binding_checks(settings)
-    if settings.dra:
-        pods.append(_claims_check())
-    queues = []
-    if settings.queueing.enabled:
-        pods += unless_sender_may_admit(*queued_pod_checks())
-        queues = queue_guards(Scope(settings.queueing, namespace), untrusted)
+def pod_guard(inputs: Inputs) -> list[Json]:
+    """Protect a pod's allocation and its place in a queue."""
+    checks = _allocation_checks(inputs)
+    if Switch.DRA in inputs.switches:
+        checks.append(_claims_check())
+    if Switch.QUEUEING in inputs.switches:
+        checks += unless_sender_may_admit(*queued_pod_checks())
     # Most writes are a kubelet's, and change none of this.
     parts = (
         "metadata.?annotations",
@@ -49,18 +45,42 @@ def guards(settings: Settings, namespace: str) -> list[Json]:
         "spec.?schedulingGates",
     )
     edited = " || ".join((CREATING, *(f"object.{part} != oldObject.{part}" for part in parts)))
-    return [
-        *guard("pods", rule("v1", ["pods", "pods/status"], WRITES), f"({edited}) && {untrusted}", pods),
-        *guard("bindings", rule("v1", ["bindings", "pods/binding"]), untrusted, bindings),
-        *queues,
+    when = f"({edited}) && {from_untrusted(inputs)}"
+    return guard("pods", rule("v1", ["pods", "pods/status"], WRITES), when, checks, **_in_pool(inputs))
+
+
+def binding_guard(inputs: Inputs) -> list[Json]:
+    """Refuse a Binding that carries our marks.
+
+    The API server copies a Binding's annotations, and in newer releases its labels, onto the pod.
+    """
+    annotations = [
+        *inputs.fixed_annotations,
+        *inputs.consumed_annotations,
+        *REPORTED_ANNOTATIONS,
+        dra.REQUESTS,
     ]
+    labels = [device_keys.NODE]
+    if Switch.QUEUEING in inputs.switches:
+        annotations += [keys.WORKLOAD, keys.SUSPENDING_PARENT, SLICE_NAME]
+        labels += [keys.POD_SET, keys.MANAGED, keys.QUEUE_NAME, *JOB_LABELS]
+    check = (
+        f"{untouched('annotations', annotations)} && {untouched('labels', labels)}",
+        f"{ONLY_WE} a pod's allocation or its place in a queue, also through a Binding",
+    )
+    bindings = rule("v1", ["bindings", "pods/binding"])
+    return guard("bindings", bindings, from_untrusted(inputs), [check], **_in_pool(inputs))
 
 
-def _allocation_checks(settings: Settings) -> list[Check]:
+def _in_pool(inputs: Inputs) -> dict[str, Json]:
+    """Confine a guard to the pool, if there is one. Elsewhere HAMi's scheduler writes the allocations."""
+    terms = pool_terms(inputs)
+    return {"namespaceSelector": {"matchExpressions": terms}} if terms else {}
+
+
+def _allocation_checks(inputs: Inputs) -> list[Check]:
     """Protect the annotations that give a pod its cards, and refuse a pod that would skip the scheduler."""
-    consumed = [vendor.to_allocate_annotation for vendor in settings.devices.vendors]
-    reported = [device_keys.BIND_PHASE, device_keys.MIG_ALLOCATIONS]
-    fixed = [key for key in allocation_keys(settings.devices) if key not in (*consumed, *reported)]
+    fixed, consumed, reported = inputs.fixed_annotations, inputs.consumed_annotations, [*REPORTED_ANNOTATIONS]
     only_consumed = (
         f"{json.dumps(consumed)}.all(key, {_slices('object')}.all(s, s == '' || s in {_slices('oldObject')}))"
     )
@@ -80,7 +100,7 @@ def _allocation_checks(settings: Settings) -> list[Check]:
         (
             (
                 f"oldObject != null || object.spec.?nodeName.orValue('') == '' || {BY_KUBELET}"
-                f" || !{asks_for_any(settings.devices.resources)} || {opted_out}"
+                f" || !{asks_for_any(inputs.resources)} || {opted_out}"
             ),
             (
                 "spec.nodeName skips the scheduler, so no card would be allocated; "
@@ -104,20 +124,3 @@ def _claims_check() -> Check:
         ),
         f"{ONLY_WE} the annotation {dra.REQUESTS}, or lift the scheduling gate {dra.GATE}",
     )
-
-
-def _binding_checks(settings: Settings) -> list[Check]:
-    """Refuse a Binding that carries our marks.
-
-    The API server copies a Binding's annotations, and in newer releases its labels, onto the pod.
-    """
-    annotations, labels = [*allocation_keys(settings.devices), dra.REQUESTS], [device_keys.NODE]
-    if settings.queueing.enabled:
-        annotations += [keys.WORKLOAD, keys.SUSPENDING_PARENT, SLICE_NAME]
-        labels += [keys.POD_SET, keys.MANAGED, keys.QUEUE_NAME, *JOB_LABELS]
-    return [
-        (
-            f"{untouched('annotations', annotations)} && {untouched('labels', labels)}",
-            f"{ONLY_WE} a pod's allocation or its place in a queue, also through a Binding",
-        )
-    ]

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterable
 
-from extender.config.settings import Settings
 from extender.devices import keys
 from extender.dra.pods import REQUESTS
-from extender.manifests.registration import WebhookTarget, rule, webhook
+from extender.jobs.framework.scope import NAMESPACE_NAME
+from extender.manifests.inputs import Inputs, Switch
+from extender.manifests.registration import rule, webhook
 from extender.values.objects import Json
 
 PATH = "/mutate-pod"
@@ -17,31 +18,32 @@ def asks_for_any(resources: Iterable[str]) -> str:
     return (
         "(dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([])))"
         ".exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits"
-        f".exists(name, name in {json.dumps(sorted(resources))} && string(c.resources.limits[name]) != '0'))"
+        f".exists(name, name in {json.dumps([*resources])} && string(c.resources.limits[name]) != '0'))"
     )
 
 
-def pod_webhooks(target: WebhookTarget, settings: Settings) -> list[Json]:
+def pool_terms(inputs: Inputs) -> list[Json]:
+    """List the terms of a namespace selector that matches the pool's namespaces, or all without a pool."""
+    if Switch.POOL not in inputs.switches:
+        return []
+    return [{"key": NAMESPACE_NAME, "operator": "In", "values": inputs.pool_namespaces}]
+
+
+def pod_webhooks(inputs: Inputs) -> list[Json]:
     """Register the pod webhook twice, so that our outage blocks only the pods that need us."""
-    devices = settings.devices
     not_ignored = {"key": keys.WEBHOOK, "operator": "NotIn", "values": ["ignore"]}
-    not_system = {
-        "key": "kubernetes.io/metadata.name",
-        "operator": "NotIn",
-        "values": sorted({"kube-system", target.namespace}),
-    }
-    names_us = f"object.spec.schedulerName == '{settings.scheduler_name}'"
+    not_system = {"key": NAMESPACE_NAME, "operator": "NotIn", "values": inputs.system_namespaces}
+    names_us = f"object.spec.schedulerName in {json.dumps(inputs.scheduler_names)}"
     ours = {"not-for-another-scheduler": f"object.spec.schedulerName == 'default-scheduler' || {names_us}"}
     wants_cards = (
-        f"{asks_for_any(devices.resources)} || ({names_us} && {asks_for_any(devices.unsupported_resources)})"
+        f"{asks_for_any(inputs.resources)} || ({names_us} && {asks_for_any(inputs.unsupported_resources)})"
     )
-    if settings.dra:  # A copy of a rewritten pod needs claims of its own.
+    if Switch.DRA in inputs.switches:  # A copy of a rewritten pod needs claims of its own.
         wants_cards += (
             f" || (has(object.metadata.annotations) && '{REQUESTS}' in object.metadata.annotations)"
         )
     others = {"no-cards": f"!({wants_cards})"}
-    edits_every_pod = any(v.overwrite_env or v.core_policy in ("force", "disable") for v in devices.vendors)
-    if not (edits_every_pod or settings.route_cpu_pods):
+    if Switch.EVERY_POD not in inputs.switches:
         others["something-to-do"] = (
             f"{names_us} || (has(object.metadata.annotations) && "
             "object.metadata.annotations.exists(key, key.startsWith('hami.io/')))"
@@ -50,12 +52,12 @@ def pod_webhooks(target: WebhookTarget, settings: Settings) -> list[Json]:
     def registration(name: str, when: dict[str, str], *namespaces: Json, fail_closed: bool) -> Json:
         return webhook(
             name,
-            target,
+            inputs.target,
             PATH,
             [rule("v1", ["pods"])],
             fail_closed=fail_closed,
             when=ours | when,
-            namespaceSelector={"matchExpressions": [not_ignored, *namespaces]},
+            namespaceSelector={"matchExpressions": [not_ignored, *namespaces, *pool_terms(inputs)]},
             objectSelector={"matchExpressions": [not_ignored]},
             reinvocationPolicy="IfNeeded",  # A later webhook may add a container.
         )

@@ -1,7 +1,7 @@
 """The guards that keep work in its queue, and within what it is charged."""
 
 from extender.jobs.framework import elastic
-from extender.jobs.framework.scope import POD, Scope
+from extender.jobs.kinds import batch, pod
 from extender.kube.resources import JOBS
 from extender.manifests.cel import (
     BY_KUBELET,
@@ -13,29 +13,21 @@ from extender.manifests.cel import (
     sent_by,
     untouched,
 )
-from extender.manifests.guard_policy import ONLY_WE, WRITES, Check, guard, unless_sender_may_admit
+from extender.manifests.guard_policy import (
+    ONLY_WE,
+    WRITES,
+    Check,
+    from_untrusted,
+    guard,
+    unless_sender_may_admit,
+)
+from extender.manifests.inputs import Inputs, Switch
+from extender.manifests.queue_webhooks import NAMES_QUEUE
 from extender.manifests.registration import rule
 from extender.queueing import keys
 from extender.values.objects import Json
 
 JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
-
-
-def queue_guards(scope: Scope, untrusted: str) -> list[Json]:
-    """Build the policies with their bindings. `untrusted` is the CEL for the senders that they apply to."""
-    jobs, jobs_and_status = (
-        rule(JOBS.api_version, names, WRITES) for names in (["jobs"], ["jobs", "jobs/status"])
-    )
-    policies = guard("job-templates", jobs, untrusted, unless_sender_may_admit(_job_template_check()))
-    if JOBS.kind in scope.kinds:
-        checks = unless_sender_may_admit(*_queued_job_checks(scope))
-        policies += guard("queued-jobs", jobs_and_status, untrusted, checks, scope)
-    if POD in scope.kinds:
-        checks = unless_sender_may_admit(_starts_gated(scope))
-        policies += guard("queued-pods", rule("v1", ["pods"]), untrusted, checks, scope)
-    if scope.external_frameworks:
-        policies += _external_job_guard(scope, untrusted)
-    return policies + _resize_guard()
 
 
 def queued_pod_checks() -> list[Check]:
@@ -82,33 +74,40 @@ def queued_pod_checks() -> list[Check]:
     ]
 
 
-def _starts_gated(scope: Scope) -> Check:
+def _queued_pod_guard(inputs: Inputs) -> list[Json]:
     """Refuse a queued pod that is created without our gate.
 
     The webhook does not gate a pod that says it is a queued Job's or a kubelet's, so this checks the sender.
     """
-    return (
-        f"!{_asks(scope, 'object')} || {gated('object')} || {sent_by('job-controller')} || {BY_KUBELET}",
+    if pod.KIND.framework not in inputs.switches:
+        return []
+    check = (
+        f"!{_asks(inputs, 'object')} || {gated('object')} || {sent_by('job-controller')} || {BY_KUBELET}",
         f"a queued pod must start behind the scheduling gate {keys.ADMISSION_GATE}, unless its Job makes it",
     )
+    return _guard_of_queued("queued-pods", rule("v1", ["pods"]), [check], inputs)
 
 
-def _job_template_check() -> Check:
+def _job_template_guard(inputs: Inputs) -> list[Json]:
     """Keep a Job's template from marking its pods as admitted."""
-    return (
+    check = (
         untouched("annotations", [keys.WORKLOAD], ".spec.template"),
         f"{ONLY_WE} the annotation {keys.WORKLOAD} in a Job's template",
     )
+    jobs = rule(JOBS.api_version, ["jobs"], WRITES)
+    return guard("job-templates", jobs, from_untrusted(inputs), unless_sender_may_admit(check))
 
 
-def _queued_job_checks(scope: Scope) -> list[Check]:
+def _queued_job_guard(inputs: Inputs) -> list[Json]:
     """Keep a queued Job from being resumed by hand, from leaving its queue, and elastic if it is."""
+    if batch.KIND.framework not in inputs.switches:
+        return []
     is_elastic, was_elastic = (
         f"({entry(root, 'annotations', keys.ELASTIC_JOB)}.orValue('') == 'true')"
         for root in ("object", "oldObject")
     )
-    queued = f"({_asks(scope, 'object')} || (oldObject != null && {_asks(scope, 'oldObject')}))"
-    return [
+    queued = f"({_asks(inputs, 'object')} || (oldObject != null && {_asks(inputs, 'oldObject')}))"
+    checks = [
         (
             (
                 f"!{queued} || object.spec.?suspend.orValue(false)"
@@ -128,12 +127,16 @@ def _queued_job_checks(scope: Scope) -> list[Check]:
             f"the annotation {keys.ELASTIC_JOB} of a queued Job cannot change",
         ),
     ]
+    writes = rule(JOBS.api_version, ["jobs", "jobs/status"], WRITES)
+    return _guard_of_queued("queued-jobs", writes, checks, inputs)
 
 
-def _external_job_guard(scope: Scope, untrusted: str) -> list[Json]:
+def _external_job_guard(inputs: Inputs) -> list[Json]:
     """Keep a Job that runs on another controller's Workload within it. We do not follow such a Job."""
+    if Switch.EXTERNAL_FRAMEWORKS not in inputs.switches:
+        return []
     is_external, was_external = (
-        has_controller_of_kind(root, scope.external_frameworks) for root in ("object", "oldObject")
+        has_controller_of_kind(root, inputs.external_kinds) for root in ("object", "oldObject")
     )
     by_collector = sent_by("generic-garbage-collector")
     checks = unless_sender_may_admit(
@@ -150,10 +153,11 @@ def _external_job_guard(scope: Scope, untrusted: str) -> list[Json]:
         ),
     )
     matches = rule(JOBS.api_version, ["jobs", "jobs/status"], ["UPDATE"])
-    return guard("external-jobs", matches, f"({is_external} || {was_external}) && {untrusted}", checks)
+    when = f"({is_external} || {was_external}) && {from_untrusted(inputs)}"
+    return guard("external-jobs", matches, when, checks)
 
 
-def _resize_guard() -> list[Json]:
+def _resize_guard(_: Inputs) -> list[Json]:
     """Keep a queued pod from outgrowing its charge in place. No sender is exempt: nothing would charge it."""
     marks = (("labels", keys.MANAGED), ("labels", keys.POD_SET), ("annotations", keys.WORKLOAD))
     queued = " || ".join(f"{entry('oldObject', section, key)}.hasValue()" for section, key in marks)
@@ -169,6 +173,17 @@ def _resize_guard() -> list[Json]:
     )
 
 
+GUARDS = (_job_template_guard, _queued_job_guard, _queued_pod_guard, _external_job_guard, _resize_guard)
+
+
+def _guard_of_queued(name: str, matches: Json, checks: list[Check], inputs: Inputs) -> list[Json]:
+    """Build a guard that applies to queued objects only."""
+    selectors: dict[str, Json] = {"namespaceSelector": {"matchExpressions": inputs.queued_namespaces}}
+    if Switch.QUEUES_UNLABELLED not in inputs.switches:
+        selectors["objectSelector"] = NAMES_QUEUE
+    return guard(name, matches, from_untrusted(inputs), unless_sender_may_admit(*checks), **selectors)
+
+
 def _no_request_rises(new: str, old: str) -> str:
     """Compare the requests of two containers, or those of two pods as a whole."""
     now, before = (f"{each}.?resources.?requests.orValue({{}})" for each in (new, old))
@@ -182,6 +197,6 @@ def _names_queue(root: str) -> str:
     return f"({entry(root, 'labels', keys.QUEUE_NAME)}.orValue('') != '')"
 
 
-def _asks(scope: Scope, root: str) -> str:
+def _asks(inputs: Inputs, root: str) -> str:
     """Test that the object is to be queued."""
-    return "true" if scope.queues_unlabelled else _names_queue(root)
+    return "true" if Switch.QUEUES_UNLABELLED in inputs.switches else _names_queue(root)

@@ -4,15 +4,16 @@ Only objects that are to be queued depend on us. Whatever needs no answer is sor
 so that it neither waits for us nor fails while we are down.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 
 from extender.jobs.framework.job import FieldPath, Kind
-from extender.jobs.framework.scope import EXTERNAL_CHILDREN, KINDS, POD, Scope
+from extender.jobs.framework.scope import EXTERNAL_CHILDREN, POD
 from extender.jobs.framework.validation import VALIDATED_ANNOTATIONS, VALIDATED_LABELS
 from extender.manifests.cel import has_controller_of_kind, may_admit
-from extender.manifests.registration import WebhookTarget, rule, webhook
+from extender.manifests.inputs import Inputs, Switch
+from extender.manifests.registration import rule, webhook
 from extender.queueing import keys
-from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json
 
 MUTATE_PATH = "/mutate-queued"
@@ -24,95 +25,84 @@ _LABELS = tuple(("metadata", "labels", key) for key in VALIDATED_LABELS)
 _ANNOTATIONS = tuple(("metadata", "annotations", key) for key in VALIDATED_ANNOTATIONS)
 
 
-def mutating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
-    """Register the hooks that suspend queued objects, and those that give others the default queue."""
-    scope = Scope(settings, target.namespace)
-    hooks = []
-    for kind in _kinds(scope):
-        when = {"queued": _queued(scope, kind, "object")}
-        if kind.resuspend_on:
-            when["relevant"] = _new_or(map(_changed, _LABELS + kind.resuspend_on))
-        operations = ("CREATE", "UPDATE") if kind.resuspend_on else ("CREATE",)
-        hooks.append(_hook("hold", target, scope, kind, MUTATE_PATH, operations, when))
-    # These come second, so that an object which gets the default queue is not sent twice.
-    for kind in () if scope.queues_unlabelled else scope.kinds.values():
-        when = {"not-queued": f"!({_queued(scope, kind, 'object')})"}
-        hooks.append(_hook("default", target, scope, kind, MUTATE_PATH, ("CREATE",), when))
-    return hooks
+def holding(kind: Kind, inputs: Inputs) -> list[Json]:
+    """Register the hook that suspends a queued object."""
+    if not _is_handled(kind, inputs):
+        return []
+    when = {"queued": _queued(inputs, kind, "object")}
+    if kind.resuspend_on:
+        when["relevant"] = _new_or(map(_changed, _LABELS + kind.resuspend_on))
+    operations = ("CREATE", "UPDATE") if kind.resuspend_on else ("CREATE",)
+    return [_hook("hold", inputs, kind, MUTATE_PATH, operations, when)]
 
 
-def validating(target: WebhookTarget, settings: QueueingSettings) -> list[Json]:
+def defaulting(kind: Kind, inputs: Inputs) -> list[Json]:
+    """Register the hook that gives the default queue to an object that names none."""
+    if kind.framework not in inputs.switches or Switch.QUEUES_UNLABELLED in inputs.switches:
+        return []
+    when = {"not-queued": f"!({_queued(inputs, kind, 'object')})"}
+    return [_hook("default", inputs, kind, MUTATE_PATH, ("CREATE",), when)]
+
+
+def validating(kind: Kind, inputs: Inputs) -> list[Json]:
     """Register the hooks that validate a queued object when it is new, or a field that matters changes."""
-    scope = Scope(settings, target.namespace)
-    hooks = []
-    for kind in _kinds(scope):
-        now, before = _queued(scope, kind, "object"), _queued(scope, kind, "oldObject")
-        queued = f"{now} || (oldObject != null && ({before}))"
-        if settings.require_queue_name and kind.kind == "Job":
-            queued = f"oldObject == null || {queued}"
-        changes = [*map(_changed, _LABELS + _ANNOTATIONS + kind.validated_fields), *_template_edits(kind)]
-        when = {"queued": queued, "relevant": _new_or(changes)}
-        if kind.kind == POD and not scope.queues_unlabelled:
-            # Pods are edited often, and a selector costs the API server far less than a condition.
-            edits = _hook("recheck", target, scope, kind, VALIDATE_PATH, ("UPDATE",), when)
-            hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE",), when))
-            hooks.append(edits | {"objectSelector": NAMES_QUEUE})
-        else:
-            hooks.append(_hook("check", target, scope, kind, VALIDATE_PATH, ("CREATE", "UPDATE"), when))
-    return hooks
+    if not _is_handled(kind, inputs):
+        return []
+    now, before = _queued(inputs, kind, "object"), _queued(inputs, kind, "oldObject")
+    queued = f"{now} || (oldObject != null && ({before}))"
+    if kind.kind == "Job" and Switch.REQUIRE_QUEUE_NAME in inputs.switches:
+        queued = f"oldObject == null || {queued}"
+    changes = [*map(_changed, _LABELS + _ANNOTATIONS + kind.validated_fields), *_template_edits(kind)]
+    when = {"queued": queued, "relevant": _new_or(changes)}
+    if kind.kind == POD and Switch.QUEUES_UNLABELLED not in inputs.switches:
+        # Pods are edited often, and a selector costs the API server far less than a condition.
+        return [
+            _hook("check", inputs, kind, VALIDATE_PATH, ("CREATE",), when),
+            _hook("recheck", inputs, kind, VALIDATE_PATH, ("UPDATE",), when)
+            | {"objectSelector": NAMES_QUEUE},
+        ]
+    return [_hook("check", inputs, kind, VALIDATE_PATH, ("CREATE", "UPDATE"), when)]
 
 
-def _kinds(scope: Scope) -> list[Kind]:
-    """List the kinds that are turned on, and pods too if a kind that is on has its pods gated."""
-    return [kind for kind in KINDS if kind.kind in scope.kinds or (kind.kind == POD and scope.gating_parents)]
+def _is_handled(kind: Kind, inputs: Inputs) -> bool:
+    """Whether the kind is turned on. Pods are handled also if a kind that is on has its pods gated."""
+    return (Switch.GATES_PODS if kind.kind == POD else kind.framework) in inputs.switches
 
 
-def _hook(
-    action: str,
-    target: WebhookTarget,
-    scope: Scope,
-    kind: Kind,
-    path: str,
-    operations: Sequence[str],
-    when: Json,
-) -> Json:
+def _hook(action: str, inputs: Inputs, kind: Kind, path: str, operations: Sequence[str], when: Json) -> Json:
     """Register one hook for one kind. `when` has its match conditions in CEL, by name.
 
     The pods of an admitted Job are never sent to us, so that they can be created while we are down. Nor
     is what an external framework's controller creates. The API server knows who that is, and we do not.
     """
-    parents = [each.kind for each in scope.kinds.values() if each.covers_children]
-    if kind.kind == POD and parents:
+    if kind.kind == POD:
         admitted = _field("object", ("metadata", "annotations", keys.WORKLOAD))
-        controlled = f"o.?controller.orValue(false) && o.kind in {parents}"
+        controlled = f"o.?controller.orValue(false) && o.kind in {json.dumps(inputs.covering_parents)}"
         owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {controlled})"
         when = when | {"not-of-an-admitted-job": f"!({admitted}.hasValue() && {owned})"}
-    if scope.external_frameworks and kind.kind in EXTERNAL_CHILDREN:
-        is_child = has_controller_of_kind("object", scope.external_frameworks)
+    if kind.kind in EXTERNAL_CHILDREN and Switch.EXTERNAL_FRAMEWORKS in inputs.switches:
+        is_child = has_controller_of_kind("object", inputs.external_kinds)
         when = when | {"not-from-an-external-framework": f"!({is_child} && {may_admit()})"}
-    expressions = [
-        {"key": each.key, "operator": each.operator} | ({"values": [*each.values]} if each.values else {})
-        for each in (scope.exempt, *scope.selector)
-    ]
     return webhook(
         f"{action}-{kind.plural}.queues",
-        target,
+        inputs.target,
         path,
         [rule(kind.api_version, [kind.plural], operations)],
         fail_closed=action != "default",
         when=when,
-        namespaceSelector={"matchExpressions": expressions},
+        namespaceSelector={"matchExpressions": inputs.queued_namespaces},
     )
 
 
-def _queued(scope: Scope, kind: Kind, root: str) -> str:
+def _queued(inputs: Inputs, kind: Kind, root: str) -> str:
     """Write the CEL for whether `root`, which is `object` or `oldObject`, is to be queued."""
     reasons = []
-    if kind.kind in scope.kinds:
-        reasons.append("true" if scope.queues_unlabelled else f"{_field(root, _LABELS[0])}.orValue('') != ''")
-    if kind.kind == POD and scope.gating_parents:
+    if kind.framework in inputs.switches:
+        names_queue = f"{_field(root, _LABELS[0])}.orValue('') != ''"
+        reasons.append("true" if Switch.QUEUES_UNLABELLED in inputs.switches else names_queue)
+    if kind.kind == POD:
         parent = _field(root, ("metadata", "annotations", keys.SUSPENDING_PARENT))
-        reasons.append(f"{parent}.orValue('') in {scope.gating_parents}")
+        reasons.append(f"{parent}.orValue('') in {json.dumps(inputs.gating_parents)}")
     return " || ".join(reasons)
 
 

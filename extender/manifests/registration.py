@@ -1,4 +1,4 @@
-"""The pieces from which webhook registrations are built."""
+"""The pieces from which webhook registrations and admission policies are built."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,18 @@ def rule(api_version: str, resources: Sequence[str], operations: Sequence[str] =
         "apiVersions": [version],
         "resources": [*resources],
         "operations": [*operations],
+        "scope": "*",
     }
+
+
+def match_constraints(matches: Json, **selectors: Json) -> Json:
+    """Build a policy's constraints from one rule, and perhaps a namespaceSelector and an objectSelector.
+
+    Constraints and rules are compared and replaced as a whole. So their defaults are written out, or a tool
+    such as Argo CD could take what the API server adds for a change.
+    """
+    defaults = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+    return {"resourceRules": [matches], **defaults, **selectors}
 
 
 def webhook(

@@ -1,6 +1,8 @@
 """The KubeSchedulerConfiguration that sends pods through us."""
 
 from extender.config.settings import Settings
+from extender.manifests.inputs import Inputs, inputs_for
+from extender.manifests.registration import WebhookTarget
 from extender.scheduler.binding import HTTP_TIMEOUT_SECONDS
 from extender.values.objects import Json
 
@@ -9,12 +11,17 @@ _SPREADING_SCORERS = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "Im
 
 
 def scheduler_configuration(settings: Settings, url: str) -> Json:
-    """Build the KubeSchedulerConfiguration with our profile and our extender entries."""
+    """Build the KubeSchedulerConfiguration with our profiles and our extender entries."""
+    # Nothing in it depends on our namespace.
+    return scheduler_configuration_from(inputs_for(settings, WebhookTarget(namespace="")), url)
+
+
+def scheduler_configuration_from(inputs: Inputs, url: str) -> Json:
+    """Build it from the inputs. The chart repeats each profile and resource that a placeholder names."""
     url = url.rstrip("/")
-    devices = settings.devices
-    managed = [{"name": name, "ignoredByScheduler": True} for name in sorted(devices.resources)]
+    managed = [{"name": name, "ignoredByScheduler": True} for name in inputs.resources]
     # Filter has to see these in order to refuse them.
-    managed += [{"name": name, "ignoredByScheduler": False} for name in devices.unsupported_resources]
+    managed += [{"name": name, "ignoredByScheduler": False} for name in inputs.unsupported_resources]
     common = {"weight": 1, "nodeCacheCapable": True, "enableHTTPS": url.startswith("https:")}
     return {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -26,10 +33,11 @@ def scheduler_configuration(settings: Settings, url: str) -> Json:
         "clientConnection": {"qps": 200, "burst": 400},
         "profiles": [
             {
-                "schedulerName": settings.scheduler_name,
+                "schedulerName": profile,
                 "plugins": {"score": {"disabled": [{"name": name} for name in _SPREADING_SCORERS]}},
                 "pluginConfig": [{"name": "PodTopologySpread", "args": {"defaultingType": "List"}}],
             }
+            for profile in inputs.profiles
         ],
         "extenders": [
             common

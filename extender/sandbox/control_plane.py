@@ -225,6 +225,8 @@ class ControlPlane:
             f"--cert-dir={self.workspace.folder}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
+            # Call a Service's endpoints, of which there are none, and never its address outside this machine.
+            "--enable-aggregator-routing",
             "--authorization-mode=RBAC",
             f"--token-auth-file={self._identities.token_file}",
             "--service-account-issuer=https://kubernetes.default.svc",

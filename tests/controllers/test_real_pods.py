@@ -6,7 +6,7 @@ import pytest
 
 from extender.kube.errors import ApiError
 from extender.kube.resources import CLUSTER_QUEUES, LIMIT_RANGES, PODS, RUNTIME_CLASSES, WORKLOADS
-from extender.manifests.guards import SERVICE_ACCOUNT
+from extender.manifests.inputs import SERVICE_ACCOUNT
 from extender.values.conditions import find_condition
 from tests.controllers.admission import AMPLE, add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition, event, running_pods, workload_of

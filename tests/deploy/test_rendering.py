@@ -1,5 +1,6 @@
 """The chart says what `vgpu-extender manifests` says."""
 
+import os
 import runpy
 
 import pytest
@@ -9,12 +10,36 @@ from typer.testing import CliRunner
 from extender.cli.main import app
 from extender.sandbox.extender import documents
 from extender.sync.peers import HAMI, KUEUE
+from tests.deploy.configurations import NOT_SYSTEM, POOL, config_map, kueue, own_vendor, random_values
 from tests.harness.chart import CHART, HelmError, one, render
 
 GENERATED = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1")
-KUEUE_HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
-RENAMED = {"resourceCountName": "example.com/gpu", "resourcePriorityName": ""}
-HAMI_MAP = {"kind": "ConfigMap", "data": {"device-config.yaml": "hygon: {resourceMemoryName: a.b/c}"}}
+# Set this to try more of them, after changing the manifests or the templates.
+RANDOM_CONFIGURATIONS = int(os.environ.get("RANDOM_CONFIGURATIONS", "12"))
+RENAMED = {"resourceCountName": "example.com/gpu", "resourcePriorityName": "", "allocatedAnnotation": "a.b/c"}
+TABLE = {
+    "defaults": {},
+    "no queues": {"config": {"queueing": {"enabled": False}, "routeCpuPods": True}},
+    "dra": {"config": {"mode": "dra", "queueing": {"requireQueueName": True}}, "webhookUrl": "https://h:1/"},
+    "pool": {"config": {"pool": POOL}},
+    "vendors": {
+        "config": {"vendors": {"nvidia": RENAMED, "acme": own_vendor("acme")}, "schedulerName": "cards"},
+        "hamiConfig": "nvidia: {resourceCountName: a/c, resourceCoreName: a/d, overwriteEnv: 'false'}",
+    },
+    "config maps": {
+        "hamiConfig": config_map("device-config.yaml", "hygon: {resourceCountName: hygon.com/hcunum}"),
+        "kueueConfig": config_map("controller_manager_config.yaml", kueue(integrations=None)),
+    },
+    "all jobs of some namespaces": {
+        "kueueConfig": kueue(
+            manageJobsWithoutQueueName=True, managedJobsNamespaceSelector={"matchExpressions": [NOT_SYSTEM]}
+        )
+    },
+    "external frameworks": {
+        "kueueConfig": kueue(integrations={"frameworks": ["pod"], "externalFrameworks": ["RayJob.v1.ray.io"]})
+    },
+    "no framework of ours": {"kueueConfig": kueue(integrations={"frameworks": ["example.com/unknown"]})},
+}
 
 
 def printed(values, namespace, folder):
@@ -58,47 +83,20 @@ def test_the_generated_files_are_current():
         assert (path.read_text() == text) is True, f"{path.name} is out of date: run `make chart`"
 
 
-@pytest.mark.parametrize(
-    ("namespace", "values"),
-    [
-        ("kube-system", {}),
-        ("gpu", {"config": {"queueing": {"enabled": False}, "routeCpuPods": True}}),
-        (
-            "zone",
-            {"config": {"mode": "dra", "queueing": {"requireQueueName": True}}, "webhookUrl": "https://h:1/"},
-        ),
-        (
-            "gpu",
-            {
-                "config": {
-                    "vendors": {"nvidia": RENAMED},
-                    "schedulerName": "cards",
-                    "trustedServiceAccounts": ["velero/velero", "backup/agent"],
-                },
-                "hamiConfig": "nvidia: {resourceCountName: a/c, resourceCoreName: a/d, overwriteEnv: true}",
-            },
-        ),
-        ("kube-system", {"hamiConfig": yaml.dump(HAMI_MAP), "kueueConfig": KUEUE_HEAD}),
-    ],
-)
-def test_the_chart_renders_what_manifests_prints(namespace, values, tmp_path):
+@pytest.mark.parametrize("values", TABLE.values(), ids=TABLE)
+def test_the_chart_renders_what_manifests_prints(values, tmp_path):
+    assert_same(render(values), printed(values, "kube-system", tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(RANDOM_CONFIGURATIONS))
+def test_it_does_so_for_random_configurations(seed, tmp_path):
+    values, namespace = random_values(seed), ("gpu", "kube-system", "zone")[seed % 3]
     assert_same(render(values, namespace), printed(values, namespace, tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("values", "setting"),
-    [
-        ({"kueueConfig": KUEUE_HEAD + "integrations: {frameworks: [batch/job]}"}, "integrations.frameworks"),
-        ({"kueueConfig": KUEUE_HEAD + "manageJobsWithoutQueueName: true"}, "manageJobsWithoutQueueName"),
-        ({"hamiConfig": "hygon: {resourceCountName: hygon.com/hcunum}"}, "hygon.resourceCountName"),
-        ({"config": {"vendors": {"nvidia": {"allocatedAnnotation": "a.b/c"}}}}, "allocatedAnnotation"),
-    ],
-)
-def test_what_the_chart_cannot_work_out_it_asks_for(values, setting, tmp_path):
-    with pytest.raises(HelmError, match=f"{setting}: give it both"):
-        render(values)
-    expected = printed(values, "kube-system", tmp_path)
-    assert_same(render(values | {"manifests": expected}), expected)
+def test_given_manifests_replace_those_that_the_chart_works_out(tmp_path):
+    given = printed(TABLE["vendors"], "kube-system", tmp_path)
+    assert_same(render({"manifests": given}), given)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +104,12 @@ def test_what_the_chart_cannot_work_out_it_asks_for(values, setting, tmp_path):
     [
         ({"replica": 3}, "replica"),
         ({"config": {"mode": "mig"}}, "mode"),
-        ({"hamiConfig": "a: ["}, "hamiConfig"),
+        ({"hamiConfig": "a: ["}, "hamiConfig is not valid YAML"),
+        ({"hamiConfig": config_map("other.yaml", "a: b")}, "without the key device-config.yaml"),
+        ({"kueueConfig": "nvidia: {}"}, "kueueConfig is neither"),
+        ({"config": {"vendors": {"acme": {"word": "ACME"}}}}, "acme needs resourceCountName"),
+        ({"config": {"mode": "dra", "pool": POOL}}, "not in mode dra"),
+        ({"manifests": {"cluster": "a: b"}}, "manifests.cluster is not the output"),
     ],
 )
 def test_a_mistake_in_the_values_is_named(values, named):

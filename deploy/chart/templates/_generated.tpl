@@ -1,107 +1,85 @@
-{{/* What `vgpu-extender manifests` prints for this configuration, from the files that generate.py writes. */}}
+{{/* What `vgpu-extender manifests` prints for these values, from the files that generate.py writes. */}}
 
-{{/* HAMi's or Kueue's file as JSON, given the value's name, its text and its key in a ConfigMap. */}}
-{{- define "vgpu-extender.peerFile" -}}
-{{- $file := fromYaml .text }}
-{{- if eq ($file.kind | default "") "ConfigMap" }}{{ $file = dig "data" .key "" $file | fromYaml }}{{ end }}
-{{- with $file.Error }}{{ fail (printf "%s is not valid YAML: %s" $.name .) }}{{ end }}
-{{- toJson $file }}
-{{- end }}
-
-{{/* As JSON: the variant, the resource names, and the settings that neither can express. */}}
-{{- define "vgpu-extender.settings" -}}
-{{- $config := .Values.config }}
-{{- $defaults := .Files.Get "generated/defaults.yaml" | fromYaml }}
-{{- $hami := include "vgpu-extender.peerFile" (dict "name" "hamiConfig" "text" .Values.hamiConfig "key" "device-config.yaml") | fromJson }}
-{{- $kueue := include "vgpu-extender.peerFile" (dict "name" "kueueConfig" "text" .Values.kueueConfig "key" "controller_manager_config.yaml") | fromJson }}
-{{- $own := $config.vendors | default dict }}
-{{- $everyPod := $config.routeCpuPods }}
-{{- $resources := list }}
-{{- $beyond := list }}
-{{- range $name, $section := $own }}
-  {{- range $key, $_ := $section }}
-    {{- if or (not (hasKey $defaults.vendors $name)) (hasSuffix "Annotation" $key) }}
-      {{- $beyond = append $beyond (printf "vendors.%s.%s" $name $key) }}
-    {{- end }}
-  {{- end }}
-{{- end }}
-{{- range $name, $standard := $defaults.vendors }}
-  {{- $vendor := deepCopy $standard }}
-  {{- range list (get $hami $name) (get $own $name) }}
-    {{- range $key, $value := . | default dict }}
-      {{- if not (kindIs "invalid" $value) }}{{ $_ := set $vendor $key $value }}{{ end }}
-    {{- end }}
-  {{- end }}
-  {{- $resources = concat $resources (values (pick $vendor "resourceCountName" "resourceMemoryName" "resourceCoreName" "resourceMemoryPercentageName" "resourcePriorityName")) }}
-  {{- $everyPod = or $everyPod $vendor.overwriteEnv (has ($vendor.gpuCorePolicy | default "") (list "force" "disable")) }}
-  {{- if or (has $vendor.resourceCountName $defaults.unsupportedResources) (and (eq $name "hygon") (ne $vendor.resourceCountName $standard.resourceCountName)) }}
-    {{- $beyond = append $beyond (printf "%s.resourceCountName" $name) }}
-  {{- end }}
-{{- end }}
-{{- $variant := list "with" }}
-{{- if include "vgpu-extender.queueing" . }}
-  {{- $variant = append $variant "queueing" }}
-  {{- $frameworks := ($kueue.integrations | default dict).frameworks | default $defaults.frameworks }}
-  {{- range $defaults.frameworks }}
-    {{- if not (has . $frameworks) }}{{ $beyond = append $beyond "integrations.frameworks" }}{{ end }}
-  {{- end }}
-  {{- range list "manageJobsWithoutQueueName" "managedJobsNamespaceSelector" }}
-    {{- if get $kueue . }}{{ $beyond = append $beyond . }}{{ end }}
-  {{- end }}
-{{- end }}
-{{- if include "vgpu-extender.dra" . }}{{ $variant = append $variant "dra" }}{{ end }}
-{{- if $everyPod }}{{ $variant = append $variant "everyPod" }}{{ end }}
-{{- if dig "queueing" "requireQueueName" false $config }}{{ $variant = append $variant "requireQueueName" }}{{ end }}
-{{- $given := compact (values .Values.manifests) }}
-{{- if and (or $beyond $given) (ne (len $given) 2) }}
-  {{- fail (printf "the chart cannot work out the manifests for %s: give it both, with --set-file manifests.cluster=FILE,manifests.scheduler=FILE, from `vgpu-extender manifests cluster --namespace %s` and `vgpu-extender manifests scheduler` run on the same configuration" (uniq $beyond | join ", " | default "one value of `manifests`") .Release.Namespace) }}
-{{- end }}
-{{- toJson (dict "variant" (join " " $variant) "resources" (compact $resources | uniq | sortAlpha) "schedulerName" ($config.schedulerName | default $defaults.schedulerName)) }}
-{{- end }}
-
-{{/* A list of strings as CEL has it, escaped for a place inside a JSON string. */}}
-{{- define "vgpu-extender.celList" -}}
-{{ printf "[\"%s\"]" (join "\", \"" .) | replace "\"" "\\\"" }}
-{{- end }}
-
-{{/* Given the root and generated content: that content as JSON, with its placeholders filled in. */}}
-{{- define "vgpu-extender.filled" -}}
+{{/* Given the root and a generated file: as JSON, the items of each section whose switches match, filled in. */}}
+{{- define "vgpu-extender.pieces" -}}
 {{- $root := first . }}
-{{- $namespace := $root.Release.Namespace }}
-{{- $settings := include "vgpu-extender.settings" $root | fromJson }}
-{{- $users := list }}
-{{- range append ($root.Values.config.trustedServiceAccounts | default list) (printf "%s/vgpu-extender" $namespace) | uniq | sortAlpha }}
-  {{- $users = append $users (printf "system:serviceaccount:%s" (replace "/" ":" .)) }}
+{{- $inputs := include "vgpu-extender.inputs" $root | fromJson }}
+{{- $chosen := dict }}
+{{- range $section, $variants := $root.Files.Get (last .) | fromYaml }}
+  {{- $items := list }}
+  {{- range $variants }}
+    {{- $applies := true }}
+    {{- range $switch, $position := .when }}
+      {{- if eq $position (empty (get $inputs.switches $switch)) }}{{ $applies = false }}{{ end }}
+    {{- end }}
+    {{- if $applies }}{{ $items = concat $items .items }}{{ end }}
+  {{- end }}
+  {{- $_ := set $chosen $section $items }}
 {{- end }}
-{{- $client := dict "service" (dict "namespace" $namespace "name" "vgpu-extender" "path" "${1}" "port" 443) }}
-{{- with $root.Values.webhookUrl }}{{ $client = dict "url" (printf "%s${1}" (trimSuffix "/" .)) }}{{ end }}
-{{- regexReplaceAll "\"@clientConfig ([^@]*)@\"" (toJson (last .)) (toJson $client)
-  | replace "\"@systemNamespaces@\"" (list "kube-system" $namespace | uniq | sortAlpha | toJson)
-  | replace "@resources@" (include "vgpu-extender.celList" $settings.resources)
-  | replace "@trusted@" (include "vgpu-extender.celList" $users)
-  | replace "@schedulerName@" $settings.schedulerName
-  | replace "@namespace@" $namespace }}
+{{- include "vgpu-extender.filled" (dict "root" $root "lists" $inputs.lists "text" (toJson $chosen)) }}
 {{- end }}
 
-{{/* As JSON: `cluster`, without the CRDs, and `scheduler`. */}}
-{{- define "vgpu-extender.manifests" -}}
-{{- $settings := include "vgpu-extender.settings" . | fromJson }}
+{{/* Fills in the placeholders of a JSON text. A list's can stand in CEL, in a JSON list, or in a message. */}}
+{{- define "vgpu-extender.filled" -}}
+{{- $namespace := .root.Release.Namespace }}
+{{- $client := dict "service" (dict "namespace" $namespace "name" "vgpu-extender" "path" "${1}" "port" 443) }}
+{{- with .root.Values.webhookUrl }}{{ $client = dict "url" (printf "%s${1}" (trimSuffix "/" .)) }}{{ end }}
+{{- $text := regexReplaceAll `\{"@clientConfig@":"([^"]*)"\}` .text (toJson $client) | replace "@namespace@" $namespace }}
+{{- range $name, $items := .lists }}
+  {{- $json := toRawJson $items | trimPrefix "[" | trimSuffix "]" | replace `","` `", "` | replace "],[" "], [" }}
+  {{- $cel := $json | replace `\` `\\` | replace `"` `\"` }}
+  {{- $text = $text | replace (printf `\"@%s@\"` $name) $cel | replace (printf `"@%s@"` $name) $json }}
+  {{- $text = $text | replace (printf "@%s@" $name) (join ", " $items) }}
+{{- end }}
+{{- $text }}
+{{- end }}
+
+{{/* The admission policies and the webhook registrations, as a JSON list. */}}
+{{- define "vgpu-extender.admission" -}}
+{{- $objects := list }}
 {{- if .Values.manifests.cluster }}
-  {{- $objects := list }}
   {{- range regexSplit "(?m)^---$" .Values.manifests.cluster -1 }}
     {{- $object := fromYaml . }}
     {{- if not $object.kind }}{{ fail "manifests.cluster is not the output of `vgpu-extender manifests cluster`" }}{{ end }}
     {{- if ne $object.kind "CustomResourceDefinition" }}{{ $objects = append $objects $object }}{{ end }}
   {{- end }}
-  {{- $scheduler := fromYaml .Values.manifests.scheduler }}
-  {{- if not $scheduler.extenders }}{{ fail "manifests.scheduler is not the output of `vgpu-extender manifests scheduler`" }}{{ end }}
-  {{- toJson (dict "cluster" $objects "scheduler" $scheduler) }}
 {{- else }}
-  {{- $variant := get (.Files.Get "generated/variants.yaml" | fromYaml) $settings.variant }}
-  {{- $managed := list }}
-  {{- range $settings.resources }}{{ $managed = append $managed (dict "name" . "ignoredByScheduler" true) }}{{ end }}
-  {{- $extender := first $variant.scheduler.extenders }}
-  {{- $_ := set $extender "managedResources" (concat $managed $extender.managedResources) }}
-  {{- include "vgpu-extender.filled" (list . $variant) }}
+  {{- $sections := include "vgpu-extender.pieces" (list . "generated/admission.yaml") | fromJson }}
+  {{- $objects = $sections.policies }}
+  {{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
+    {{- with get $sections $kind }}
+      {{- $objects = append $objects (dict "apiVersion" "admissionregistration.k8s.io/v1" "kind" $kind "metadata" (dict "name" "vgpu-extender") "webhooks" .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $objects }}
+{{- end }}
+
+{{/* As a JSON list: each of `items`, once for every name in the list whose placeholder it has under `key`. */}}
+{{- define "vgpu-extender.repeated" -}}
+{{- $copies := list }}
+{{- range $item := .items }}
+  {{- range get $.lists (get $item $.key | trimAll "@") }}
+    {{- $copies = append $copies (set (deepCopy $item) $.key .) }}
+  {{- end }}
+{{- end }}
+{{- toJson $copies }}
+{{- end }}
+
+{{/* The KubeSchedulerConfiguration, as JSON. */}}
+{{- define "vgpu-extender.scheduler" -}}
+{{- if .Values.manifests.scheduler }}
+  {{- $config := fromYaml .Values.manifests.scheduler }}
+  {{- if not $config.extenders }}{{ fail "manifests.scheduler is not the output of `vgpu-extender manifests scheduler`" }}{{ end }}
+  {{- toJson $config }}
+{{- else }}
+  {{- $lists := (include "vgpu-extender.inputs" . | fromJson).lists }}
+  {{- $config := .Files.Get "generated/scheduler.yaml" | fromYaml }}
+  {{- $profiles := include "vgpu-extender.repeated" (dict "lists" $lists "items" $config.profiles "key" "schedulerName") }}
+  {{- $_ := set $config "profiles" (fromJsonArray $profiles) }}
+  {{- $extender := first $config.extenders }}
+  {{- $resources := include "vgpu-extender.repeated" (dict "lists" $lists "items" $extender.managedResources "key" "name") }}
+  {{- $_ = set $extender "managedResources" (fromJsonArray $resources) }}
+  {{- toJson $config }}
 {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- $scheduler := (include "vgpu-extender.manifests" . | fromJson).scheduler }}
+{{- $scheduler := include "vgpu-extender.scheduler" . | fromJson }}
 {{- $address := printf "127.0.0.1:%s" (include "vgpu-extender.ports" . | fromJson).extender }}
 {{- range $scheduler.extenders }}{{ $_ := set . "urlPrefix" (replace "127.0.0.1:8080" $address .urlPrefix) }}{{ end }}
 {{- $_ := set $scheduler "leaderElection" (dict "leaderElect" true "resourceName" "vgpu-extender" "resourceNamespace" .Release.Namespace "leaseDuration" "10s" "renewDeadline" "7s" "retryPeriod" "1s") -}}

@@ -21,7 +21,7 @@ spec:
       annotations:
         kubectl.kubernetes.io/default-container: extender
         {{- /* The placement section is reloaded without a restart. */}}
-        checksum/config: {{ list (omit .Values.config "placement") .Values.hamiConfig .Values.kueueConfig (include "vgpu-extender.manifests" . | fromJson).scheduler | toJson | sha256sum }}
+        checksum/config: {{ list (omit .Values.config "placement") .Values.hamiConfig .Values.kueueConfig (include "vgpu-extender.scheduler" .) | toJson | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: vgpu-extender

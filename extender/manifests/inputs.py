@@ -1,0 +1,115 @@
+"""All that the manifests depend on: a few switches, and lists of names.
+
+The Helm chart must build the same manifests without Python. It works out the same inputs from its values
+(deploy/chart/templates/_inputs.tpl), and takes the rest from files that deploy/chart/generate.py writes.
+That sets two rules for the code that reads them:
+
+- Branch only on a switch. Each piece is generated once for every way through its branches.
+- Only write a list out, with `json.dumps`, `", ".join` or as part of a JSON list. Do not sort, search or
+  count it, since the generator passes one placeholder for its items. One that can be empty must stand alone.
+"""
+
+import json
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from extender.config.pool import HAMI_PROFILE
+from extender.config.settings import Settings
+from extender.devices import keys as device_keys
+from extender.jobs.framework.scope import POD, Scope
+from extender.manifests.registration import WebhookTarget
+from extender.sync.pods import allocation_keys
+from extender.values.objects import Json
+from extender.values.selectors import Requirement
+
+SERVICE_ACCOUNT = "vgpu-extender"
+# The annotations in which a device plugin reports on a pod.
+REPORTED_ANNOTATIONS = (device_keys.BIND_PHASE, device_keys.MIG_ALLOCATIONS)
+
+
+class Switch(StrEnum):
+    """A setting that changes the shape of the manifests. The name of each framework is a switch too."""
+
+    QUEUEING = "queueing"
+    DRA = "dra"
+    POOL = "pool"
+    EVERY_POD = "everyPod"  # The pod webhook has work for pods without cards too.
+    GATES_PODS = "gatesPods"  # Plain pods are queued, or a kind that has its pods gated.
+    QUEUES_UNLABELLED = "queuesUnlabelled"
+    REQUIRE_QUEUE_NAME = "requireQueueName"
+    EXTERNAL_FRAMEWORKS = "externalFrameworks"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What the settings mean for the manifests."""
+
+    target: WebhookTarget
+    switches: Container[str]  # those that are on
+    profiles: list[str]
+    scheduler_names: list[str]  # A pod that names one of these is ours.
+    resources: list[str]
+    unsupported_resources: list[str]
+    fixed_annotations: list[str]  # the parts of an allocation that only we write
+    consumed_annotations: list[str]  # those from which a device plugin removes what it has served
+    trusted_users: list[str]
+    system_namespaces: list[str]
+    pool_namespaces: list[str]
+    queued_namespaces: list[Json]  # the terms of a namespace selector
+    gating_parents: list[str]  # the frameworks that have their pods gated
+    covering_parents: list[str]  # the kinds whose pods run on the parent's Workload, with no gate
+    external_kinds: list[tuple[str, str]]  # each an apiVersion and a kind
+
+
+def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
+    scope, devices = Scope(settings.queueing, target.namespace), settings.devices
+    consumed = {vendor.to_allocate_annotation for vendor in devices.vendors}
+    accounts = {f"{target.namespace}/{SERVICE_ACCOUNT}", *settings.trusted_service_accounts}
+    # In a pool HAMi's name stands for us too, since its webhook writes that before ours is called.
+    aliases = [HAMI_PROFILE] if settings.pool else []
+    return Inputs(
+        target=target,
+        switches=_switches(settings, scope),
+        profiles=[*settings.profiles],
+        scheduler_names=[*settings.profiles, *aliases],
+        resources=sorted(devices.resources),
+        unsupported_resources=sorted(devices.unsupported_resources),
+        fixed_annotations=sorted(set(allocation_keys(devices)) - {*consumed, *REPORTED_ANNOTATIONS}),
+        consumed_annotations=sorted(consumed),
+        trusted_users=sorted(f"system:serviceaccount:{each.replace('/', ':')}" for each in accounts),
+        system_namespaces=[*scope.exempt.values],
+        pool_namespaces=[*settings.pool.namespaces] if settings.pool else [],
+        queued_namespaces=_terms((scope.exempt, *scope.selector)),
+        gating_parents=scope.gating_parents,
+        covering_parents=sorted(kind.kind for kind in scope.kinds.values() if kind.covers_children),
+        external_kinds=sorted(scope.external_frameworks),
+    )
+
+
+def _switches(settings: Settings, scope: Scope) -> set[str]:
+    edits_every_pod = any(
+        vendor.overwrite_env or vendor.core_policy in ("force", "disable")
+        for vendor in settings.devices.vendors
+    )
+    positions = {
+        Switch.QUEUEING: settings.queueing.enabled,
+        Switch.DRA: settings.dra,
+        Switch.POOL: settings.pool is not None,
+        Switch.EVERY_POD: edits_every_pod or settings.route_cpu_pods,
+        Switch.GATES_PODS: POD in scope.kinds or bool(scope.gating_parents),
+        Switch.QUEUES_UNLABELLED: scope.queues_unlabelled,
+        Switch.REQUIRE_QUEUE_NAME: settings.queueing.require_queue_name,
+        Switch.EXTERNAL_FRAMEWORKS: bool(scope.external_frameworks),
+    }
+    frameworks = {kind.framework for kind in scope.kinds.values()}
+    return frameworks | {switch for switch, is_on in positions.items() if is_on}
+
+
+def _terms(selector: Iterable[Requirement]) -> list[Json]:
+    """Write a selector's terms, in an order that Helm can reproduce. It forgets the order of matchLabels."""
+    terms = [
+        {"key": term.key, "operator": term.operator} | ({"values": [*term.values]} if term.values else {})
+        for term in selector
+    ]
+    return sorted(terms, key=json.dumps)
