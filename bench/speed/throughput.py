@@ -19,7 +19,7 @@ NODES = 100
 POD_COUNT = 400
 JOB_COUNT = 300
 BURST = 80
-PLUGIN_SECONDS = 0.5
+PLUGIN_SECONDS = 2  # the pace of HAMi's own
 ROUNDS = 3
 SLICE = {"gpu": 1, "gpumem": 4096, "gpucores": 25}
 
@@ -126,7 +126,7 @@ def _jobs() -> tuple[float, float, float]:
 
 
 def _slow_plugin(report: Report) -> None:
-    """More pods for one node than its plugin can serve before a bind times out."""
+    """A pod for every slot of one node, so that the last bind waits for minutes."""
     with _sandbox(1, allocate_seconds=PLUGIN_SECONDS) as sandbox:
         plane = sandbox.control_plane
         probes.extender_for(plane).deploy()
@@ -136,13 +136,13 @@ def _slow_plugin(report: Report) -> None:
         timed_out = {
             e["involvedObject"]["name"]
             for e in plane.api.items(EVENTS, "burst")
-            if "timed out" in e["message"]
+            if e["reason"] == "FailedScheduling"
         }
     least = BURST * PLUGIN_SECONDS
-    text = f"{seconds:.1f} s, of which the plugin {least:.0f} s; {len(timed_out)} pods' binds timed out first"
+    text = f"{seconds:.1f} s, of which the plugin {least:.0f} s; {len(timed_out)} pods had to try again"
     report.figure(
         f"{BURST} pods, one node, a {PLUGIN_SECONDS} s plugin",
         text,
-        "within 10 s of the plugin",
-        seconds <= least + 10,
+        "within 10 s of the plugin, and no time-out",
+        seconds <= least + 10 and not timed_out,
     )

@@ -49,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Binds wait long for node locks.
-          description: A device plugin is slow or down. Look for nodes that keep the annotation hami.io/mutex.lock.
+          description: A device plugin is slow or down, or pods keep coming faster than one in 2 s for a node. Look for nodes that keep the annotation hami.io/mutex.lock.
       - alert: VgpuExtenderApiFailures
         expr: >-
           sum(rate(vgpu_extender_api_requests_total{code=~"0|401|403|429|5.."}[5m]))

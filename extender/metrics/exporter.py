@@ -32,7 +32,7 @@ from extender.scheduler.nodelock import LockWaitEnded
 from extender.sync.cluster import Cluster
 from extender.sync.queues import QueueSync
 
-_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30, 100, 300)
 
 
 class ReplicaState(NamedTuple):

@@ -91,6 +91,14 @@ def containers_that_nearly_fit(scale, measuring):
     assert any("reached its limit" in reason for reason in reply["FailedNodes"].values())
 
 
+def most_init_containers(scale, measuring):
+    """Each must share cards with the next, and the widest need one card more than the sidecar leaves them."""
+    sidecar = container("side", sidecar=True, gpu=2, gpumem=7000)
+    init = [container(f"i{n}", gpu=1 + n * 3 % 7, gpumem=7500 - n) for n in range(MAX_DEVICE_CONTAINERS - 2)]
+    reply = Scheduler(scale, measuring).filter(pod("chain", init=[sidecar, *init], gpu=4, gpumem=100))
+    assert not reply["NodeNames"]
+
+
 def most_uuids(scale, measuring):
     uuids = ",".join(f"GPU-n{number}-0" for number in range(scaled(MAX_UUIDS, scale)))
     obj = pod("named", gpu=1, annotations={"nvidia.com/use-gpuuuid": uuids})
@@ -132,6 +140,7 @@ CASES = {
     "a refused pod of priority 1000 at 5,000 nodes": refused_pod_of_high_priority,
     "the most containers with cards at 5,000 nodes": most_containers_that_fit,
     "23 containers that nearly fit 5,000 nodes": containers_that_nearly_fit,
+    "the most init containers with cards at 5,000 nodes": most_init_containers,
     "the most UUIDs at 5,000 nodes": most_uuids,
     "the most preferred terms at 5,000 nodes": most_preferred_terms,
     "the most required terms at 5,000 nodes": most_required_terms,
