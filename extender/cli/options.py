@@ -17,7 +17,7 @@ HamiConfig = Annotated[Path | None, typer.Option("--hami-config", help="HAMi's d
 KueueConfig = Annotated[Path | None, typer.Option("--kueue-config", help="Kueue's Configuration.")]
 Kubeconfig = Annotated[
     Path | None,
-    typer.Option("--kubeconfig", help="Default: the pod's account, $KUBECONFIG or ~/.kube/config."),
+    typer.Option("--kubeconfig", help="Default: $KUBECONFIG, ~/.kube/config or the pod's account."),
 ]
 OwnNamespace = Annotated[str, typer.Option("--namespace", help="The namespace that vgpu-extender runs in.")]
 
