@@ -43,7 +43,7 @@ def test_it_installs_with_defaults_upgrades_rolls_back_and_leaves_its_crds(api, 
     release.helm("upgrade", NAME, CHART, values={"config": renamed})
     upgraded = state()
     assert [old == new for old, new in zip(installed, upgraded, strict=True)] == [False, False, False, True]
-    text = run(api.kubeconfig, "doctor", "--kueue-config", "unread.yaml")
+    text = run(api.kubeconfig, "doctor", "--kueue-config", "unread.yaml", code=1)  # No replica runs.
     assert f"ConfigMap {release.key}, in place of the flags" in text
 
     release.helm("rollback", NAME)

@@ -70,6 +70,11 @@ def test_neither_helm_nor_argo_cd_may_delete_a_crd():
     assert annotations["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
 
 
+def test_a_field_that_kubernetes_1_30_would_drop_is_left_out():
+    assert "selectableFields" not in str(render({}, "gpu", "--kube-version=1.30"))
+    assert "selectableFields" in str(render({}, "gpu", "--kube-version=1.31"))
+
+
 def test_a_value_stands_in_for_looking_at_the_stored_versions():
     """Listing queues that are stored in v1beta1 takes our own webhook, before any replica is ready."""
     assert one(render({"publishNotReadyAddresses": True}), "Service")["spec"]["publishNotReadyAddresses"]

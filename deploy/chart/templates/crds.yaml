@@ -4,6 +4,10 @@ and Argo CD keep them. They name their release already, so that `kubectl replace
 {{- range (include "vgpu-extender.pieces" (list . "generated/crds.yaml") | fromJson).crds }}
 {{- $_ := set .metadata "labels" (include "vgpu-extender.labels" $ | fromYaml) }}
 {{- $_ := set .metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" "meta.helm.sh/release-name" $.Release.Name "meta.helm.sh/release-namespace" $.Release.Namespace) }}
+{{- /* Kubernetes 1.30 drops this field, and Argo CD would keep putting it back. */}}
+{{- if lt (semver $.Capabilities.KubeVersion.Version).Minor 31 }}
+{{- range .spec.versions }}{{ $_ := unset . "selectableFields" }}{{ end }}
+{{- end }}
 ---
 {{ toYaml . }}
 {{- end }}
