@@ -10,14 +10,14 @@ SERVICES = "10.96.0.0/16"
 # The address of the `kubernetes` Service. The API server answers on it, so the pods need no kube-proxy.
 API_SERVICE = "10.96.0.1"
 
-_BRIDGE = "nodes"
+BRIDGE = "nodes"
 
 
 def create_bridge() -> None:
     run("ip", "link", "set", "lo", "up")
-    run("ip", "link", "add", _BRIDGE, "up", "type", "bridge")
-    run("ip", "address", "add", f"{CONTROL_PLANE}/24", "dev", _BRIDGE)
-    run("ip", "address", "add", f"{API_SERVICE}/32", "dev", _BRIDGE)
+    run("ip", "link", "add", BRIDGE, "up", "type", "bridge")
+    run("ip", "address", "add", f"{CONTROL_PLANE}/24", "dev", BRIDGE)
+    run("ip", "address", "add", f"{API_SERVICE}/32", "dev", BRIDGE)
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")  # Each network namespace has its own.
 
 
@@ -29,7 +29,7 @@ class Link:
         self.pod_subnet = f"10.244.{number}.0/24"
         self._port = f"node{number}"
         run("ip", "link", "add", self._port, "type", "veth", "peer", "name", "eth0", "netns", node.pid)
-        run("ip", "link", "set", self._port, "master", _BRIDGE, "up")
+        run("ip", "link", "set", self._port, "master", BRIDGE, "up")
         run("ip", "route", "add", self.pod_subnet, "via", self.address)
         node.run("ip", "link", "set", "lo", "up")
         node.run("ip", "link", "set", "eth0", "up")
@@ -41,4 +41,4 @@ class Link:
         run("ip", "link", "set", self._port, "nomaster")
 
     def mend(self) -> None:
-        run("ip", "link", "set", self._port, "master", _BRIDGE)
+        run("ip", "link", "set", self._port, "master", BRIDGE)

@@ -3,15 +3,19 @@
 import os
 import platform
 import shutil
+import stat
+import tempfile
 from pathlib import Path
 
 from extender.sandbox.errors import SandboxError
 from tests.harness.chart import ROOT
+from tests.nodes.cache import CACHE_HOME
 from tests.nodes.commands import run
 
 RELEASED = "3b5c946"  # The commit from which the upgrade is tested.
 
 _CONTROLLERS = {"cpu", "cpuacct", "cpuset", "memory", "pids"}
+_REPLACED_ON_NODES = ("/var/lib", "/var/log", "/run")
 
 
 def unmet_needs() -> list[str]:
@@ -33,6 +37,16 @@ def unmet_needs() -> list[str]:
         needs.append("apt-get, as on Debian 12, to fetch containerd and the image builder")
     if refusal := _failure("git", "-C", ROOT, "cat-file", "-e", f"{RELEASED}^{{commit}}"):
         needs.append(f"git, and commit {RELEASED} in this clone (try `git fetch --unshallow`): {refusal}")
+    return needs + _unmet_needs_of_folders()
+
+
+def _unmet_needs_of_folders() -> list[str]:
+    needs = []
+    if not all(each.stat().st_mode & stat.S_IROTH for each in (ROOT, ROOT / "pyproject.toml")):
+        needs.append(f"a clone that every user may read: chmod -R o+rX {ROOT}")
+    for variable, folder in (("XDG_CACHE_HOME", CACHE_HOME), ("TMPDIR", Path(tempfile.gettempdir()))):
+        if any(folder.resolve().is_relative_to(each) for each in _REPLACED_ON_NODES):
+            needs.append(f"{variable} outside {', '.join(_REPLACED_ON_NODES)}, not {folder}")
     return needs
 
 

@@ -97,9 +97,13 @@ class Release:
         }
 
     def leader(self) -> str:
-        """Return the name of the pod that holds the Lease, or nothing."""
+        """Return the name of the pod that holds the Lease, or nothing if no pod does."""
         lease = self._api.run(self._api.client.get(LEASES, _KEY))
-        return lease["spec"].get("holderIdentity", "").partition("_")[0]
+        host_name = lease["spec"].get("holderIdentity", "").partition("_")[0]
+        for name, pod in self.replicas().items():
+            if host_name == (pod["spec"].get("nodeName") if pod["spec"].get("hostNetwork") else name):
+                return name
+        return ""
 
     def doctor(self) -> subprocess.CompletedProcess[str]:
         command = [sys.executable, "-m", "extender", "doctor", f"--kubeconfig={self._kubeconfig}"]

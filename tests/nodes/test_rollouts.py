@@ -65,3 +65,5 @@ def test_the_replicas_serve_on_the_nodes_network_and_another_webhook_port(cluste
     until(tenant.webhook_answers)
     tenant.create(pod("p", container(gpu=1, gpumem=1001)))
     tenant.assert_given_as_booked(["p"])
+    checked = release.doctor()
+    assert checked.returncode == 0, checked.stdout + checked.stderr
