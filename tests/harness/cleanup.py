@@ -80,8 +80,14 @@ def sweep(api: BlockingClient) -> None:
 
 
 def _list(api: BlockingClient, kinds: list[Resource] | tuple[Resource, ...]) -> list[tuple[Resource, Json]]:
-    lists = api.run_all(api.client.items(resource) for resource in kinds)
+    lists = api.run_all(_items_if_served(api.client, resource) for resource in kinds)
     return [(resource, obj) for resource, found in zip(kinds, lists, strict=True) for obj in found]
+
+
+async def _items_if_served(client: Client, resource: Resource) -> list[Json]:
+    with suppress(NotFoundError):  # Kubernetes before 1.34 lacks DRA's kinds.
+        return await client.items(resource)
+    return []
 
 
 def _stored_version(crd: Json) -> Resource:
