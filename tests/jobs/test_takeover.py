@@ -1,15 +1,21 @@
-"""Running work whose Workload Kueue made."""
+"""Running work that comes from Kueue, or goes back to it."""
 
+from copy import deepcopy
+
+import pytest
+
+from extender.jobs.framework.group_keys import ROLE_HASH, TOTAL_COUNT
 from extender.jobs.framework.scope import POD_GROUP, JobKey, Scope
+from extender.jobs.kinds import pod as plain_pod
 from extender.jobs.kinds.batch import BatchJob
 from extender.jobs.kinds.statefulset import KIND, StatefulSet
 from extender.queueing import keys
 from extender.queueing.settings import QueueingSettings
 from extender.values.conditions import find_condition
-from extender.values.objects import Key
+from extender.values.objects import Key, annotations_of
 from extender.values.timestamps import parse_time
 from tests.harness import job, stateful_set
-from tests.jobs.objects import NOW, admit, gated, indexed, patched, plan, stored, workload_for
+from tests.jobs.objects import NOW, admit, gated, group, indexed, member, patched, plan, stored, workload_for
 
 GROUP_OF_WEB = "statefulset-web-ac922"  # Kueue 0.15's name for the Workload of a StatefulSet "web"
 
@@ -64,3 +70,44 @@ def test_a_group_with_a_name_like_a_stateful_sets_stays_a_group():
     annotations = {f"{keys.GROUP}/is-group-workload": "true"}
     workload = stored({"metadata": {"name": "statefulset-web-12345", "annotations": annotations}})
     assert Scope(QueueingSettings(), "ours").job_of_workload(workload).kind == POD_GROUP
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "allowed"),
+    [
+        ("StatefulSet", GROUP_OF_WEB, True),
+        ("StatefulSet", "pod-web-0-12345", False),
+        ("Job", GROUP_OF_WEB, False),
+    ],
+)
+def test_kueue_may_put_a_stateful_sets_pod_in_its_group(owner, name, allowed):
+    old = gated("web-0")
+    old["metadata"]["ownerReferences"] = [{"kind": owner, "controller": True}]
+    new = deepcopy(old)
+    new["metadata"]["labels"][keys.POD_GROUP_NAME] = name
+    new["metadata"]["annotations"][TOTAL_COUNT] = "1"
+    assert (not list(plain_pod.KIND.validate(new, old))) == allowed
+
+
+def test_the_pods_of_a_group_name_their_pod_sets_as_kueue_expects():
+    def roles_and_pod_sets(pods, workload):
+        return {annotations_of(p)[ROLE_HASH] for p in pods}, {s["name"] for s in workload["spec"]["podSets"]}
+
+    pods = [member("a"), member("b", gpu=2)]
+    roles, pod_sets = roles_and_pod_sets(pods, workload_for(group(pods)))
+    assert roles == pod_sets
+
+    pods[0]["spec"]["runtimeClassName"] = "added-by-a-later-webhook"
+    workload = admit(workload_for(group(pods)))
+    writes = {write.key.name: write for write in plan(group(pods), workload).writes}
+    roles, pod_sets = roles_and_pod_sets([patched(p, writes[p["metadata"]["name"]]) for p in pods], workload)
+    assert roles == pod_sets
+
+
+def test_a_stateful_sets_workload_is_a_groups_without_a_controller_as_kueue_expects():
+    owner = stored(stateful_set("web", queue="q", gpu=1))
+    KIND.suspend(owner)
+    workload = workload_for(StatefulSet(owner, indexed([])))
+    assert annotations_of(workload)[f"{keys.GROUP}/is-group-workload"] == "true"
+    (reference,) = workload["metadata"]["ownerReferences"]
+    assert (reference["uid"], reference.get("controller")) == ("uid-web", None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from extender.jobs.framework.elastic import SLICE_NAME
+from extender.jobs.framework.group_keys import ROLE_HASH, group_of
 from extender.jobs.framework.job import StopCause
 from extender.jobs.framework.metadata import mark
 from extender.jobs.framework.pod_index import Pods
@@ -43,6 +44,8 @@ def delete_pods(pods: Iterable[GatedPod]) -> LazyWrites:
 def _ungate(pod: GatedPod, injection: Injection) -> Write:
     ungated = pod.to_json()
     inject(ungated, injection)
+    if group_of(ungated) and not pod.state.owner_uid:
+        mark(ungated, "annotations", ROLE_HASH, injection.labels[keys.POD_SET])
     return patch(_KIND, pod, difference(pod.to_json(), ungated))
 
 

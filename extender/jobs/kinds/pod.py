@@ -5,11 +5,18 @@ from collections.abc import Iterator, Mapping
 from extender.jobs.framework import pod_writes, templates
 from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.gated import GatedJob
-from extender.jobs.framework.group_keys import RETRIABLE, SERVING, TOTAL_COUNT, group_of
+from extender.jobs.framework.group_keys import (
+    POD_SET_NAME_LENGTH,
+    RETRIABLE,
+    ROLE_HASH,
+    SERVING,
+    TOTAL_COUNT,
+    group_of,
+)
 from extender.jobs.framework.job import JobResult, Kind
-from extender.jobs.framework.metadata import is_object_name, mark, parse_count
+from extender.jobs.framework.metadata import controller_of, is_object_name, mark, parse_count
 from extender.jobs.framework.pod_index import PodIndex
-from extender.jobs.framework.shapes import demand_of
+from extender.jobs.framework.shapes import demand_of, shape_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, template_for_pod_set
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
@@ -77,6 +84,8 @@ def _suspend(pod: Json) -> None:
     gates = spec.get("schedulingGates") or []
     if (gate := {"name": keys.ADMISSION_GATE}) not in gates:
         spec["schedulingGates"] = [*gates, gate]
+    if group_of(pod) and not annotations_of(pod).keys() & {ROLE_HASH, keys.SUSPENDING_PARENT}:
+        mark(pod, "annotations", ROLE_HASH, shape_of(pod).whole[:POD_SET_NAME_LENGTH])
     # Only a group has to remember pods that have ended. Any other pod can be deleted while we are down.
     finalizers = pod["metadata"].get("finalizers") or []
     if group_of(pod) and annotations_of(pod).get(SERVING) != "true" and keys.MANAGED not in finalizers:
@@ -96,10 +105,16 @@ def _validate(pod: Json, old: Json | None) -> Iterator[str]:
         yield f"{keys.POD_GROUP_NAME} and the annotation {TOTAL_COUNT} must be set together"
     elif total is not None and parse_count(total) is None:
         yield f"metadata.annotations[{TOTAL_COUNT}]: must be a whole number above 0, not {total!r}"
-    if old is not None and group != group_of(old):
+    if old is not None and group != group_of(old) and not _joins_kueues_group_of_replicas(pod, old):
         yield f"{keys.POD_GROUP_NAME}: cannot change"
     if old is not None and annotations_of(old).get(RETRIABLE) == "false" != annotations.get(RETRIABLE):
         yield f"metadata.annotations[{RETRIABLE}]: cannot change once it is false"
+
+
+def _joins_kueues_group_of_replicas(pod: Json, old: Json) -> bool:
+    """Whether a StatefulSet's pod is put in a group, as Kueue does after its creation. We ignore it."""
+    is_replica = (controller_of(old) or {}).get("kind") == "StatefulSet"
+    return is_replica and not group_of(old) and group_of(pod).startswith("statefulset-")
 
 
 KIND = Kind(

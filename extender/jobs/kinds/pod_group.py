@@ -9,6 +9,7 @@ from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.group_keys import (
     FAST_ADMISSION,
     IS_GROUP_WORKLOAD,
+    POD_SET_NAME_LENGTH,
     SERVING,
     TOTAL_COUNT,
     group_of,
@@ -31,7 +32,6 @@ MAX_POD_SETS = 18  # as in the Workload's schema
 # Waiting pods that differ in more ways than this are not examined, since each way costs time at every change.
 MAX_VARIANTS = 200
 
-_POD_SET_NAME_LENGTH = 8
 _MAX_NAMES_IN_EVENT = 100
 
 
@@ -252,7 +252,7 @@ class PodGroup(GatedJob):
             if membership.kueue_role_hash in kueue_names:
                 return membership.kueue_role_hash
             shape = membership.shape.hash_for(made_by_kueue=by_kueue)
-            return name_by_shape.get(shape, shape[:_POD_SET_NAME_LENGTH])
+            return name_by_shape.get(shape, shape[:POD_SET_NAME_LENGTH])
 
         return self._members.split(pod_set_of)
 

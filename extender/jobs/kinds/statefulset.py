@@ -11,8 +11,9 @@ import orjson
 from extender.jobs.framework import pod_writes, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.gated import GatedJob
+from extender.jobs.framework.group_keys import IS_GROUP_WORKLOAD
 from extender.jobs.framework.job import Kind, PodCounts, StopCause
-from extender.jobs.framework.metadata import mark, queue_of
+from extender.jobs.framework.metadata import mark, queue_of, reference_to
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.resizing import leaving_pods
 from extender.jobs.framework.shapes import shape_of
@@ -92,6 +93,14 @@ class StatefulSet(GatedJob):
     def stop(self, workload: JobWorkload | None, cause: StopCause) -> Writes:
         """Delete its pods, unless it is scaled to zero. Then it ends them itself, and in their order."""
         return super().stop(workload, cause) if self._replicas else ()
+
+    def workload_annotations(self) -> dict[str, str]:
+        """Mark it as Kueue does. If Kueue takes over, it would else not start the pods when it admits it."""
+        return {IS_GROUP_WORKLOAD: "true"}
+
+    def workload_owners(self) -> list[Json]:
+        """Name it as an owner but not as the controller. If Kueue takes over, it would else stop the pods."""
+        return [reference_to(self.api_version, self.kind, self.object) | {"blockOwnerDeletion": True}]
 
     def housekeeping(self, workload: JobWorkload | None) -> JobAction | None:
         """Mend what Kueue may have left: a Workload that only pods own, and finalizers on deleted pods."""
