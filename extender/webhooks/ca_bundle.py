@@ -70,13 +70,18 @@ class Trust:
         authorities = await self._authorities(now)
         wanted = base64.b64encode(bundle(authorities)).decode()
         objects = [(each, obj) for each in self._registrations for key in each if (obj := each.get(key))]
-        configs = [config for _, obj in objects for _, config in _client_configs(obj)]
-        hosts = {self._host, *map(_host_of, configs)}
+        ours = {_address_of(hook["clientConfig"]) for _, obj in objects for hook in obj.get("webhooks") or ()}
+        hosts = {self._host, *(host for host, _ in ours)}
         if self._signed != (signed := (hosts, wanted, now.date())):
             self._load(serving_pair(authorities, hosts, now))
             self._signed = signed
         for informer, obj in objects:
-            stale = [path for path, config in _client_configs(obj) if config.get("caBundle") != wanted]
+            # While a CRD still points at Kueue's webhook, its bundle is Kueue's to keep.
+            stale = [
+                path
+                for path, config in _client_configs(obj)
+                if _address_of(config) in ours and config.get("caBundle") != wanted
+            ]
             if stale:
                 patch = [
                     {
@@ -122,16 +127,17 @@ class Trust:
 
 
 def _client_configs(obj: Json) -> Iterator[tuple[str, Json]]:
-    """Yield each place where a webhook registration or a CRD points at us, with its JSON pointer."""
+    """Yield each place where a webhook registration or a CRD names a webhook, with its JSON pointer."""
     for index, webhook in enumerate(obj.get("webhooks") or ()):
         yield f"/webhooks/{index}/clientConfig", webhook["clientConfig"]
     config = (((obj.get("spec") or {}).get("conversion") or {}).get("webhook") or {}).get("clientConfig")
-    # While a CRD still points at Kueue's webhook, its bundle is Kueue's to keep.
-    if config and "kueue" not in (config.get("service") or {}).get("name", ""):
+    if config:
         yield "/spec/conversion/webhook/clientConfig", config
 
 
-def _host_of(config: Json) -> str:
+def _address_of(config: Json) -> tuple[str, int | None]:
+    """Return the host and the port at which the API server calls a webhook."""
     if service := config.get("service"):
-        return f"{service['name']}.{service['namespace']}.svc"
-    return urlsplit(config["url"]).hostname or ""
+        return f"{service['name']}.{service['namespace']}.svc", service.get("port")
+    url = urlsplit(config["url"])
+    return url.hostname or "", url.port
