@@ -1,134 +1,157 @@
-"""The steps of docs/migration.md, there and back, with stand-ins for Kueue's chart and HAMi's scheduler."""
+"""The commands of docs/migration.md, there and back, with stand-ins for Kueue and HAMi's scheduler."""
 
-import yaml
+import pytest
 
-from extender.jobs.framework.metadata import reference_to
-from extender.kube.resources import CLUSTER_QUEUES, DEPLOYMENTS, JOBS, LOCAL_QUEUES, PODS, WORKLOADS, Resource
-from extender.manifests.crds import custom_resource_definitions
-from extender.manifests.registration import WebhookTarget
+from extender.kube.resources import (
+    CLUSTER_QUEUES,
+    JOBS,
+    LOCAL_QUEUES,
+    MUTATING_WEBHOOKS,
+    PODS,
+    WORKLOADS,
+)
 from extender.queueing import keys
-from extender.sync.peers import HAMI
-from extender.values.conditions import is_true, set_condition
+from extender.values.conditions import is_true
 from extender.values.objects import Key, key_of
 from tests.controllers.jobs.queues import running_pods
+from tests.deploy import stand_ins
+from tests.deploy.migration import Operator, job_stream
 from tests.deploy.release import kueue_crds
 from tests.harness import deployment, job, pod, until
-from tests.harness.chart import CHART, NAME
-from tests.inspection.commands import MEMORY, add_queue, run
+from tests.harness.webhook import foreign_webhook
+from tests.inspection.commands import add_queue, run
 
-SERVICES = Resource("v1", "Service", "services")
-
-
-def write_chart(folder, objects=()):
-    (folder / "templates/crd").mkdir(parents=True)
-    (folder / "Chart.yaml").write_text("apiVersion: v2\nname: empty\nversion: 0.0.0\n")
-    for obj in objects:
-        (folder / "templates/crd" / f"{obj['metadata']['name']}.yaml").write_text(yaml.dump(obj))
-    return folder
+SLICE = {"gpu": 1, "gpumem": 3000}
 
 
-def look_alike_crds():
-    """Kueue's names and versions with open schemas, and a conversion webhook whose Service does not exist."""
-    for crd in custom_resource_definitions(WebhookTarget("none")):
-        for version in crd["spec"]["versions"]:
-            version["schema"] = {
-                "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-            }
-            version.pop("selectableFields", None)
-        crd["spec"]["conversion"] = {"strategy": "None"}
-        if crd["spec"]["names"]["kind"] in ("Workload", "ClusterQueue", "LocalQueue"):
-            config = {"service": {"namespace": "kueue-system", "name": "kueue-webhook-service"}}
-            webhook = {"conversionReviewVersions": ["v1"], "clientConfig": config}
-            crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-        yield crd
-
-
-def as_kueue_would(api, name, *, admitted):
-    owner = api.create(
-        job(
-            name,
-            queue="q",
-            scheduler="hami-scheduler",
-            job_spec={"suspend": not admitted},
-            gpu=1,
-            gpumem=6000,
-        )
-    )
-    metadata = {
-        "name": f"job-{name}-abcde",
-        "labels": {keys.JOB_UID: owner["metadata"]["uid"]},
-        "finalizers": [keys.RESOURCE_IN_USE],
-        "ownerReferences": [reference_to("batch/v1", "Job", owner)],
-    }
-    pod_set = {"name": "main", "count": 1, "template": {"spec": owner["spec"]["template"]["spec"]}}
-    spec = {"queueName": "q", "active": True, "priority": 0, "podSets": [pod_set]}
-    workload = api.create(WORKLOADS, {"metadata": metadata, "spec": spec})
-    if admitted:
-        usage = {"nvidia.com/gpu": "1", MEMORY: "6k"}
-        assignment = {
-            "name": "main",
-            "count": 1,
-            "flavors": dict.fromkeys(usage, "any"),
-            "resourceUsage": usage,
-        }
-        workload["status"] = {"admission": {"clusterQueue": "q", "podSetAssignments": [assignment]}}
-        for kind in ("QuotaReserved", "Admitted", "PodsReady"):
-            set_condition(workload, kind, True, kind, "", 2e9)
-        api.replace(workload, "status")
-        api.bind(until(lambda: api.items(PODS))[0], "a", "GPU-a-0,NVIDIA,6000,0:;")
-
-
-def test_nothing_is_lost_or_restarted_on_the_way_there_and_back(api, release, tmp_path):
-    def stock():
-        objects = [each for kind in (CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS) for each in api.items(kind)]
-        admission = api.get(WORKLOADS, "job-running-abcde")["status"]["admission"]
-        untouched = [running_pods(api, "running", 1), api.get(JOBS, "running")["spec"]]
-        return {key_of(each): each["metadata"]["uid"] for each in objects}, admission, untouched
-
-    kueue = write_chart(tmp_path / "kueue", look_alike_crds())
-    release.install("kueue", kueue)
+@pytest.fixture
+def operator(api, release, tmp_path):
     api.add_node("a", cards=1, memory=16000)
-    hami = deployment("hami-scheduler")
-    hami["metadata"]["namespace"] = "kube-system"
-    hami["spec"]["template"]["metadata"]["labels"] |= dict(HAMI.labels)
-    api.create(hami)
-    add_queue(api, "q", 10000)
-    as_kueue_would(api, "running", admitted=True)
-    as_kueue_would(api, "waiting", admitted=False)
-    before = stock()
-    text = run(api.kubeconfig, "doctor", code=1)
-    assert "HAMi's scheduler is active" in text
-    assert "`helm uninstall kueue` can delete" in text
+    return Operator(release, tmp_path)
 
-    names = [key_of(crd).name for crd in kueue_crds(api)]
-    api.kubectl("annotate", "crd", *names, "helm.sh/resource-policy=keep")
-    release.helm("upgrade", "kueue", write_chart(tmp_path / "empty"))
-    release.helm("uninstall", "kueue")
-    values = {"webhookUrl": release.webhook_url, "replicas": 0}
-    crds = release.helm("template", NAME, CHART, "--show-only=templates/crds.yaml", values=values)
-    api.kubectl("replace", "-f-", stdin=crds)
-    release.install(NAME, CHART, values=values)
-    release.start(tmp_path)
-    api.create(pod("new", gpu=1, gpumem=10000))
+
+@pytest.fixture
+def hami(api, operator):
+    stand_ins.write_hami_chart(operator.folder / "hami")
+    operator.run("helm install $HAMI")
+    until(lambda: any(is_true(each, "Ready") for each in hami_pods(api)))
+    yield
+    operator.run("helm uninstall hami -n kube-system")
+
+
+def hami_pods(api):
+    return api.items(PODS, "kube-system", labelSelector="app=hami-scheduler")
+
+
+@pytest.mark.usefixtures("hami")
+def test_a_pool_is_served_while_hamis_scheduler_runs(api, release, operator):
+    api.add_node("ours", cards=1, memory=3000)
+    operator.variables["POOL_NODES"] = "ours"
+    operator.follow("Divide the nodes")
+    operator.follow("Install for the pool")
+    release.start(operator.folder)
+    assert api.running(api.create(pod("first", **SLICE)))["spec"]["nodeName"] == "ours"
+    api.unschedulable(api.create(pod("second", **SLICE)), "NodeOutsidePool")
+    release.stop()
+    operator.follow("Going back from the pool")
+    assert not api.find(MUTATING_WEBHOOKS, "vgpu-extender")
+
+
+@pytest.mark.usefixtures("hami")
+def test_beside_kueue_we_bind_what_it_starts_and_hamis_scheduler_stays_off(api, release, operator):
+    operator.follow("Install for the whole cluster")
+    release.start(operator.folder)
+    api.create(pod("new", **SLICE))
     api.unschedulable("new", "HAMi's scheduler is active")
-    api.patch(DEPLOYMENTS, Key("kube-system", "hami-scheduler"), {"spec": {"replicas": 0}})
-
+    operator.follow("Stop HAMi's scheduler")
     api.running("new")
-    api.create(pod("too-much", gpu=1, gpumem=1))
-    api.unschedulable("too-much", "CardInsufficientMemory")
-    until(lambda: "2k more needed" in str(api.get(WORKLOADS, "job-waiting-abcde")["status"]))
-    assert stock() == before
-    assert "0 blocking, 0 warnings" in run(api.kubeconfig, "doctor", "--namespace", release.namespace)
-    assert not api.get(SERVICES, release.key)["spec"].get("publishNotReadyAddresses")
+
+    operator.run("helm upgrade $HAMI --reset-values -f hami-off.yaml")  # as any later sync does
+    (parked,) = until(lambda: hami_pods(api))
+    api.unschedulable(parked, "node affinity/selector")
+
+    # Kueue's account is no administrator's, so our admission policies apply to it.
+    api.kubectl("create", "role", "kueue", "--verb=*", "--resource=pods,jobs")
+    api.kubectl("create", "rolebinding", "kueue", "--role=kueue", f"--serviceaccount={api.namespace}:kueue")
+    kueue = api.acting_as(api.kubeconfig_for("kueue"))
+    gated = {"queue": "q", "spec": {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}} | SLICE
+    admission = {"metadata": {"annotations": {keys.WORKLOAD: "w"}, "labels": {keys.POD_SET: "main"}}}
+    api.create(job("train", queue="q", job_spec={"suspend": True}, **SLICE))
+    api.create(pod("plain", **gated))
+    api.create(deployment("serve", **gated))
+    kueue.patch(JOBS, "train", {"spec": {"suspend": False, "template": admission}})
+    for each in (api.get(PODS, "plain"), *until(lambda: api.items(PODS, labelSelector="app=serve"))):
+        kueue.patch(each, admission | {"spec": {"schedulingGates": None}})
+    started = [api.running("plain"), *running_pods(api, "train", 1), *running_pods(api, "serve", 1)]
+    assert [api.slices(each) for each in started] == [[[("GPU-a-0", 3000, 0)]]] * 3
+    assert not kueue_crds(api)
+
+    # What Kueue's preemption frees goes to the pod that waits.
+    api.create(pod("urgent", gpu=1, gpumem=7000))
+    api.unschedulable("urgent", "CardInsufficientMemory")
+    kueue.patch(JOBS, "train", {"spec": {"suspend": True}})
+    api.running("urgent")
 
     release.stop()
-    release.helm("uninstall", NAME)
-    api.kubectl(
-        "replace", "-f-", stdin=release.helm("template", "kueue", kueue, "--show-only=templates/crd/*")
-    )
-    release.install("kueue", kueue, "--take-ownership")
-    assert stock() == before
-    assert is_true(api.get(WORKLOADS, "job-running-abcde"), "Admitted")
-    assert {crd["metadata"]["annotations"]["meta.helm.sh/release-name"] for crd in kueue_crds(api)} == {
-        "kueue"
-    }
+    operator.follow("Going back to HAMi's scheduler")
+    assert any(is_true(each, "Ready") for each in hami_pods(api))
+    assert not api.find(MUTATING_WEBHOOKS, "vgpu-extender")
+
+
+@pytest.fixture
+def kueue(api, operator):
+    """Installed and holding new Jobs, with a queue in which one Job runs and one waits."""
+    with foreign_webhook(api, stand_ins.suspend_job):
+        (webhook,) = api.get(MUTATING_WEBHOOKS, api.namespace)["webhooks"]
+        stand_ins.write_kueue_chart(operator.folder / "kueue", webhook)
+        api.control_plane.add_namespace("kueue-system")
+        operator.run("helm install $KUEUE && kubectl rollout status deployment -n kueue-system")
+        add_queue(api, "q", 10000)
+        stand_ins.job_of_kueue(api, "running", admitted=True)
+        stand_ins.job_of_kueue(api, "waiting", admitted=False)
+        yield
+
+
+@pytest.mark.usefixtures("kueue")
+def test_no_job_is_lost_stopped_or_let_past_its_queue_on_the_way_there_and_back(api, release, operator):
+    def stock():
+        kinds = (CLUSTER_QUEUES, LOCAL_QUEUES, WORKLOADS, JOBS)
+        objects = [each for kind in kinds for each in api.items(kind) if "stream" not in key_of(each).name]
+        admission = api.get(WORKLOADS, "job-running-abcde")["status"]["admission"]
+        untouched = [running_pods(api, "running", 1), api.get(JOBS, "running")["spec"]]
+        return [each["metadata"]["uid"] for each in objects], admission, untouched
+
+    def follow(heading, **options):
+        operator.follow(heading, **options)
+        assert stock() == before, heading
+
+    def crd_specs():
+        return [crd["spec"] for crd in kueue_crds(api)]
+
+    before, kueues_crds = stock(), crd_specs()
+    assert "`helm uninstall kueue` can delete" in run(api.kubeconfig, "doctor", "--plan")
+    with job_stream(api, queue="q", **SLICE) as stream:  # The quota has room for one of them.
+        follow("Stop Kueue", fails=True)  # It comes too early.
+        follow("Turn our queueing on")
+        release.start(operator.folder)
+        submitted = len(stream.accepted)
+        until(lambda: len(stream.accepted) > submitted + 2)
+        assert (stream.most_running, len(api.items(WORKLOADS)), crd_specs()) == (0, 2, kueues_crds)
+
+        for heading in ("Stop Kueue", "Take the CRDs over", "Stop Kueue"):
+            follow(heading)
+        operator.run("helm uninstall kueue -n kueue-system", fails=True)
+        until(lambda: stream.running and is_true(api.get(WORKLOADS, "job-running-abcde"), "PodsReady"))
+        until(lambda: "more needed" in str(api.get(WORKLOADS, "job-waiting-abcde")["status"]))
+        assert len(stream.accepted) > submitted + 3
+        assert "0 blocking" in run(api.kubeconfig, "doctor", "--namespace", release.namespace)
+
+        # With Kueue's CRDs back, an upgrade that no longer has ours must not delete them.
+        assert "is forbidden" not in release.extender.take_log()
+        follow("Going back to Kueue")
+        release.extender.kill()  # The rollout would replace it. It has lost its rights to the queues.
+        release.extender.take_log()
+        assert stream.most_running == 1
+        assert stream.accepted <= {key_of(each).name for each in api.items(JOBS)}
+    assert crd_specs() == kueues_crds
+    assert api.find(MUTATING_WEBHOOKS, Key("", "kueue-mutating-webhook-configuration"))
