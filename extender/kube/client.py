@@ -23,6 +23,7 @@ from extender.values.objects import Json, Key, key_of
 TIMEOUT = 15.0
 _PAGE_SIZE = 100
 _THROTTLED_ATTEMPTS = 6
+_JSON = "application/json"
 
 # Awaited before each write. It returns a check, which must still be true just before the bytes go out.
 WriteGuard = Callable[[], Awaitable[Callable[[], bool]]]
@@ -98,8 +99,9 @@ class Client:
     async def pages(self, resource: Resource, namespace: str = "", **query: str) -> AsyncIterator[Json]:
         """List objects consistently, page by page. `query` takes `labelSelector` and `fieldSelector`."""
         query["limit"] = str(_PAGE_SIZE)
+        path, accept = resource.path(Key(namespace, "")), _accept(resource, "PartialObjectMetadataList")
         while True:
-            page = await self.call("GET", resource.path(Key(namespace, "")), query=query, timeout=60)
+            page = await self.call("GET", path, query=query, accept=accept, timeout=60)
             page["items"] = page.get("items") or []
             yield page
             if not (token := page["metadata"].get("continue")):
@@ -143,18 +145,20 @@ class Client:
         body: object = None,
         *,
         query: Mapping[str, str] | None = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
         timeout: float = TIMEOUT,
         attempts: int = _THROTTLED_ATTEMPTS,
     ) -> Json:
         """Make one call and decode its answer. A throttled call is tried up to `attempts` times."""
         data = None if body is None else orjson.dumps(body)
         limit = aiohttp.ClientTimeout(total=timeout)
+        formats = {"Content-Type": content_type, "Accept": accept}
         while True:
             attempts -= 1
             payload = await self._payload(method, data)
             try:
-                async with self._send(method, path, query, payload, content_type, limit) as response:
+                async with self._send(method, path, query, payload, formats, limit) as response:
                     chunks = [chunk async for chunk in response.content.iter_any()]
             except NotLeadingError:
                 if attempts <= 0:
@@ -178,7 +182,8 @@ class Client:
         # Bookmarks come about once a minute, so a longer silence means a dead connection.
         limit = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=10, sock_read=150)
         path = resource.path(Key(namespace, ""))
-        async with self._send("GET", path, query, None, "application/json", limit) as response:
+        formats = {"Accept": _accept(resource, "PartialObjectMetadata")}
+        async with self._send("GET", path, query, None, formats, limit) as response:
             if response.status != 200:
                 raise _failure(response.status, await response.read())
             lines, pacer = LineSplitter(), Pacer()
@@ -209,13 +214,13 @@ class Client:
         path: str,
         query: Mapping[str, str] | None,
         data: bytes | _GuardedBody | None,
-        content_type: str,
+        formats: Mapping[str, str],
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send a request. A network failure, also while the answer is read, becomes an `UncertainError`."""
         configuration = self._transport.configuration
         headers = await self._transport.headers()
-        headers |= {"Content-Type": content_type, "User-Agent": self._agent, "Accept-Encoding": "identity"}
+        headers |= {**formats, "User-Agent": self._agent, "Accept-Encoding": "identity"}
         try:
             async with self._transport.session.request(
                 method,
@@ -241,6 +246,10 @@ class Client:
 async def connect(kubeconfig: Path | None, agent: str = "vgpu-extender") -> AsyncIterator[Client]:
     async with open_transport(kubeconfig) as transport:
         yield Client(transport, agent)
+
+
+def _accept(resource: Resource, partial_kind: str) -> str:
+    return f"{_JSON};as={partial_kind};g=meta.k8s.io;v=v1" if resource.metadata_only else _JSON
 
 
 async def _decode(chunks: list[bytes]) -> Json:

@@ -60,11 +60,12 @@ class Informer:
         self._withheld: dict[Key, Json | None] = {}
         self._unlisted: dict[object, set[Key]] = {}  # for each list under way
         self._subscribers: list[Subscriber] = []
+        self._is_listed = False  # A watch can go on from `version`.
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.append(subscriber)
 
-    def __contains__(self, key: Key) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._seen
 
     def __iter__(self) -> Iterator[Key]:
@@ -100,35 +101,39 @@ class Informer:
 
     async def run(self) -> None:
         """Watch until cancelled, and list again whenever the watch cannot be resumed."""
-        listed = False
+        self._is_listed = False
         failures = 0
         while True:
             began = time.monotonic()
+            failure: ApiError | None = None
             try:
-                if not listed:
+                if not self._is_listed:
                     await self.relist()
-                    listed = True
-                async with aclosing(
-                    self._client.watch(self.resource, str(self.version), self._namespace, **self._query)
-                ) as events:
-                    async for event in events:
-                        failures = 0
-                        self._apply(event)
+                if self._is_listed:
+                    async with aclosing(
+                        self._client.watch(self.resource, str(self.version), self._namespace, **self._query)
+                    ) as events:
+                        async for event in events:
+                            failures = 0
+                            self._apply(event)
+                else:
+                    failure = NotFoundError(404, "it could not be listed")
             except ApiError as error:
-                expired = isinstance(
-                    error, ExpiredError | NotFoundError
-                ) or "Too large resource version" in str(error)
-                listed = listed and not expired
-                # One failure is routine. A run of them is reported, but not every time.
+                failure = error
+                has_expired = isinstance(error, ExpiredError | NotFoundError)
+                if has_expired or "Too large resource version" in str(error):
+                    self._is_listed = False
+            if failure is not None:
                 failures = 1 if time.monotonic() - began > _LASTING_SECONDS else failures + 1
-                log.log(
-                    logging.WARNING if failures % 20 == 3 else logging.DEBUG,
-                    "cannot watch %s: %s",
-                    self.resource.plural,
-                    error,
-                )
-            # Watches break together, and their TLS handshakes would add up to one long step.
-            await asyncio.sleep(min(0.2 * 2 ** min(failures, 4), 2) * random.uniform(0.1, 1))
+            await self._back_off(failure, failures)
+
+    async def _back_off(self, error: ApiError | None, failures: int) -> None:
+        """Wait before the next watch. One failure is routine. A run of them is reported now and then."""
+        if error is not None:
+            level = logging.WARNING if failures % 20 == 3 else logging.DEBUG
+            log.log(level, "cannot watch %s: %s", self.resource.plural, error)
+        # Watches break together, and their TLS handshakes would add up to one long step.
+        await asyncio.sleep(min(0.2 * 2 ** min(failures, 4), 2) * random.uniform(0.1, 1))
 
     async def relist(self) -> None:
         """Catch up with everything written before this call. Safe while the watch runs."""
@@ -151,6 +156,7 @@ class Informer:
         for key in unlisted:
             self._remove(key, version)
         self.version = max(self.version, version)
+        self._is_listed = version > 0
         self.synced.set()
 
     async def _pages(self) -> AsyncIterator[Json]:
@@ -158,9 +164,12 @@ class Informer:
             async for page in self._client.pages(self.resource, self._namespace, **self._query):
                 yield page
         except NotFoundError:
-            # A kind that is not installed has no objects. The watch keeps failing, and says so.
-            for key, seen in list(self._seen.items()):
-                self._remove(key, seen.version)
+            self._remove_all()  # A kind that is not installed has no objects. `run` keeps trying.
+
+    def _remove_all(self) -> None:
+        self._is_listed = False
+        for key, seen in list(self._seen.items()):
+            self._remove(key, seen.version)
 
     def _apply(self, event: Json) -> None:
         obj = event["object"]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from extender.kube.client import Client
 from extender.kube.informer import Informer
-from extender.kube.resources import Resource
+from extender.kube.optional_informer import OptionalInformer, TolerantInformer
+from extender.kube.resources import CRD_NAMES, Resource
 from extender.values.bus import Bus
 
 
@@ -17,6 +18,7 @@ class Informers:
         self._bus = bus
         self._client = client
         self._informers: dict[object, Informer] = {}
+        self._crds: TolerantInformer | None = None
 
     def of(self, resource: Resource, *, keep: bool = False, namespace: str = "", **query: str) -> Informer:
         identity = (resource, namespace, *sorted(query.items()))
@@ -27,6 +29,17 @@ class Informers:
         informer = self._informers[identity]
         informer.keep |= keep
         return informer
+
+    def of_optional(self, resource: Resource) -> Informer:
+        """Return an informer that keeps the objects of a kind whose CRD may be missing."""
+        if self._crds is None:
+            self._crds = TolerantInformer(self._client, CRD_NAMES, bus=self._bus)
+            self._informers[CRD_NAMES] = self._crds
+        if resource not in self._informers:
+            self._informers[resource] = OptionalInformer(
+                self._client, resource, self._crds, keep=True, bus=self._bus
+            )
+        return self._informers[resource]
 
     def __iter__(self) -> Iterator[Informer]:
         return iter(self._informers.values())

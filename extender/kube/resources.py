@@ -1,6 +1,6 @@
 """The kinds of object that we read and write, and their URL paths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from extender.values.objects import Key
@@ -13,6 +13,7 @@ class Resource:
     api_version: str
     kind: str
     plural: str
+    metadata_only: bool = False  # Lists and watches bring nothing but each object's metadata.
 
     def path(self, key: Key, subresource: str = "") -> str:
         """Build the path of an object or, with an empty name, of a collection."""
@@ -45,6 +46,7 @@ STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses"
 CSI_DRIVERS = Resource("storage.k8s.io/v1", "CSIDriver", "csidrivers")
 CSI_STORAGE_CAPACITIES = Resource("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+CRD_NAMES = replace(CRDS, metadata_only=True)  # Other projects' schemas run to megabytes.
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
 MUTATING_WEBHOOKS = Resource(_ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
