@@ -26,7 +26,7 @@ import uvloop
 
 from bench.faults import work
 from extender.config.settings import ConfigPaths, load_settings
-from extender.jobs.framework.scope import KINDS
+from extender.jobs.framework.registry import KINDS
 from extender.kube import resources as r
 from extender.kube.client import Client, WriteGuard
 from extender.kube.errors import ConflictError, NotFoundError

@@ -11,6 +11,7 @@ from extender.placement.pod_scheduler import PodScheduler
 from extender.placement.refused_pods import RefusedPods
 from extender.placement.search.repair import HoldRepair
 from extender.placement.settings import PlacementSettings
+from extender.queueing.admission.adoptions import Adoptions
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.catch_up import CatchUp
 from extender.queueing.admission.commit.fit import FitCommitter
@@ -69,9 +70,10 @@ class Engine:
         self.judge = Judge(placer, snapshots, queues, finder, self.charges, clock)
         repair = HoldRepair(placer, holds, bus)
         top_ups = TopUps(queues, holds, queueing, bus, clock)
+        adoptions = Adoptions(queues, holds, bus, check_fit=queueing.check_fit)
         self.cycle = Cycle(
             queues,
-            CatchUp(ledger, holds, pods, repair, queues, top_ups, bus, clock),
+            CatchUp(ledger, holds, pods, repair, queues, top_ups, adoptions, bus, clock),
             self.judge,
             order,
             FitCommitter(placer, holds, pods, repair, queues, clock),

@@ -18,11 +18,16 @@ from extender.config.pool import HAMI_PROFILE, POOL_PROFILE
 from extender.config.settings import ConfigFile
 from extender.config.vendors import VendorSection, default_vendors
 from extender.devices.vendors import DeviceSettings, Vendor
-from extender.jobs.framework.scope import KINDS, POD
+from extender.jobs.framework.custom_kind import CustomKind
+from extender.jobs.framework.kind import Kind
+from extender.jobs.framework.registry import KINDS, all_used_by
+from extender.jobs.framework.scope import POD
+from extender.manifests import kind_terms
 from extender.manifests.cluster import PIECES, Piece, Section
 from extender.manifests.inputs import REPORTED_ANNOTATIONS, Inputs
 from extender.manifests.registration import WebhookTarget
 from extender.manifests.scheduler import scheduler_configuration_from
+from extender.queueing.kind_rows import KindRow, PodSetSource
 from extender.sync.pods import allocation_keys
 from extender.values.objects import Json
 
@@ -58,6 +63,7 @@ def files() -> dict[Path, str]:
         CHART / "generated/admission.yaml": _dump(sections),
         CHART / "generated/scheduler.yaml": _dump(scheduler),
         CHART / "generated/defaults.yaml": _dump(_defaults()),
+        CHART / "generated/kinds.yaml": _dump(_kinds()),
         CHART / "values.schema.json": _schema(),
     }
 
@@ -92,16 +98,6 @@ def _defaults() -> Json:
         **{name: values[name] for name in ("podSecurityContext", "containerSecurityContext")},
         "hamiProfile": HAMI_PROFILE,
         "poolProfile": POOL_PROFILE,
-        "kinds": [
-            {
-                "framework": kind.framework,
-                "kind": kind.kind,
-                "isPod": kind.kind == POD,
-                "gatesItsPods": bool(kind.resuspend_on),
-                "coversChildren": kind.covers_children,
-            }
-            for kind in KINDS
-        ],
         "otherVendorsResources": sorted(no_vendors.unsupported_resources),
         "fixedAnnotations": [key for key in allocation_keys(no_vendors) if key not in REPORTED_ANNOTATIONS],
         "requiredVendorKeys": [
@@ -112,6 +108,41 @@ def _defaults() -> Json:
             for name, vendor in default_vendors().items()
         },
     }
+
+
+def _kinds() -> Json:
+    """Describe every built-in kind, and a declared one with a placeholder for each thing that it declares."""
+    every = dict.fromkeys(each for kind in KINDS for each in (kind, *all_used_by(kind)))
+    row = KindRow(
+        "@group@./@version@", "@kind@", "@plural@", ("@suspend@",), (PodSetSource(("@template@",)),)
+    )
+    declared = json.dumps(_describe(CustomKind(row).kind)).replace("@group@.", "@group@")
+    return {"builtIn": {_identity(kind): _describe(kind) for kind in every}, "declared": json.loads(declared)}
+
+
+def _identity(kind: Kind) -> str:
+    return f"{kind.api_version} {kind.kind}"
+
+
+def _describe(kind: Kind) -> Json:
+    description = {
+        "framework": kind.framework,
+        "kind": kind.kind,
+        "isPod": kind.kind == POD,
+        "isCustom": kind.is_custom,
+        "gatesItsPods": kind.gates_pods,
+        "coversChildren": kind.covers_children,
+        "uses": [_identity(each) for each in all_used_by(kind)],
+        "rbac": kind_terms.rbac_rules(kind),
+        "retentionRbac": kind_terms.retention_rules(kind),
+    }
+    if kind.is_custom:
+        description["identity"] = kind_terms.identity(kind) if kind.load else None
+        description["rules"] = [kind_terms.rule_for(kind, each) for each in ("CREATE", "UPDATE")]
+    if kind.is_custom and kind_terms.has_templates(kind):
+        description["waits"] = kind_terms.waits_term(kind)
+        description["templates"] = kind_terms.templates_term(kind)
+    return description
 
 
 def _schema() -> str:

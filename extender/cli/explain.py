@@ -12,13 +12,13 @@ from extender.values.objects import Key
 
 
 def explain(
-    name: Annotated[str, typer.Argument(metavar="NAMESPACE/NAME", help="A Job, a pod or a Workload.")],
+    name: Annotated[str, typer.Argument(metavar="NAMESPACE/NAME", help="A job, a pod or a Workload.")],
     kubeconfig: Kubeconfig = None,
     config: Config = None,
     hami_config: HamiConfig = None,
     kueue_config: KueueConfig = None,
 ) -> None:
-    """Say why a pod or a Job waits, and what would have to finish."""
+    """Say why a pod or a job waits, and what would have to finish."""
     from extender.inspection import explain as explaining
 
     parts = name.split("/")

@@ -193,7 +193,7 @@ def unused_settings(path: Path) -> list[Unused]:
 
 def why_nothing_is_queued(settings: QueueingSettings) -> str:
     """Say so if the Configuration leaves us no kind to queue, or return ""."""
-    if settings.frameworks or settings.external_frameworks:
+    if settings.frameworks or settings.external_frameworks or settings.declared_kinds:
         return ""
     return "integrations.frameworks lists no kind that vgpu-extender supports, so it queues nothing"
 
@@ -272,12 +272,13 @@ def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[Un
         if gate != DISABLE_WAIT_GATE and position != FEATURE_GATES.get(gate):
             key = f"featureGates.{gate}"
             yield Unused(key, f"{key} is not used{_why_gate_is_unused(gate)}")
+    supported = FRAMEWORKS | {row.framework for row in settings.declared_kinds}
     for framework in dict.fromkeys(config.integrations.frameworks):
-        if framework not in FRAMEWORKS:
+        if framework not in supported:
             yield Unused(
                 "integrations.frameworks",
                 f"integrations.frameworks: {framework} is not supported, so that kind is not queued;"
-                f" supported: {', '.join(sorted(FRAMEWORKS))}",
+                f" supported: {', '.join(sorted(supported))}",
             )
     if message := why_nothing_is_queued(settings):
         yield Unused("integrations.frameworks", message)

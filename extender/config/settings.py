@@ -5,9 +5,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from extender.config.files import ConfigError, read_mapping, validate
+from extender.config.kinds import KindSection, each_once
 from extender.config.kueue import read_kueue_config
 from extender.config.model import Section
 from extender.config.placement import PlacementSection
@@ -34,6 +35,7 @@ class QueueingSection(Section):
     require_queue_name: bool = False
     starvation_seconds: float | None = Field(None, gt=0)
     gang_recovery_seconds: float = Field(30, ge=0)
+    kinds: Annotated[tuple[KindSection, ...], AfterValidator(each_once)] = ()
 
 
 class ConfigFile(Section):
@@ -101,7 +103,10 @@ def load_settings(paths: ConfigPaths) -> Settings:
     if paths.config:
         vendors = with_sections(vendors, file.vendors, paths.config)
         check_distinct(vendors, paths.config)
-    queueing = QueueingSettings(transformations=tuple(t for v in vendors.values() for t in _totals(v)))
+    queueing = QueueingSettings(
+        transformations=tuple(t for v in vendors.values() for t in _totals(v)),
+        declared_kinds=tuple(each.row() for each in file.queueing.kinds),
+    )
     if paths.kueue:
         queueing, unused = read_kueue_config(paths.kueue, queueing)
         warnings += unused

@@ -5,10 +5,11 @@ import time
 
 from extender.jobs.framework.metadata import is_deleting, owners_of
 from extender.jobs.framework.reconciler import FAILED_TO_START
-from extender.jobs.framework.scope import KINDS, ORPHAN, POD_GROUP, Scope
+from extender.jobs.framework.scope import ORPHAN, POD_GROUP, Scope
+from extender.jobs.kinds import pod
 from extender.kube.client import Client
 from extender.kube.events import Recorder
-from extender.kube.resources import JOBS, PODS, WORKLOADS, Resource
+from extender.kube.resources import PODS, WORKLOADS
 from extender.kube.workqueue import WorkQueue
 from extender.queueing import keys
 from extender.queueing.manager import QueueManager
@@ -16,6 +17,7 @@ from extender.queueing.model.phases import Trigger
 from extender.queueing.model.status import ConditionType
 from extender.queueing.model.status_changes import DEACTIVATED
 from extender.queueing.model.status_json import read_status
+from extender.sync.kinds import resource_of
 from extender.sync.queues import QueueSync, WorkloadSeen
 from extender.values.bus import Bus
 from extender.values.conditions import is_true
@@ -27,9 +29,7 @@ log = logging.getLogger(__name__)
 _RECHECK_SECONDS = 60
 # A user's own deactivation has the plain reason, with no cause after it.
 _BY_US = f"{DEACTIVATED}DueTo"
-_OWNERS = {POD_GROUP: PODS} | {
-    each.kind: Resource(each.api_version, each.kind, each.plural) for each in KINDS
-}
+_KINDS_OF_PODS = {POD_GROUP: pod.KIND, pod.KIND.name: pod.KIND}
 
 
 class RetentionController:
@@ -44,6 +44,7 @@ class RetentionController:
         self._recorder = recorder
         self._policy = sync.settings.retention
         self._scope = Scope(sync.settings, "")
+        self._kinds = self._scope.kinds | _KINDS_OF_PODS
         self._work: WorkQueue[Key] = WorkQueue("retention", self._reconcile, workers=2)
         if self._policy.after_finished is not None or self._policy.after_deactivated is not None:
             bus.subscribe(WorkloadSeen, self._on_workload)
@@ -102,12 +103,12 @@ class RetentionController:
             # Another controller's job cannot be seen from here, but this reason says that it never ran.
             never_ran = read_status(workload).reason(ConditionType.FINISHED) == FAILED_TO_START
             return not (never_ran and owners_of(workload))
-        resource, uids = _OWNERS[job.kind], {owner["uid"] for owner in owners_of(workload)}
+        kind, uids = self._kinds[job.kind], {owner["uid"] for owner in owners_of(workload)}
         if job.kind != POD_GROUP:
-            owner = await self._client.find(resource, job.key)
-            return owner is None or owner["metadata"]["uid"] not in uids or _has_ended(resource, owner)
+            owner = await self._client.find(resource_of(kind), job.key)
+            return owner is None or owner["metadata"]["uid"] not in uids or kind.has_ended(owner)
         async for page in self._client.pages(PODS, job.key.namespace, labelSelector=keys.MANAGED):
-            if any(pod["metadata"]["uid"] in uids and not _has_ended(PODS, pod) for pod in page["items"]):
+            if any(each["metadata"]["uid"] in uids and not kind.has_ended(each) for each in page["items"]):
                 return False
         return True
 
@@ -123,14 +124,15 @@ class RetentionController:
             self._recorder.record(WORKLOADS, key, metadata["uid"], "Deleted", message)
 
     async def _delete_job(self, workload: Json) -> None:
-        """Delete the Job or the pods that own a deactivated Workload, which then follows them.
+        """Delete the job or the pods that own a deactivated Workload, which then follows them.
 
-        As in Kueue, a StatefulSet is never deleted, and nor is another controller's job.
+        As in Kueue, a StatefulSet or a LeaderWorkerSet is never deleted, and nor is another controller's job.
         """
         job = self._scope.job_of_workload(workload)
-        resource = _OWNERS.get(job.kind) if job else None
-        if job is None or resource not in (JOBS, PODS) or is_true(workload, ConditionType.FINISHED):
+        kind = self._kinds.get(job.kind) if job else None
+        if job is None or kind is None or kind.gates_pods or is_true(workload, ConditionType.FINISHED):
             return
+        resource = resource_of(kind)
         for owner in owners_of(workload):
             if owner["kind"] != resource.kind:
                 continue
@@ -141,10 +143,3 @@ class RetentionController:
                 message = "Its Workload was deactivated, and the retention period is over"
                 log.info("deleted %s %s. %s", resource.kind, key, message)
                 self._recorder.record(resource, key, owner["uid"], "Deleted", message)
-
-
-def _has_ended(resource: Resource, obj: Json) -> bool:
-    """Whether a pod or a Job has ended for good. A StatefulSet never does."""
-    if resource == PODS:
-        return (obj.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-    return resource == JOBS and (is_true(obj, "Complete") or is_true(obj, "Failed"))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from extender.config.settings import ConfigPaths
 from extender.inspection import (
+    custom_kind_checks,
     health_checks,
     node_checks,
     pool_checks,
@@ -38,6 +39,7 @@ _CHECKS: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
     refusal_checks.scheduler_names,
     unqueued_checks.own_kinds,
     unqueued_checks.workloads,
+    custom_kind_checks.queued_kinds,
     queue_checks.queues,
     queue_checks.workloads,
     queue_checks.charges,
@@ -50,7 +52,7 @@ _CALLING_CHECKS: tuple[tuple[str, Callable[[Survey], AsyncIterator[Finding]]], .
     ("health", health_checks.installation),
     ("refusals", refusal_checks.next_pods),
     ("refusals", refusal_checks.next_jobs),
-    ("unqueued", unqueued_checks.other_kinds),
+    ("unqueued", custom_kind_checks.other_kinds),
     ("takeover", takeover_checks.stops),
 )
 

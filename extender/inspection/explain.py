@@ -1,4 +1,4 @@
-"""Where a pod or a Job stands. What its own namespace tells comes first, since a tenant can read no more."""
+"""Where a pod or a job stands. What its own namespace tells comes first, since a tenant can read no more."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,7 +9,9 @@ from extender.inspection.listed_cluster import ListedCluster, list_cluster
 from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
 from extender.inspection.wording import counted, some
 from extender.jobs.framework.group_keys import group_of
-from extender.jobs.framework.metadata import controller_of, owners_of, queue_of
+from extender.jobs.framework.kind import Kind
+from extender.jobs.framework.metadata import controller_of, owners_of, prebuilt_workload_of, queue_of
+from extender.jobs.framework.scope import Scope
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError, NotFoundError
 from extender.kube.resources import EVENTS, JOBS, PODS, WORKLOADS
@@ -17,9 +19,11 @@ from extender.modes import mode_for
 from extender.queueing import keys
 from extender.queueing.model.templates import TemplateReader
 from extender.queueing.model.workloads import read_templates, read_workload
+from extender.sync.kinds import resource_of
 from extender.sync.pods import read_pod
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, annotations_of, key_of
+from extender.values.paths import value_at
 
 
 @dataclass
@@ -29,10 +33,11 @@ class _Subject:
     workload: Json | None
     neighbours: list[Json]  # the Workloads of its namespace
     warning: str  # its latest Warning event
+    kind: Kind | None  # if it is of a custom kind
 
 
 async def explain(client: Client, settings: Settings, key: Key) -> list[Fact]:
-    subject = await _find(client, key)
+    subject = await _find(client, key, Scope(settings.queueing, ""))
     listed, note = None, []
     if _is_waiting(subject.workload) or any(not pod["spec"].get("nodeName") for pod in subject.pods):
         try:
@@ -43,44 +48,70 @@ async def explain(client: Client, settings: Settings, key: Key) -> list[Fact]:
     return [Fact(subject.obj["kind"], str(key)), *_facts(subject, settings, listed), *note]
 
 
-async def _find(client: Client, key: Key) -> _Subject:
-    """Find the object by its name: a Job, else a pod, else a Workload."""
-    obj, refusals, kinds = None, [], (JOBS, PODS, WORKLOADS)
-    for resource in kinds:
-        try:
-            obj = obj or await client.find(resource, key)
-        except ForbiddenError as error:
-            refusals.append(error)
-    if obj is None:
-        if len(refusals) == len(kinds):
-            raise refusals[1]
-        raise NotFoundError(404, f"found no Job, pod or Workload {key.name} in namespace {key.namespace}")
-    uid = obj["metadata"]["uid"]
-    pods, workloads, events = [obj] if obj["kind"] == PODS.kind else [], [], []
-    with suppress(ForbiddenError):
-        if obj["kind"] == JOBS.kind:
-            pods = [p for p in await client.items(PODS, key.namespace) if _is_owned(p, {uid})]
+async def _find(client: Client, key: Key, scope: Scope) -> _Subject:
+    obj = await _find_object(client, key, scope)
+    uid, kind = obj["metadata"]["uid"], scope.kind_of(obj)
+    custom_kind = kind if kind and kind.is_custom else None
+    workloads, events = [], []
     with suppress(ForbiddenError, NotFoundError):
         workloads = await client.items(WORKLOADS, key.namespace)
+    workload = _workload_of(obj, workloads, scope)
+    pods = [obj] if obj["kind"] == PODS.kind else []
+    with suppress(ForbiddenError):
+        if custom_kind and workload:
+            pods = [p for p in await client.items(PODS, key.namespace) if _runs_on(p, workload, scope)]
+        elif obj["kind"] == JOBS.kind:
+            pods = [p for p in await client.items(PODS, key.namespace) if _is_owned(p, {uid})]
     with suppress(ForbiddenError):
         selector = f"involvedObject.uid={uid},type=Warning"
         events = await client.items(EVENTS, key.namespace, fieldSelector=selector)
     latest = max(events, key=lambda event: event["metadata"]["creationTimestamp"], default={})
     unfinished = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
-    return _Subject(obj, unfinished, _workload_of(obj, workloads), workloads, latest.get("message", ""))
+    return _Subject(obj, unfinished, workload, workloads, latest.get("message", ""), custom_kind)
+
+
+async def _find_object(client: Client, key: Key, scope: Scope) -> Json:
+    """Find a Job of this name, else a custom job, a pod or a Workload. A parent goes before its child."""
+    custom = [resource_of(kind) for kind in scope.kinds.values() if kind.is_custom]
+    found, refusals = [], {}
+    for resource in (JOBS, *custom, PODS, WORKLOADS):
+        try:
+            obj = await client.find(resource, key)
+        except ForbiddenError as error:
+            refusals[resource] = error
+            continue
+        if obj is not None:
+            if (controller_of(obj) or {}).get("name") != key.name:
+                return obj
+            found.append(obj)
+    if found:
+        return found[0]
+    if {JOBS, PODS, WORKLOADS} <= refusals.keys():
+        raise refusals[PODS]
+    raise NotFoundError(404, f"found no job, pod or Workload {key.name} in namespace {key.namespace}")
 
 
 def _is_owned(obj: Json, uids: set[str]) -> bool:
     return any(owner["uid"] in uids for owner in owners_of(obj))
 
 
-def _workload_of(obj: Json, workloads: list[Json]) -> Json | None:
+def _runs_on(pod: Json, workload: Json, scope: Scope) -> bool:
+    if scope.place_in_group(pod):
+        return scope.job_of_pod(pod) == scope.job_of_workload(workload)
+    return annotations_of(pod).get(keys.WORKLOAD) == key_of(workload).name
+
+
+def _workload_of(obj: Json, workloads: list[Json], scope: Scope) -> Json | None:
+    """Find the Workload that an object runs on or waits for. Of several, one that waits says the most."""
     if obj["kind"] == WORKLOADS.kind:
         return obj
     uids = {obj["metadata"]["uid"], (controller_of(obj) or obj["metadata"])["uid"]}
-    names = annotations_of(obj).get(keys.WORKLOAD), group_of(obj)
-    own = [each for each in workloads if key_of(each).name in names or _is_owned(each, uids)]
-    return min(own, key=lambda each: is_true(each, "Finished"), default=None)
+    names = annotations_of(obj).get(keys.WORKLOAD), group_of(obj), prebuilt_workload_of(obj)
+    if obj["kind"] == PODS.kind and scope.place_in_group(obj):
+        own = [each for each in workloads if _runs_on(obj, each, scope)]
+    else:
+        own = [each for each in workloads if key_of(each).name in names or _is_owned(each, uids)]
+    return min(own, key=lambda each: (is_true(each, "Finished"), not _is_waiting(each)), default=None)
 
 
 def _admission(workload: Json) -> Json | None:
@@ -94,7 +125,11 @@ def _is_waiting(workload: Json | None) -> bool:
 def _facts(subject: _Subject, settings: Settings, listed: ListedCluster | None) -> Iterator[Fact]:
     obj, workload = subject.obj, subject.workload
     phase = (obj.get("status") or {}).get("phase")
-    if ended := next((word for word in ("Complete", "Failed", "Finished") if is_true(obj, word)), None):
+    if subject.kind is not None and subject.kind.has_ended(obj):
+        yield Fact("State", "ended")
+        yield from _conditions(workload or {}, Finished="True")
+        yield from _pods(subject, settings, listed) if subject.pods else ()
+    elif ended := next((word for word in ("Complete", "Failed", "Finished") if is_true(obj, word)), None):
         yield Fact("State", f"ended ({ended})")
     elif phase in ("Succeeded", "Failed"):
         yield Fact("State", f"ended ({phase}) {obj['status'].get('message', '')}".strip())
@@ -106,9 +141,11 @@ def _facts(subject: _Subject, settings: Settings, listed: ListedCluster | None) 
             if admission := _admission(workload):
                 yield Fact("State", f"admitted by ClusterQueue {admission['clusterQueue']}")
             yield from _conditions(workload, Evicted="True", Finished="True", ScaleUpPending="True")
+        elif queue_of(obj) and subject.kind is not None and subject.kind.runs_unmarked(obj):
+            yield Fact("State", "it was started without a Workload, and runs outside its queue")
         elif queue := queue_of(obj):
             yield Fact("State", f"it names LocalQueue {queue}, but has no Workload that you can read")
-        elif obj["spec"].get("suspend"):
+        elif value_at(obj, (subject.kind and subject.kind.suspend_path) or ("spec", "suspend")):
             yield Fact("State", f"suspended, and in no queue: it lacks the label {keys.QUEUE_NAME}")
         yield from _pods(subject, settings, listed)
 

@@ -12,6 +12,7 @@ from extender.jobs.framework.scope import JobKey, Scope
 from extender.kube.client import Client
 from extender.kube.informers import Informers
 from extender.queueing.settings import QueueingSettings
+from extender.values.objects import Json, key_of
 from extender.values.steps import run_to_end
 
 
@@ -26,6 +27,12 @@ class ListedJobs:
         self._cache = JobCache(informers, scope, Feeder(lambda _: None))
         self._api = JobApi(client, self._cache, scope)
         self._priorities = Priorities(client, informers, scope, lambda _: None)
+
+    def runs_on_others_workload(self, kind: str, obj: Json) -> bool:
+        return self._cache.runs_on_others_workload(kind, obj)
+
+    def has_workload(self, kind: str, obj: Json) -> bool:
+        return bool(self._cache.workload_keys(JobKey(kind, key_of(obj))))
 
     async def stopped(self) -> AsyncIterator[tuple[JobKey, str]]:
         """Yield each running job that the controller would stop, with the reason."""

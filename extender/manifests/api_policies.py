@@ -95,7 +95,7 @@ def _policy(name: str, matches: Json, *, when: str, check: str, message: str) ->
     specs = {
         "ValidatingAdmissionPolicy": {
             "failurePolicy": "Fail",
-            "matchConstraints": match_constraints(matches | {"apiVersions": [*VERSIONS]}),
+            "matchConstraints": match_constraints([matches | {"apiVersions": [*VERSIONS]}]),
             "matchConditions": [{"name": "applies", "expression": when}],
             "validations": [{"expression": check, "message": message}],
         },

@@ -60,3 +60,36 @@ def may_admit() -> str:
         ".namespace(request.namespace)"
     )
     return f"(!({copying}) && ({status}.check('patch').allowed() || {status}.check('update').allowed()))"
+
+
+def names_queue(root: str) -> str:
+    return f"({entry(root, 'labels', keys.QUEUE_NAME)}.orValue('') != '')"
+
+
+def has_controller_among(root: str, kinds: Iterable[list[str]]) -> str:
+    """Test that the object's controller has one of these kinds, each as `kind_terms.identity` lists it."""
+    return f"{json.dumps([*kinds])}.exists(k, {_is_controller(root)})"
+
+
+def by_operator(kinds: Iterable[list[str]], root: str = "object") -> str:
+    """Test that the object's controller has one of these kinds, and that its operator is the sender."""
+    return f"{json.dumps([*kinds])}.exists(k, {_is_controller(root)} && {operates('k[2]', 'k[3]')})"
+
+
+def operates(group: str, plural: str) -> str:
+    """Test that the sender is the operator of a kind, given the CEL for its group and its resource.
+
+    An operator writes the status of its objects. A tenant may have been given that right too, in its own
+    namespace. So the right must hold in all namespaces, or the sender be a ServiceAccount of another one.
+    """
+    account = "request.userInfo.username.startsWith('system:serviceaccount:"
+    is_from_elsewhere = f"{account}') && !{account}' + request.namespace + ':')"
+    status = (
+        f"authorizer.group({group}).resource({plural}).subresource('status')"
+        f".namespace({is_from_elsewhere} ? request.namespace : '')"
+    )
+    return f"({status}.check('patch').allowed() || {status}.check('update').allowed())"
+
+
+def _is_controller(root: str) -> str:
+    return f"{controllers_of(root)}.exists(o, o.apiVersion == k[0] && o.kind == k[1])"

@@ -6,9 +6,9 @@ from functools import partial
 from typing import NamedTuple
 
 from extender.config.settings import Settings
-from extender.jobs.framework.scope import KINDS
+from extender.jobs.framework.registry import KUBERNETES_KINDS
 from extender.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
-from extender.manifests import crds, guards, queue_guards, queue_webhooks
+from extender.manifests import crds, custom_kinds, guards, queue_guards, queue_webhooks
 from extender.manifests.api_policies import api_policies
 from extender.manifests.dry_runs import dry_run_policy
 from extender.manifests.inputs import Inputs, Switch, inputs_for
@@ -48,14 +48,17 @@ PIECES = (
     Piece(Section.POLICIES, lambda inputs: dry_run_policy(inputs.target.namespace)),
     Piece(Section.POLICIES, guards.pod_guard, needs_queueing=False),
     Piece(Section.POLICIES, guards.binding_guard, needs_queueing=False),
-    *(Piece(Section.POLICIES, guard) for guard in queue_guards.GUARDS),
+    *(Piece(Section.POLICIES, guard) for guard in (*queue_guards.GUARDS, *custom_kinds.GUARDS)),
     Piece(Section.MUTATING, pod_webhooks, needs_queueing=False),
-    *(Piece(Section.MUTATING, partial(queue_webhooks.holding, kind)) for kind in KINDS),
+    *(Piece(Section.MUTATING, partial(queue_webhooks.holding, kind)) for kind in KUBERNETES_KINDS),
     # These come later, so that an object which gets the default queue is not sent twice.
-    *(Piece(Section.MUTATING, partial(queue_webhooks.defaulting, kind)) for kind in KINDS),
+    *(Piece(Section.MUTATING, partial(queue_webhooks.defaulting, kind)) for kind in KUBERNETES_KINDS),
+    Piece(Section.MUTATING, custom_kinds.mutating),
     Piece(Section.MUTATING, lambda inputs: [crds.workload_webhook(inputs.target)]),
     Piece(Section.MUTATING, lambda inputs: [crds.finalizer_webhook(inputs.target)]),
-    *(Piece(Section.VALIDATING, partial(queue_webhooks.validating, kind)) for kind in KINDS),
+    *(Piece(Section.VALIDATING, partial(queue_webhooks.validating, kind)) for kind in KUBERNETES_KINDS),
+    Piece(Section.VALIDATING, custom_kinds.validating),
+    Piece(Section.VALIDATING, custom_kinds.unknown_kinds),
     Piece(Section.VALIDATING, lambda inputs: [crds.queue_warnings_webhook(inputs.target)]),
 )
 

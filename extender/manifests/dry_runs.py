@@ -21,7 +21,7 @@ def dry_run_policy(namespace: str) -> list[Json]:
     }
     policy = {
         "failurePolicy": "Fail",
-        "matchConstraints": match_constraints(rule("v1", ["pods"])),
+        "matchConstraints": match_constraints([rule("v1", ["pods"])]),
         "matchConditions": [{"name": "ours", "expression": f"request.userInfo.username == '{account}'"}],
         "validations": [validation],
     }

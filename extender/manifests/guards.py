@@ -19,7 +19,7 @@ from extender.manifests.guard_policy import (
 )
 from extender.manifests.inputs import REPORTED_ANNOTATIONS, Inputs, Switch
 from extender.manifests.pod_webhooks import asks_for_any, pool_terms
-from extender.manifests.queue_guards import JOB_LABELS, queued_pod_checks
+from extender.manifests.queue_guards import OWNER_LABELS, queued_pod_checks
 from extender.manifests.registration import rule
 from extender.queueing import keys
 from extender.values.objects import Json
@@ -36,7 +36,7 @@ def pod_guard(inputs: Inputs) -> list[Json]:
     if Switch.DRA in inputs.switches:
         checks.append(_claims_check())
     if Switch.QUEUEING in inputs.switches:
-        checks += unless_sender_may_admit(*queued_pod_checks())
+        checks += unless_sender_may_admit(*queued_pod_checks(inputs))
     # Most writes are a kubelet's, and change none of this.
     parts = (
         "metadata.?annotations",
@@ -46,7 +46,9 @@ def pod_guard(inputs: Inputs) -> list[Json]:
     )
     edited = " || ".join((CREATING, *(f"object.{part} != oldObject.{part}" for part in parts)))
     when = f"({edited}) && {from_untrusted(inputs)}"
-    return guard("pods", rule("v1", ["pods", "pods/status"], WRITES), when, checks, **_in_pool(inputs))
+    return guard(
+        "pods", [rule("v1", ["pods", "pods/status"], WRITES)], when, checks, inputs, None, **_in_pool(inputs)
+    )
 
 
 def binding_guard(inputs: Inputs) -> list[Json]:
@@ -63,13 +65,13 @@ def binding_guard(inputs: Inputs) -> list[Json]:
     labels = [device_keys.NODE]
     if Switch.QUEUEING in inputs.switches:
         annotations += [keys.WORKLOAD, keys.SUSPENDING_PARENT, SLICE_NAME]
-        labels += [keys.POD_SET, keys.MANAGED, keys.QUEUE_NAME, *JOB_LABELS]
+        labels += [keys.POD_SET, keys.MANAGED, keys.QUEUE_NAME, *OWNER_LABELS]
     check = (
         f"{untouched('annotations', annotations)} && {untouched('labels', labels)}",
         f"{ONLY_WE} a pod's allocation or its place in a queue, also through a Binding",
     )
     bindings = rule("v1", ["bindings", "pods/binding"])
-    return guard("bindings", bindings, from_untrusted(inputs), [check], **_in_pool(inputs))
+    return guard("bindings", [bindings], from_untrusted(inputs), [check], inputs, None, **_in_pool(inputs))
 
 
 def _in_pool(inputs: Inputs) -> dict[str, Json]:

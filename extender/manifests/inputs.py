@@ -17,7 +17,9 @@ from enum import StrEnum
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
 from extender.devices import keys as device_keys
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.scope import POD, Scope
+from extender.manifests import kind_terms
 from extender.manifests.registration import WebhookTarget
 from extender.sync.pods import allocation_keys
 from extender.values.objects import Json
@@ -29,7 +31,7 @@ REPORTED_ANNOTATIONS = (device_keys.BIND_PHASE, device_keys.MIG_ALLOCATIONS)
 
 
 class Switch(StrEnum):
-    """A setting that changes the shape of the manifests. The name of each framework is a switch too."""
+    """A setting that changes the shape of the manifests. Kubernetes' own kinds have one each, too."""
 
     QUEUEING = "queueing"
     DRA = "dra"
@@ -39,6 +41,7 @@ class Switch(StrEnum):
     QUEUES_UNLABELLED = "queuesUnlabelled"
     REQUIRE_QUEUE_NAME = "requireQueueName"
     EXTERNAL_FRAMEWORKS = "externalFrameworks"
+    CUSTOM_KINDS = "customKinds"  # Some custom kind is queued.
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,14 @@ class Inputs:
     gating_parents: list[str]  # the frameworks that have their pods gated
     covering_parents: list[str]  # the kinds whose pods run on the parent's Workload, with no gate
     external_kinds: list[tuple[str, str]]  # each an apiVersion and a kind
+    queued_kinds: list[tuple[str, str]]  # likewise, the custom kinds that are queued
+    custom_creations: list[Json]  # a rule for each of those
+    custom_updates: list[Json]
+    # The rest is about the custom kinds that are watched, queued or not. See `kind_terms`.
+    custom_kinds: list[list[str]]
+    guarded_rules: list[Json]
+    waits_terms: list[str]  # It has one item, in which the terms are joined.
+    templates_terms: list[str]  # likewise
 
 
 def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
@@ -68,6 +79,9 @@ def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
     accounts = {f"{target.namespace}/{SERVICE_ACCOUNT}", *settings.trusted_service_accounts}
     # In a pool HAMi's name stands for us too, since its webhook writes that before ours is called.
     aliases = [HAMI_PROFILE] if settings.pool else []
+    queued = [kind for kind in _sorted(scope.kinds.values()) if kind.is_custom]
+    watched = [kind for kind in _sorted(scope.watched_kinds.values()) if kind.is_custom]
+    guarded = [kind for kind in watched if kind_terms.has_templates(kind)]
     return Inputs(
         target=target,
         switches=_switches(settings, scope),
@@ -82,9 +96,20 @@ def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
         pool_namespaces=[*settings.pool.namespaces] if settings.pool else [],
         queued_namespaces=_terms((scope.exempt, *scope.selector)),
         gating_parents=scope.gating_parents,
-        covering_parents=sorted(kind.kind for kind in scope.kinds.values() if kind.covers_children),
+        covering_parents=sorted({kind.kind for kind in scope.watched_kinds.values() if kind.covers_children}),
         external_kinds=sorted(scope.external_frameworks),
+        queued_kinds=[(kind.api_version, kind.kind) for kind in queued],
+        custom_creations=[kind_terms.rule_for(kind, "CREATE") for kind in queued],
+        custom_updates=[kind_terms.rule_for(kind, "UPDATE") for kind in queued],
+        custom_kinds=[kind_terms.identity(kind) for kind in watched if kind.load],
+        guarded_rules=[kind_terms.rule_for(kind, each) for kind in guarded for each in ("CREATE", "UPDATE")],
+        waits_terms=[" || ".join(map(kind_terms.waits_term, guarded))],
+        templates_terms=[" + ".join(map(kind_terms.templates_term, guarded))],
     )
+
+
+def _sorted(kinds: Iterable[Kind]) -> list[Kind]:
+    return sorted(kinds, key=lambda kind: f"{kind.api_version} {kind.kind}")
 
 
 def _switches(settings: Settings, scope: Scope) -> set[str]:
@@ -101,6 +126,7 @@ def _switches(settings: Settings, scope: Scope) -> set[str]:
         Switch.QUEUES_UNLABELLED: scope.queues_unlabelled,
         Switch.REQUIRE_QUEUE_NAME: settings.queueing.require_queue_name,
         Switch.EXTERNAL_FRAMEWORKS: bool(scope.external_frameworks),
+        Switch.CUSTOM_KINDS: any(kind.is_custom for kind in scope.kinds.values()),
     }
     frameworks = {kind.framework for kind in scope.kinds.values()}
     return frameworks | {switch for switch, is_on in positions.items() if is_on}

@@ -1,7 +1,7 @@
 """The guards that keep work in its queue, and within what it is charged."""
 
 from extender.jobs.framework import elastic
-from extender.jobs.kinds import batch, pod
+from extender.jobs.kinds import batch, leaderworkerset, pod
 from extender.kube.resources import JOBS
 from extender.manifests.cel import (
     BY_KUBELET,
@@ -10,15 +10,19 @@ from extender.manifests.cel import (
     entry,
     gated,
     has_controller_of_kind,
+    names_queue,
+    operates,
     sent_by,
     untouched,
 )
 from extender.manifests.guard_policy import (
+    BY_OPERATOR,
     ONLY_WE,
     WRITES,
     Check,
     from_untrusted,
     guard,
+    unless_operator_or_admitter,
     unless_sender_may_admit,
 )
 from extender.manifests.inputs import Inputs, Switch
@@ -27,23 +31,30 @@ from extender.manifests.registration import rule
 from extender.queueing import keys
 from extender.values.objects import Json
 
-JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+# The labels by which a Job or a LeaderWorkerSet knows its pods.
+OWNER_LABELS = (
+    "controller-uid",
+    "batch.kubernetes.io/controller-uid",
+    leaderworkerset.NAME_LABEL,
+    leaderworkerset.GROUP_INDEX_LABEL,
+)
 
 
-def queued_pod_checks() -> list[Check]:
+def queued_pod_checks(inputs: Inputs) -> list[Check]:
     """Keep a pod from passing for admitted, lifting its own gate, or leaving its queue or its owner."""
-    # We wrote the annotation into the Job's template, which has its own guard.
-    for_a_job = (
-        f"{CREATING} && {sent_by('job-controller')} && {controllers_of('object')}.exists(o, o.kind == 'Job')"
-    )
+    # The annotation is copied from a template, which has its own guard.
+    copied = f"({sent_by('job-controller')} && {controllers_of('object')}.exists(o, o.kind == 'Job'))"
+    if Switch.CUSTOM_KINDS in inputs.switches:
+        copied += f" || {sent_by('replicaset-controller', 'statefulset-controller')} || {BY_OPERATOR}"
     unmanaged = f"{CREATING} || {entry('oldObject', 'labels', keys.MANAGED)}.orValue('') != 'true'"
     reassigning = sent_by(
         "generic-garbage-collector", "job-controller", "replicaset-controller", "statefulset-controller"
     )
     unadmitted = f"{CREATING} || !{entry('oldObject', 'annotations', keys.WORKLOAD)}.hasValue()"
     return [
+        *_group_checks(inputs),
         (
-            f"{untouched('annotations', [keys.WORKLOAD])} || ({for_a_job})",
+            f"{untouched('annotations', [keys.WORKLOAD])} || ({CREATING} && ({copied}))",
             f"{ONLY_WE} the annotation {keys.WORKLOAD}, which marks a pod as admitted",
         ),
         *(
@@ -58,19 +69,40 @@ def queued_pod_checks() -> list[Check]:
                 f"{unmanaged} || ({untouched('labels', [keys.MANAGED])}"
                 f" && {untouched('annotations', [keys.SUSPENDING_PARENT])}"
                 f" && ({untouched('labels', [keys.QUEUE_NAME])}"
-                f" || ({gated('object')} && {_names_queue('object')})))"
+                f" || ({gated('object')} && {names_queue('object')})))"
             ),
             f"a pod cannot leave its queue: it keeps {keys.QUEUE_NAME} and the marks that we gave it",
         ),
         (
             # Its owner would replace it, and it would run on beyond the Workload's count.
             (
-                f"{unadmitted} || ({untouched('labels', [keys.POD_SET, keys.MANAGED, *JOB_LABELS])}"
+                f"{unadmitted} || ({untouched('labels', [keys.POD_SET, keys.MANAGED, *OWNER_LABELS])}"
                 f" && {untouched('annotations', [elastic.SLICE_NAME])}"
                 f" && ({controllers_of('object')} == {controllers_of('oldObject')} || {reassigning}))"
             ),
             f"an admitted pod keeps its controller, its controller-uid, and marks such as {keys.POD_SET}",
         ),
+    ]
+
+
+def _group_checks(inputs: Inputs) -> list[Check]:
+    """Keep a pod of any size from taking a place in the group of a LeaderWorkerSet."""
+    if Switch.CUSTOM_KINDS not in inputs.switches:
+        return []
+    groups = leaderworkerset.KIND
+    is_in_group, was_in_group = (
+        f"({entry(root, 'annotations', keys.SUSPENDING_PARENT)}.orValue('') == '{groups.framework}')"
+        for root in ("object", "oldObject")
+    )
+    return [
+        (
+            (
+                f"!{is_in_group} || {sent_by('statefulset-controller')}"
+                f" || (oldObject != null && {was_in_group} && {untouched('labels', OWNER_LABELS)})"
+                f" || {operates(repr(groups.group), repr(groups.plural))}"
+            ),
+            "only the operator of LeaderWorkerSets may put a pod into one of their groups",
+        )
     ]
 
 
@@ -81,9 +113,14 @@ def _queued_pod_guard(inputs: Inputs) -> list[Json]:
     """
     if pod.KIND.framework not in inputs.switches:
         return []
+    # `queued_pod_checks` vouches for the mark of an admitted pod.
+    is_admitted = f"{entry('object', 'annotations', keys.WORKLOAD)}.hasValue()"
     check = (
-        f"!{_asks(inputs, 'object')} || {gated('object')} || {sent_by('job-controller')} || {BY_KUBELET}",
-        f"a queued pod must start behind the scheduling gate {keys.ADMISSION_GATE}, unless its Job makes it",
+        (
+            f"!{_asks(inputs, 'object')} || {gated('object')} || {is_admitted}"
+            f" || {sent_by('job-controller')} || {BY_KUBELET}"
+        ),
+        f"a queued pod must start behind the scheduling gate {keys.ADMISSION_GATE}, unless its job makes it",
     )
     return _guard_of_queued("queued-pods", rule("v1", ["pods"]), [check], inputs)
 
@@ -95,7 +132,7 @@ def _job_template_guard(inputs: Inputs) -> list[Json]:
         f"{ONLY_WE} the annotation {keys.WORKLOAD} in a Job's template",
     )
     jobs = rule(JOBS.api_version, ["jobs"], WRITES)
-    return guard("job-templates", jobs, from_untrusted(inputs), unless_sender_may_admit(check))
+    return guard("job-templates", [jobs], from_untrusted(inputs), unless_operator_or_admitter(check), inputs)
 
 
 def _queued_job_guard(inputs: Inputs) -> list[Json]:
@@ -117,8 +154,8 @@ def _queued_job_guard(inputs: Inputs) -> list[Json]:
         ),
         (
             (
-                f"{CREATING} || !{_names_queue('oldObject')} || {untouched('labels', [keys.QUEUE_NAME])}"
-                f" || (oldObject.spec.?suspend.orValue(false) && {_names_queue('object')})"
+                f"{CREATING} || !{names_queue('oldObject')} || {untouched('labels', [keys.QUEUE_NAME])}"
+                f" || (oldObject.spec.?suspend.orValue(false) && {names_queue('object')})"
             ),
             f"a Job cannot leave its queue: {keys.QUEUE_NAME} may only name another, while suspended",
         ),
@@ -154,10 +191,10 @@ def _external_job_guard(inputs: Inputs) -> list[Json]:
     )
     matches = rule(JOBS.api_version, ["jobs", "jobs/status"], ["UPDATE"])
     when = f"({is_external} || {was_external}) && {from_untrusted(inputs)}"
-    return guard("external-jobs", matches, when, checks)
+    return guard("external-jobs", [matches], when, checks, inputs)
 
 
-def _resize_guard(_: Inputs) -> list[Json]:
+def _resize_guard(inputs: Inputs) -> list[Json]:
     """Keep a queued pod from outgrowing its charge in place. No sender is exempt: nothing would charge it."""
     marks = (("labels", keys.MANAGED), ("labels", keys.POD_SET), ("annotations", keys.WORKLOAD))
     queued = " || ".join(f"{entry('oldObject', section, key)}.hasValue()" for section, key in marks)
@@ -168,9 +205,8 @@ def _resize_guard(_: Inputs) -> list[Json]:
     ]
     tests.append(_no_request_rises("dyn(object.spec)", "dyn(oldObject.spec)"))
     message = "a queued pod's requests cannot be raised in place: its quota covers only the old ones"
-    return guard(
-        "pod-resizes", rule("v1", ["pods/resize"], ["UPDATE"]), queued, [(" && ".join(tests), message)]
-    )
+    resizes = rule("v1", ["pods/resize"], ["UPDATE"])
+    return guard("pod-resizes", [resizes], queued, [(" && ".join(tests), message)], inputs)
 
 
 GUARDS = (_job_template_guard, _queued_job_guard, _queued_pod_guard, _external_job_guard, _resize_guard)
@@ -181,7 +217,10 @@ def _guard_of_queued(name: str, matches: Json, checks: list[Check], inputs: Inpu
     selectors: dict[str, Json] = {"namespaceSelector": {"matchExpressions": inputs.queued_namespaces}}
     if Switch.QUEUES_UNLABELLED not in inputs.switches:
         selectors["objectSelector"] = NAMES_QUEUE
-    return guard(name, matches, from_untrusted(inputs), unless_sender_may_admit(*checks), **selectors)
+    # The webhook judges an operator's new child. One that it has queued singly is ours to resume.
+    is_admitted = f"{entry('dyn(object).?spec.?template', 'annotations', keys.WORKLOAD)}.hasValue()"
+    waived = unless_operator_or_admitter(*checks, only_if=f"{CREATING} || {is_admitted}")
+    return guard(name, [matches], from_untrusted(inputs), waived, inputs, None, **selectors)
 
 
 def _no_request_rises(new: str, old: str) -> str:
@@ -193,10 +232,6 @@ def _no_request_rises(new: str, old: str) -> str:
     )
 
 
-def _names_queue(root: str) -> str:
-    return f"({entry(root, 'labels', keys.QUEUE_NAME)}.orValue('') != '')"
-
-
 def _asks(inputs: Inputs, root: str) -> str:
     """Test that the object is to be queued."""
-    return "true" if Switch.QUEUES_UNLABELLED in inputs.switches else _names_queue(root)
+    return "true" if Switch.QUEUES_UNLABELLED in inputs.switches else names_queue(root)

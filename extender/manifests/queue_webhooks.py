@@ -7,14 +7,15 @@ so that it neither waits for us nor fails while we are down.
 import json
 from collections.abc import Iterable, Sequence
 
-from extender.jobs.framework.job import FieldPath, Kind
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.scope import EXTERNAL_CHILDREN, POD
 from extender.jobs.framework.validation import VALIDATED_ANNOTATIONS, VALIDATED_LABELS
-from extender.manifests.cel import has_controller_of_kind, may_admit
+from extender.manifests.cel import controllers_of, entry, has_controller_of_kind, may_admit
 from extender.manifests.inputs import Inputs, Switch
 from extender.manifests.registration import rule, webhook
 from extender.queueing import keys
 from extender.values.objects import Json
+from extender.values.paths import FieldPath
 
 MUTATE_PATH = "/mutate-queued"
 VALIDATE_PATH = "/validate-queued"
@@ -72,14 +73,11 @@ def _is_handled(kind: Kind, inputs: Inputs) -> bool:
 def _hook(action: str, inputs: Inputs, kind: Kind, path: str, operations: Sequence[str], when: Json) -> Json:
     """Register one hook for one kind. `when` has its match conditions in CEL, by name.
 
-    The pods of an admitted Job are never sent to us, so that they can be created while we are down. Nor
+    The pods of an admitted job are never sent to us, so that they can be created while we are down. Nor
     is what an external framework's controller creates. The API server knows who that is, and we do not.
     """
     if kind.kind == POD:
-        admitted = _field("object", ("metadata", "annotations", keys.WORKLOAD))
-        controlled = f"o.?controller.orValue(false) && o.kind in {json.dumps(inputs.covering_parents)}"
-        owned = f"object.metadata.?ownerReferences.orValue([]).exists(o, {controlled})"
-        when = when | {"not-of-an-admitted-job": f"!({admitted}.hasValue() && {owned})"}
+        when = when | {"not-of-an-admitted-job": f"!({_is_of_admitted_job(inputs)})"}
     if kind.kind in EXTERNAL_CHILDREN and Switch.EXTERNAL_FRAMEWORKS in inputs.switches:
         is_child = has_controller_of_kind("object", inputs.external_kinds)
         when = when | {"not-from-an-external-framework": f"!({is_child} && {may_admit()})"}
@@ -92,6 +90,22 @@ def _hook(action: str, inputs: Inputs, kind: Kind, path: str, operations: Sequen
         when=when,
         namespaceSelector={"matchExpressions": inputs.queued_namespaces},
     )
+
+
+def _is_of_admitted_job(inputs: Inputs) -> str:
+    """Write the CEL for whether a pod has the mark of an admission from its controller's template."""
+    is_admitted, is_gated, is_managed = (
+        f"{entry('object', section, key)}.hasValue()"
+        for section, key in (
+            ("annotations", keys.WORKLOAD),
+            ("annotations", keys.SUSPENDING_PARENT),
+            ("labels", keys.MANAGED),
+        )
+    )
+    of_job = f"o.kind in {json.dumps(inputs.covering_parents)}"
+    # The Deployments and StatefulSets of an AppWrapper pass the mark on too.
+    of_wrapped = f"o.kind in ['ReplicaSet', 'StatefulSet'] && !{is_gated} && !{is_managed}"
+    return f"{is_admitted} && {controllers_of('object')}.exists(o, {of_job} || ({of_wrapped}))"
 
 
 def _queued(inputs: Inputs, kind: Kind, root: str) -> str:
@@ -117,11 +131,10 @@ def _changed(path: FieldPath) -> str:
 
 def _template_edits(kind: Kind) -> list[str]:
     """Write the CEL for an edit of the pod template. The write that starts a job must not cost a call."""
-    if not kind.template_path:
-        return []
+    edits = [_changed(path) for path in kind.template_paths]
     if not kind.suspend_path:
-        return [_changed(kind.template_path)]
-    return [f"({_field('object', kind.suspend_path)}.orValue(false) && {_changed(kind.template_path)})"]
+        return edits
+    return [f"({_field('object', kind.suspend_path)}.orValue(false) && {edit})" for edit in edits]
 
 
 def _field(root: str, path: FieldPath) -> str:

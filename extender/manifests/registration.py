@@ -31,14 +31,14 @@ def rule(api_version: str, resources: Sequence[str], operations: Sequence[str] =
     }
 
 
-def match_constraints(matches: Json, **selectors: Json) -> Json:
-    """Build a policy's constraints from one rule, and perhaps a namespaceSelector and an objectSelector.
+def match_constraints(matches: Sequence[Json], **selectors: Json) -> Json:
+    """Build a policy's constraints from its rules, and perhaps a namespaceSelector and an objectSelector.
 
     Constraints and rules are compared and replaced as a whole. So their defaults are written out, or a tool
     such as Argo CD could take what the API server adds for a change.
     """
     defaults = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
-    return {"resourceRules": [matches], **defaults, **selectors}
+    return {"resourceRules": [*matches], **defaults, **selectors}
 
 
 def webhook(

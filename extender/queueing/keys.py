@@ -17,6 +17,8 @@ MANAGED = f"{GROUP}/managed"
 TOPOLOGY_GATE = f"{GROUP}/topology"
 SUSPENDING_PARENT = f"{GROUP}/pod-suspending-parent"
 POD_GROUP_NAME = f"{GROUP}/pod-group-name"
+# On a job, as a label or an annotation: the Workload that somebody else creates for it.
+PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
 # On a job and its Workload. "true": the size may change while it is admitted.
 ELASTIC_JOB = f"{GROUP}/elastic-job"
 # On a Workload: the one that Kueue made it a larger *slice* of. We resize a Workload instead.
@@ -26,5 +28,7 @@ ADMISSION_GATED_BY = f"{GROUP}/admission-gated-by"
 
 # On a Workload: when we set out to create it, in microseconds. Creations can overtake each other.
 ARRIVAL = "vgpu-extender/arrival"
+# On a Workload that Kueue made for a custom kind: a hash of its pod sets and its job's, as we found them.
+TAKEN_OVER_AS = "vgpu-extender/taken-over-as"
 # On a ClusterQueue: "false" admits on quota alone, for pools that scale up on demand.
 CHECK_FIT = "vgpu-extender/check-fit"

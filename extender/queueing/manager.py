@@ -26,6 +26,7 @@ from extender.queueing.notices import (
     QueueFiguresChanged,
     SetupChanged,
     WorkDue,
+    WorkloadAdopted,
     WorkloadChanged,
 )
 from extender.queueing.quota.reservations import Reservation, Reservations
@@ -99,6 +100,8 @@ class QueueManager:
             entry = None
         if workload is None or (entry is not None and entry.workload == workload):
             return
+        if entry is not None and workload.has_pods and not entry.workload.has_pods:
+            self._bus.publish(WorkloadAdopted(key))
         if entry is None:
             entry = self.entries[key] = WorkloadEntry(workload, Phase.INACTIVE)
             self._observe(entry, workload)

@@ -15,6 +15,12 @@ class WorkloadChanged(NamedTuple):
     after: Phase | None  # None once it is deleted
 
 
+class WorkloadAdopted(NamedTuple):
+    """A Workload that had no owner has got one, and so will have pods."""
+
+    key: Key
+
+
 class QueueFiguresChanged(NamedTuple):
     """What the statuses of these two queues report may have changed."""
 

@@ -9,7 +9,8 @@ from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.held_cards import decode_held_cards
-from extender.queueing.model.status import HeldCards
+from extender.queueing.model.status import Admission, HeldCards
+from extender.queueing.model.workloads import Workload
 from extender.values.objects import Key
 from extender.values.steps import Steps, in_batches
 
@@ -24,14 +25,19 @@ def restore_holds(
     entry = manager.entries.get(key)
     if not held_cards or entry is None or entry.workload.admission is None or entry.workload.evicted:
         return
-    specs = {spec.name: spec for spec in entry.workload.pod_sets}
-    for name, pods, flavors, _ in entry.workload.admission.assignments:
-        if (spec := specs.get(name)) is not None:
-            rules = manager.catalog.rules_on(spec.template.rules, flavors.values())
-            holds.open(PodSetKey(key, name), spec.template.request, rules, min(pods, spec.pods))
-    for name in specs:
+    open_holds(holds, manager, entry.workload, entry.workload.admission)
+    for name in entry.workload.pods():
         own = [held for held in held_cards if held["podSet"] == name]
         yield from _restore_pod_set(ledger, holds, PodSetKey(key, name), own)
+
+
+def open_holds(holds: Holds, manager: QueueManager, workload: Workload, admission: Admission) -> None:
+    """Promise a place to each admitted pod."""
+    specs = {spec.name: spec for spec in workload.pod_sets}
+    for name, pods, flavors, _ in admission.assignments:
+        if (spec := specs.get(name)) is not None:
+            rules = manager.catalog.rules_on(spec.template.rules, flavors.values())
+            holds.open(workload.pod_set_key(name), spec.template.request, rules, min(pods, spec.pods))
 
 
 def _restore_pod_set(

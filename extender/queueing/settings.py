@@ -4,9 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from extender.queueing.kind_rows import KindRow
 from extender.values.selectors import Selector
 
-FRAMEWORKS = frozenset({"batch/job", "pod", "deployment", "statefulset"})
+# The names in Kueue's `integrations.frameworks` for which `extender.jobs.kinds` has a kind.
+FRAMEWORKS = frozenset(
+    {
+        *("batch/job", "pod", "deployment", "statefulset"),
+        *(f"kubeflow.org/{name}job" for name in ("jax", "mpi", "paddle", "pytorch", "tf", "xgboost")),
+        *("ray.io/raycluster", "ray.io/rayjob", "ray.io/rayservice"),
+        "jobset.x-k8s.io/jobset",
+        "leaderworkerset.x-k8s.io/leaderworkerset",
+        "trainer.kubeflow.org/trainjob",
+        "workload.codeflare.dev/appwrapper",
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,7 @@ class QueueingSettings:
     check_fit: bool = True
     kueue_arithmetic: bool = False
     require_queue_name: bool = False
+    declared_kinds: tuple[KindRow, ...] = ()  # They are on whatever `frameworks` lists.
     starvation_seconds: float | None = None
     gang_recovery_seconds: float = 30  # 0 turns it off
     pool_namespaces: tuple[str, ...] = ()  # If there are any, nothing is queued elsewhere.

@@ -7,6 +7,7 @@ import orjson
 
 from extender.devices import keys as device_keys
 from extender.devices.vendors import DeviceSettings
+from extender.jobs.framework.scope import gang_of
 from extender.queueing import keys as queue_keys
 from extender.replay.trace import LATEST_TIME, Trace, TraceError, TracePod
 from extender.values.objects import Json, annotations_of, labels_of
@@ -90,6 +91,8 @@ class TraceWriter:
         owners = [owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")]
         if queue_keys.LOCAL_QUEUE_NAME in labels:  # A Job's pods have only this one.
             labels = {queue_keys.QUEUE_NAME: labels[queue_keys.LOCAL_QUEUE_NAME]} | labels
+        if gang := gang_of(obj):  # The replay knows a gang as a pod group.
+            labels = labels | {queue_keys.POD_GROUP_NAME: gang}
         metadata = _only(obj["metadata"], ("name", "namespace")) | {
             "labels": _only(labels, _POD_LABELS),
             "annotations": _only(annotations_of(obj), self._pod_annotations),

@@ -17,6 +17,8 @@ from aiohttp.typedefs import Handler
 
 from extender.config.settings import ConfigPaths, Settings
 from extender.controllers.stage import QueueStage
+from extender.controllers.unknown_kinds import UnknownKinds
+from extender.jobs.framework.scope import Scope
 from extender.kube.client import Client, connect
 from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
@@ -38,9 +40,10 @@ from extender.webhooks.conversion import mutate_workload
 from extender.webhooks.pods import PodHook
 from extender.webhooks.probe import ProbeAnswer, answering_probes
 from extender.webhooks.queue_objects import WARNINGS_PATH, warn_of_queue
-from extender.webhooks.queues import QueueHooks
+from extender.webhooks.queues import VALIDATE_OWNER_PATH, QueueHooks
 from extender.webhooks.review import Hook
 from extender.webhooks.routes import webhook_app
+from extender.webhooks.unknown_kinds import UNKNOWN_KIND_PATH, warn_of_kind
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +123,7 @@ class Process:
         pods = PodHook(settings, self._cluster.mode)
         self._hooks: dict[str, Hook] = {"/mutate-pod": answering_probes(pods.mutate, self._probe_answer)}
         self._queue: QueueStage | None = None
+        self._standby_recorder = Recorder(client)  # for what only this replica knows
         sync = None
         if settings.queueing.enabled:
             sync = QueueSync(informers, self._cluster, settings.queueing)
@@ -132,7 +136,11 @@ class Process:
                 pods,
                 settings.trusted_service_accounts,
             )
+            scope = Scope(settings.queueing, options.namespace)
+            unknown_kinds = UnknownKinds(informers, scope, self._standby_recorder)
             self._hooks |= {
+                VALIDATE_OWNER_PATH: queues.validate_owner,
+                UNKNOWN_KIND_PATH: partial(warn_of_kind, unknown_kinds.report),
                 "/mutate-queued": queues.mutate,
                 "/validate-queued": queues.validate,
                 "/mutate-workload": mutate_workload,
@@ -161,7 +169,7 @@ class Process:
 
     async def _work(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._trust, self._recorder, self._reloader, self._metrics):
+            for part in (self._trust, self._recorder, self._standby_recorder, self._reloader, self._metrics):
                 group.create_task(part.run(), name=type(part).__name__)
             # Listing queues can need our conversion webhook.
             await self._trust.trusted.wait()

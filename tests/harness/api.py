@@ -130,6 +130,10 @@ class Api:
         self._exits.callback(scheduler.stop)
         return scheduler
 
+    def closing_afterwards(self, manager: Any) -> Any:
+        """Enter a context manager until the test ends."""
+        return self._exits.enter_context(manager)
+
     def proxy(self) -> Proxy:
         return self._exits.enter_context(closing(Proxy(self.control_plane)))
 

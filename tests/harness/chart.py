@@ -10,6 +10,7 @@ from extender.sandbox.binaries import KUBERNETES_VERSION, helm_binary
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.extender import documents
 from extender.values.objects import Json, Key
+from tests.kinds.objects import DECLARED
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/chart"
@@ -43,7 +44,7 @@ def one(objects: list[Json], kind: str) -> Json:
 @cache
 def chart_account(control_plane: ControlPlane) -> Path:
     """A kubeconfig with the chart's RBAC for all features. The roles are renamed, to spare a release's."""
-    everything = {"config": {"mode": "dra", "podPreemption": True}}
+    everything = {"config": {"mode": "dra", "podPreemption": True, "queueing": {"kinds": [DECLARED]}}}
     objects = render(everything, "kube-system", "--show-only=templates/rbac.yaml")
     for obj in objects:
         for named in (obj["metadata"], obj.get("roleRef", {})):

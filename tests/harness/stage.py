@@ -10,6 +10,7 @@ import yaml
 from extender.kube.resources import PODS
 from extender.sandbox.audit import audit as find_problems
 from extender.sandbox.cluster import Sandbox
+from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.pods import ADMISSION_ERROR
 from extender.values.objects import Json
 from tests.harness.api import Api, describe_pod
@@ -40,6 +41,10 @@ class Stage:
         self._manifests: dict[tuple[str, ...], tuple[list[Json], Json]] = {}
         self._installed = False
         self._api_server_pid = self._plane.api_server.process.pid
+
+    @property
+    def plane(self) -> ControlPlane:
+        return self._plane
 
     @contextmanager
     def bare(self) -> Iterator[Api]:

@@ -2,7 +2,7 @@ import pytest
 
 from extender.jobs.framework import validation
 from extender.jobs.framework.group_keys import RETRIABLE, TOTAL_COUNT
-from extender.jobs.framework.scope import KINDS
+from extender.jobs.framework.registry import KINDS
 from extender.jobs.kinds.batch import COMPLETIONS_FOLLOW, MIN_PARALLELISM
 from extender.queueing import keys
 from tests.harness import deployment, job, pod, stateful_set
@@ -33,7 +33,7 @@ def faults(old, new):
     ("old", "new", "fault"),
     [
         (None, batch(labels={keys.MAX_EXEC_TIME: "0"}), "max-exec-time-seconds"),
-        (None, batch(labels={f"{keys.GROUP}/prebuilt-workload-name": "w"}), "not supported"),
+        (None, batch(labels={f"{keys.GROUP}/prebuilt-workload-name": "W_"}), "the name of a Workload"),
         (None, batch({MIN_PARALLELISM: "3"}), "below the Job's 3"),
         (None, batch({MIN_PARALLELISM: "two"}), "whole number"),
         (None, batch({COMPLETIONS_FOLLOW: "true"}), "must be Indexed"),

@@ -89,40 +89,6 @@
 {{- $_ = set .lists "poolNamespaces" ($pool.namespaces | default list | uniq | sortAlpha) }}
 {{- end }}
 
-{{/* The same for the kinds that are queued. It is also given Kueue's file. */}}
-{{- define "vgpu-extender.addKindInputs" -}}
-{{- $integrations := .kueue.integrations | default dict }}
-{{- $gating := list }}
-{{- $covering := list }}
-{{- range (.root.Files.Get "generated/defaults.yaml" | fromYaml).kinds }}
-  {{- if or (not $integrations.frameworks) (has .framework $integrations.frameworks) }}
-    {{- $_ := set $.switches .framework true }}
-    {{- if or .isPod .gatesItsPods }}{{ $_ := set $.switches "gatesPods" true }}{{ end }}
-    {{- if .gatesItsPods }}{{ $gating = append $gating .framework }}{{ end }}
-    {{- if .coversChildren }}{{ $covering = append $covering .kind }}{{ end }}
-  {{- end }}
-{{- end }}
-{{- /* Each is "Kind.version.group". The extender warns of any other, and leaves it out. */}}
-{{- $sortable := list }}
-{{- if kindIs "slice" $integrations.externalFrameworks }}
-  {{- range $integrations.externalFrameworks }}
-    {{- if and (kindIs "string" .) (regexMatch `^[^.\s]+\.[^.\s]+\.\S*$` (toString .)) }}
-      {{- $parts := splitn "." 3 . }}
-      {{- $sortable = append $sortable (printf "%s/%s %s" $parts._2 $parts._1 $parts._0 | trimPrefix "/") }}
-    {{- end }}
-  {{- end }}
-{{- end }}
-{{- $external := list }}
-{{- range uniq $sortable | sortAlpha }}{{ $external = append $external (splitList " " .) }}{{ end }}
-{{- $_ := set .switches "queueing" (include "vgpu-extender.queueing" .root) }}
-{{- $_ = set .switches "requireQueueName" (dig "queueing" "requireQueueName" false .root.Values.config) }}
-{{- $_ = set .switches "queuesUnlabelled" (include "vgpu-extender.isTrue" .kueue.manageJobsWithoutQueueName) }}
-{{- $_ = set .switches "externalFrameworks" $external }}
-{{- $_ = set .lists "gatingParents" (sortAlpha $gating) }}
-{{- $_ = set .lists "coveringParents" (sortAlpha $covering) }}
-{{- $_ = set .lists "externalKinds" $external }}
-{{- end }}
-
 {{/* The same for the namespaces in which work is queued, and the accounts that the guards trust. */}}
 {{- define "vgpu-extender.addNamespaceInputs" -}}
 {{- $own := .root.Release.Namespace }}
@@ -149,16 +115,16 @@
 {{- $_ = set .lists "trustedUsers" (uniq $users | sortAlpha) }}
 {{- end }}
 
-{{/* As JSON: `switches`, of which those with an empty value are off, and `lists`. */}}
+{{/* As JSON: `switches`, of which those with an empty value are off; `lists`; and the kinds' rules in `rbac`. */}}
 {{- define "vgpu-extender.inputs" -}}
 {{- $kueue := include "vgpu-extender.peerFile" (list . "kueueConfig" "controller_manager_config.yaml") | fromJson }}
 {{- if and .Values.kueueConfig (ne (toString $kueue.kind) "Configuration") }}
   {{- fail "kueueConfig is neither Kueue's Configuration nor the ConfigMap that holds it" }}
 {{- end }}
-{{- $inputs := dict "root" . "kueue" $kueue "switches" dict "lists" dict }}
+{{- $inputs := dict "root" . "kueue" $kueue "switches" dict "lists" dict "rbac" dict }}
 {{- include "vgpu-extender.addDeviceInputs" $inputs }}
 {{- include "vgpu-extender.addPoolInputs" $inputs }}
 {{- include "vgpu-extender.addKindInputs" $inputs }}
 {{- include "vgpu-extender.addNamespaceInputs" $inputs }}
-{{- pick $inputs "switches" "lists" | toJson }}
+{{- pick $inputs "switches" "lists" "rbac" | toJson }}
 {{- end }}

@@ -37,13 +37,13 @@ rules:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
-  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
   # Some clusters ask this of whoever makes a Workload block its owner's deletion.
   - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
-  - {apiGroups: [batch], resources: [jobs/finalizers], verbs: [update]}
-  - {apiGroups: [apps], resources: [statefulsets/finalizers], verbs: [update]}
+  # The kinds of job. One whose CRD is missing is taken up when that appears.
+  {{- range (include "vgpu-extender.inputs" . | fromJson).rbac.own }}
+  - {{ toJson . }}
+  {{- end }}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
     verbs: [get, list, watch]
@@ -53,7 +53,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [clusterqueues.kueue.x-k8s.io, localqueues.kueue.x-k8s.io]
-    verbs: [get, list, watch, patch]
+    verbs: [get, patch]
   {{- end }}
   {{- if include "vgpu-extender.dra" . }}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, delete]}

@@ -1,4 +1,4 @@
-{{- /* Only Kueue's afterDeactivatedByKueue has us delete Jobs. The pattern skips a line that is a comment. */}}
+{{- /* Only Kueue's afterDeactivatedByKueue has us delete jobs. The pattern skips a line that is a comment. */}}
 {{- if and (include "vgpu-extender.queueing" .) (regexMatch "(?m)(^|\\\\n)[^#\n]*afterDeactivatedByKueue" .Values.kueueConfig) }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -6,7 +6,9 @@ metadata:
   name: vgpu-extender-retention
   labels: {{- include "vgpu-extender.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [delete]}
+  {{- range (include "vgpu-extender.inputs" . | fromJson).rbac.retention }}
+  - {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -25,6 +25,9 @@ rules:
     resourceNames: [vgpu-extender]
     verbs: [get]
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  {{- range (include "vgpu-extender.inputs" . | fromJson).lists.customCreations }}
+  - {{ dict "apiGroups" .apiGroups "resources" .resources "verbs" (list "get") | toJson }}
+  {{- end }}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, csistoragecapacities, storageclasses], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}

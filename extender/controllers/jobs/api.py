@@ -1,9 +1,10 @@
 """The job controller's calls to the API server: reading a job afresh, and making the reconciler's writes."""
 
 from extender.controllers.jobs.cache import JobCache, JobObjects
+from extender.jobs.framework.job import Job
 from extender.jobs.framework.metadata import is_label_value
 from extender.jobs.framework.pod_index import PodIndex
-from extender.jobs.framework.scope import ORPHAN, POD, POD_GROUP, JobKey, Scope
+from extender.jobs.framework.scope import ORPHAN, POD, POD_GROUP, PODS_OF_WORKLOAD, JobKey, Scope
 from extender.jobs.framework.workloads import read_job_workload
 from extender.jobs.framework.writes import Write
 from extender.kube.client import Client
@@ -29,7 +30,7 @@ class JobApi:
         if self._cache.has_object(key):
             owner = await self._client.find(self._cache.informer(key.kind).resource, key.key)
         pods = await self._read_pods(key)
-        job = self._scope.load(key, owner, pods)
+        job = self._scope.load(key, owner, pods, self._cache.owners)
 
         workload_keys = set(self._cache.workload_keys(key))
         if job is not None:
@@ -37,8 +38,12 @@ class JobApi:
         workloads = []
         for workload_key in sorted(workload_keys):
             workload = await self._client.find(WORKLOADS, workload_key)
-            if workload is not None and self._scope.job_of_workload(workload) == key:
+            if workload is not None and self._is_of(workload, key, job):
                 workloads.append(read_job_workload(workload, self._scope.vendor_annotations))
+
+        if (pods_key := self._cache.pods_key(key, workloads)) != key:
+            pods = await self._read_pods(pods_key)
+            job = self._scope.load(key, owner, pods, self._cache.owners)
         return JobObjects(job, pods, workloads)
 
     async def is_name_taken(self, workload_key: Key, job: JobKey) -> bool:
@@ -64,6 +69,10 @@ class JobApi:
         if answer.get("kind") == resource.kind:
             informer.observe(answer)
 
+    def _is_of(self, workload: Json, key: JobKey, job: Job | None) -> bool:
+        is_named = job is not None and job.metadata.prebuilt_workload == workload["metadata"]["name"]
+        return self._scope.job_of_workload(workload) == key or (is_named and self._cache.may_adopt(workload))
+
     async def _read_pods(self, job: JobKey) -> PodIndex:
         pods = PodIndex()
         if job.kind == POD:
@@ -87,11 +96,15 @@ class JobApi:
             values = f"{job.key.name}," if is_label_value(job.key.name) else ""
             label = keys.POD_GROUP_NAME
             return [f"{_MANAGED_PODS},{label} in ({values})", f"{_MANAGED_PODS},!{label}"]
-        if job.kind == ORPHAN or not self._cache.has_pods(job):
+        if job.kind == PODS_OF_WORKLOAD:
+            return [f"{keys.POD_SET},{keys.MANAGED}!=true"]
+        if job.kind == ORPHAN or not self._cache.pods.has_pods(job):
             return []
         kind = self._scope.kinds.get(job.kind)
+        if kind and kind.groups and job.group_index is not None:
+            return [f"{_MANAGED_PODS},{kind.groups.selector(job.key.name)}"]
         return [keys.POD_SET if kind and kind.covers_children else _MANAGED_PODS]
 
     def _add_if_own(self, pods: PodIndex, job: JobKey, pod: Json) -> None:
         if self._scope.job_of_pod(pod) == job:
-            pods.put(self._cache.decode_pod(job, pod))
+            pods.put(self._cache.pods.decode(job, pod))

@@ -104,7 +104,14 @@ class JobController:
         else:
             queued = job is not None and self._cache.is_queued(job)
             context = ReconcileContext(
-                self._settings, self._priorities, self._flavors, now, queued, arrival, pod_replaced_at
+                self._settings,
+                self._priorities,
+                self._flavors,
+                now,
+                queued,
+                arrival,
+                pod_replaced_at,
+                self._cache.have_pods_remaining(key, objects.pods, now),
             )
             action = next_action(job, objects.workloads, context) or JobAction()
         self._awaiting_class.move(key, action.missing_class)
@@ -187,7 +194,7 @@ class JobController:
         if event.warning:
             self._last_warning[key] = event
         self._recorder.record(
-            self._cache.informer(job.kind).resource,
+            self._cache.informer(self._cache.kind_name(job)).resource,
             job.metadata.key,
             job.metadata.uid,
             event.reason,

@@ -12,6 +12,11 @@ def is_annotated_elastic(obj: Json) -> bool:
     return annotations_of(obj).get(keys.ELASTIC_JOB) == "true"
 
 
+def slice_name(workload: Json) -> str:
+    """Name the first of the Workloads that Kueue has replaced with this one, or else this one."""
+    return annotations_of(workload).get(SLICE_NAME) or str(workload["metadata"]["name"])
+
+
 def has_gate(template: Json, name: str = GATE) -> bool:
     return {"name": name} in (template["spec"].get("schedulingGates") or ())
 

@@ -1,20 +1,16 @@
-"""What the adapter for a kind provides: a `Kind` for the webhooks, and a `Job` for the reconciler."""
+"""What the reconciler asks of a job, whatever its kind."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from extender.jobs.framework.action import JobAction
 from extender.jobs.framework.admission_gates import admission_gates_of
 from extender.jobs.framework.metadata import JobMetadata, reference_to, workload_name
-from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.templates import Injection, PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
 from extender.queueing.model.status import WorkloadStatus
 from extender.values.objects import Json
-
-FieldPath = tuple[str, ...]
 
 WORKLOAD_DELETED = "WorkloadDeleted"  # the reason for a stop that a user asked for by deleting the Workload
 
@@ -91,6 +87,22 @@ class Job(Protocol):
         """Return how it has ended, or None while it has not."""
         return None
 
+    def has_lingering_pods(self, now: float) -> bool:
+        """Whether pods still run though it has a result. Its Workload finishes only after them."""
+        return False
+
+    def runs_outside_queue(self) -> bool:
+        """Whether it is left to run without a Workload, because it started before its kind was queued."""
+        return False
+
+    def names_its_pod_sets(self) -> bool:
+        """Whether it knows its pod sets by their names, which a prebuilt Workload must then have."""
+        return False
+
+    def priority_class_name(self) -> str:
+        """Name the PriorityClass that it gives outside its pod templates, or return ""."""
+        return ""
+
     def is_elastic(self) -> bool:
         """Whether its Workload is resized in place. If so, it gates its pods and has `pod_counts`."""
         return False
@@ -137,7 +149,7 @@ class Job(Protocol):
         return self.metadata.uid in workload.owner_uids
 
     def workload_name(self) -> str:
-        return workload_name(self.api_version, self.kind, self.object)
+        return self.metadata.prebuilt_workload or workload_name(self.api_version, self.kind, self.object)
 
     def workload_annotations(self) -> dict[str, str]:
         return {}
@@ -157,31 +169,3 @@ class Job(Protocol):
     def user_error(self, workload: JobWorkload | None) -> str:
         """Say what its user must put right before all of it can run, or return ""."""
         return ""
-
-
-@dataclass(frozen=True)
-class Kind:
-    """Describes a kind of object to the webhooks, to their registrations and to the watches."""
-
-    framework: str  # its name in Kueue's `integrations.frameworks`
-    api_version: str
-    kind: str
-    plural: str
-    # Changes a new object in place, so that it does not run before it is admitted.
-    suspend: Callable[[Json], None]
-    # Whether the object is still waiting. Only then may its queue change.
-    is_suspended: Callable[[Json], bool]
-    # Gives the reasons to refuse the object. On an update it also gets the old object.
-    validate: Callable[[Json, Json | None], Iterable[str]]
-    # The fields whose change must be validated, beside Kueue's labels.
-    validated_fields: tuple[FieldPath, ...] = ()
-    # The fields whose change needs `suspend` again, because `suspend` writes to them.
-    resuspend_on: tuple[FieldPath, ...] = ()
-    # Its pod template, which must be one that the pod webhook accepts.
-    template_path: FieldPath = ()
-    # The field that suspends it. Only while that is true can the template change in a way that matters.
-    suspend_path: FieldPath = ()
-    # Makes the `Job` from the object and its gated pods. None if the object has no Workload of its own.
-    load: Callable[[Json, PodIndex], Job] | None = None
-    # Whether what it creates runs on its Workload, with no gate and no Workload of its own.
-    covers_children: bool = False

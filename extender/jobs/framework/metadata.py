@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from extender.queueing import keys
-from extender.values.objects import Json, Key, key_of, labels_of
+from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
@@ -24,6 +24,7 @@ class JobMetadata(NamedTuple):
     queue_name: str
     priority_class: str  # the name of a WorkloadPriorityClass, or ""
     max_execution_seconds: int | None
+    prebuilt_workload: str  # the name of the Workload that somebody else creates for it, or ""
 
 
 def read_job_metadata(obj: Json) -> JobMetadata:
@@ -37,11 +38,20 @@ def read_job_metadata(obj: Json) -> JobMetadata:
         queue_name=queue_of(obj),
         priority_class=labels.get(keys.PRIORITY_CLASS, ""),
         max_execution_seconds=parse_count(labels.get(keys.MAX_EXEC_TIME)),
+        prebuilt_workload=prebuilt_workload_of(obj),
     )
 
 
 def queue_of(obj: Json) -> str:
     return labels_of(obj).get(keys.QUEUE_NAME, "")
+
+
+def prebuilt_workload_of(obj: Json) -> str:
+    """Name the Workload that the job waits for. A pod with a suspending parent has its parent's."""
+    annotations = annotations_of(obj)
+    if keys.SUSPENDING_PARENT in annotations:
+        return ""
+    return annotations.get(keys.PREBUILT_WORKLOAD) or labels_of(obj).get(keys.PREBUILT_WORKLOAD, "")
 
 
 def is_deleting(obj: Json) -> bool:

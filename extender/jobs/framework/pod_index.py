@@ -63,6 +63,10 @@ class Pods:
         """Select the pods whose state passes the test."""
         return Pods(alike for alike in self._lists if test(alike[0].state))
 
+    def of_pod_sets(self, *names: str) -> "Pods":
+        """Select the pods of a custom kind by the pod set in their state."""
+        return self.where(lambda state: state.pod_set in names)
+
     def split(self, key: Callable[[Membership], K]) -> dict[K, "Pods"]:
         """Divide the pods by a function of their membership. They must come from `PodIndex.by_membership`."""
         parts: dict[K, list[list[GatedPod]]] = {}

@@ -1,4 +1,4 @@
-"""A pod that we gate, as an immutable record. It is decoded once for each version of the pod."""
+"""A pod that we gate or count, as an immutable record. It is decoded once for each version of the pod."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.timestamps import parse_time
 
 TERMINATION_TARGET = "TerminationTarget"  # the condition that we set on a pod before we delete it
+LEADER, WORKER = "leader", "worker"  # the pod sets of a replica group
 
 _NO_TRAITS: frozenset[str] = frozenset()
 
@@ -32,7 +33,8 @@ class PodState(NamedTuple):
     has_finalizer: bool  # ours
     is_retriable: bool
     owner_uid: str  # of the object on whose Workload it runs, such as a StatefulSet, or ""
-    workload_name: str  # as its annotation has it, if it has such an owner
+    workload_name: str  # as its annotation has it, if it has such an owner or a `pod_set`
+    pod_set: str = ""  # if it is a pod of a custom kind
 
     @property
     def has_ended(self) -> bool:
@@ -83,7 +85,7 @@ class Seniority(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class GatedPod:
-    """A pod that waits behind our scheduling gate, or once did."""
+    """A pod that waits behind our scheduling gate or once did, or that runs on a custom kind's Workload."""
 
     key: Key
     uid: str
@@ -101,7 +103,9 @@ class GatedPod:
         return pod
 
 
-def read_pod(pod: Json, owner_uid: str = "", vendor_annotations: frozenset[str] = frozenset()) -> GatedPod:
+def read_pod(
+    pod: Json, owner_uid: str = "", vendor_annotations: frozenset[str] = frozenset(), pod_set: str = ""
+) -> GatedPod:
     """Decode a pod. `owner_uid` is that of the object on whose Workload it runs, if there is one."""
     metadata, key = pod["metadata"], key_of(pod)
     state = PodState(
@@ -113,9 +117,10 @@ def read_pod(pod: Json, owner_uid: str = "", vendor_annotations: frozenset[str] 
         has_finalizer=keys.MANAGED in (metadata.get("finalizers") or ()),
         is_retriable=annotations_of(pod).get(RETRIABLE) != "false",
         owner_uid=owner_uid,
-        workload_name=annotations_of(pod).get(keys.WORKLOAD, "") if owner_uid else "",
+        workload_name=annotations_of(pod).get(keys.WORKLOAD, "") if owner_uid or pod_set else "",
+        pod_set=pod_set,
     )
-    is_member = group_of(pod) and not owner_uid
+    is_member = group_of(pod) and not owner_uid and not pod_set
     created, name_length = ("", len(key.name)) if owner_uid else (metadata["creationTimestamp"], 0)
     return GatedPod(
         key=key,

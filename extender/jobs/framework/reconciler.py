@@ -14,14 +14,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from extender.jobs.framework import resizing, workload_writes
+from extender.jobs.framework import prebuilt, resizing, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.flavors import FlavorPlacement, first_unknown_flavor, injections_for
 from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, StopCause
 from extender.jobs.framework.priority import POD_CLASS, WORKLOAD_CLASS, PriorityClass, PriorityClasses
 from extender.jobs.framework.progress import with_hold, with_readiness, with_reclaimable_pods
 from extender.jobs.framework.templates import ClashError, PodSetRequest
-from extender.jobs.framework.workloads import JobWorkload
+from extender.jobs.framework.workloads import JobWorkload, is_unclaimed
 from extender.queueing import keys
 from extender.queueing.model import status_changes
 from extender.queueing.model.status import ConditionType, WorkloadStatus
@@ -48,26 +48,29 @@ class ReconcileContext:
     queued: bool  # whether the job's labels, namespace and ancestors ask for a Workload
     arrival: int  # the place in the order of arrival that a new Workload would get
     pod_replaced_at: float = -math.inf  # when `Job.replaced_pods` last grew
+    pods_remain: bool = False  # Pods of a custom kind run on the Workload, whatever has become of their job.
 
 
 def next_action(
     job: Job | None, workloads: Sequence[JobWorkload], context: ReconcileContext
 ) -> JobAction | None:
-    """Decide what to do next. `workloads` are those that name the job, or an earlier job of its name."""
+    """Decide what to do next. `workloads` are those that name the job, or an earlier job of its name.
+
+    The prebuilt Workload that the job names is among them, if it has no controller yet.
+    """
     own = []
     for workload in workloads:
         if job is not None and job.owns(workload):
             own.append(workload)
-        elif action := finish(workload, _OWNER_GONE, context.now):
-            return replace(action, event=None, destructive=not workload.is_finished)
-        elif job is not None and workload.key.name == job.workload_name():
-            # A group's name is used again. The new group can do nothing until the old Workload has gone.
-            return _discard(workload)
+        elif action := _settle_other_workload(workload, job, context):
+            return action
     if job is None:
         return None
 
+    prebuilt_name = job.metadata.prebuilt_workload
     replaced = {each.replaces for each in own if each.has_quota}
     own.sort(key=lambda each: (each.is_finished, not each.has_quota, str(each.key) in replaced, each.key))
+    own.sort(key=lambda each: each.key.name != prebuilt_name)
     for duplicate in own[1:]:
         if action := _discard(duplicate):
             return action
@@ -88,6 +91,31 @@ def finish(workload: JobWorkload, result: JobResult, now: float) -> JobAction | 
     status = status_changes.finish(workload.status, result.reason, result.message, now)
     event = Event("FinishedWorkload", f"Workload '{workload.key}' is declared finished")
     return JobAction([workload_writes.set_status(workload, status)], event)
+
+
+def _settle_other_workload(
+    workload: JobWorkload, job: Job | None, context: ReconcileContext
+) -> JobAction | None:
+    """Deal with a Workload that the job does not own: a prebuilt one, or that of a job that has gone."""
+    if (
+        job is not None
+        and workload.key.name == job.metadata.prebuilt_workload
+        and is_unclaimed(workload.stored)
+    ):
+        if not context.queued or job.is_deleted():
+            return None
+        event = Event("UpdatedWorkload", f"Took the prebuilt Workload: {workload.key}")
+        return JobAction([workload_writes.adopt(workload, job)], event)
+    if job is None and not workload.owner_uids and keys.RESOURCE_IN_USE not in workload.finalizers:
+        return None  # It was prebuilt for a pod group that is yet to come.
+    if context.pods_remain and workload.has_quota and not workload.is_finished:
+        return JobAction(waits=True)
+    if action := finish(workload, _OWNER_GONE, context.now):
+        return replace(action, event=None, destructive=not workload.is_finished)
+    if job is not None and workload.key.name == job.workload_name():
+        # A group's name is used again. The new group can do nothing until the old Workload has gone.
+        return _discard(workload) or JobAction()
+    return None
 
 
 def _discard(workload: JobWorkload) -> JobAction | None:
@@ -117,7 +145,7 @@ class _Reconciler:
 
     def next_action(self, workload: JobWorkload | None) -> JobAction | None:
         job = self._job
-        if result := job.result():
+        if (result := job.result()) and not job.has_lingering_pods(self._now):
             return self._end(workload, result)
         if job.is_deleted():
             return self._wind_down(workload)
@@ -144,7 +172,11 @@ class _Reconciler:
         # 2. Make the Workload follow the edits of the job.
         if not self._queued and not job.is_running():
             return self._drain(workload, "NotAdmitted", "The job has left its queue") or _discard(workload)
-        if not self._is_described_by(workload):
+        if job.metadata.prebuilt_workload == workload.key.name:
+            if not job.result() and not prebuilt.is_in_sync(job, workload):
+                draining = self._drain(workload, "NoMatchingWorkload", prebuilt.OUT_OF_SYNC.message)
+                return draining or finish(workload, prebuilt.OUT_OF_SYNC, self._now)
+        elif not self._is_described_by(workload):
             return self._update_or_discard(workload)
         if job.is_elastic() and (action := resizing.resize(job, workload, self._now)):
             return action
@@ -198,14 +230,22 @@ class _Reconciler:
         if self._job.is_active(self._now) and not workload.is_deleting and not workload.is_finished:
             stopping = None if workload.may_run else self._stop_unadmitted(workload)
             return stopping or JobAction(waits=True)
+        if self._context.pods_remain and not workload.is_finished:
+            return JobAction(waits=True)
         return finish(workload, _OWNER_GONE, self._now)
 
     def _create_workload(self) -> JobAction | None:
         """Create the job's Workload, after stopping the job if it runs without one."""
         job, context = self._job, self._context
+        if job.runs_outside_queue():
+            message = "It was started without a Workload. It runs on, and no queue is charged for it"
+            return JobAction(event=Event("NotQueued", message, warning=True))
         message = "Missing Workload; unable to restore pod templates"
         if action := self._stop(None, "NoMatchingWorkload", message):
             return action
+        if name := job.metadata.prebuilt_workload:
+            message = f'The prebuilt Workload "{name}" does not exist yet, or belongs to something else'
+            return JobAction(event=Event("WorkloadNotFound", message, warning=True))
         pod_sets = job.pod_sets()
         if not pod_sets:
             return None
@@ -222,12 +262,12 @@ class _Reconciler:
         return JobAction([write], event, creates_workload=True)
 
     def _choose_priority_class(self, pod_sets: Sequence[PodSetRequest]) -> PriorityClass | None:
-        """Take the class from the job's label, else from its pods, else the cluster's default."""
+        """Take the class from the job's label, else from the job or its pods, else the cluster's default."""
         if name := self._job.metadata.priority_class:
             return PriorityClass(WORKLOAD_CLASS, name)
-        for pod_set in pod_sets:
-            if pod_set.priority_class_name:
-                return PriorityClass(POD_CLASS, pod_set.priority_class_name)
+        for name in (self._job.priority_class_name(), *(each.priority_class_name for each in pod_sets)):
+            if name:
+                return PriorityClass(POD_CLASS, name)
         return self._context.classes.global_default()
 
     def _follow_priority_class(self, workload: JobWorkload) -> JobAction | None:
@@ -251,11 +291,17 @@ class _Reconciler:
         same_time_limit = workload.max_execution_seconds == job.metadata.max_execution_seconds
         # Kueue may have read a StatefulSet's limit from its pods, which do not have the label.
         is_adopted = workload.made_by_kueue and job.is_running()
-        return same_queue and (same_time_limit or is_adopted) and job.matches(workload)
+        return (
+            not job.metadata.prebuilt_workload
+            and same_queue
+            and (same_time_limit or is_adopted)
+            and job.matches(workload)
+        )
 
     def _update_or_discard(self, workload: JobWorkload) -> JobAction | None:
         """Update a waiting Workload to match its edited job. One that has quota must be replaced instead."""
-        pod_sets = [] if workload.has_quota else self._job.pod_sets()
+        is_kept = not workload.has_quota and not self._job.metadata.prebuilt_workload
+        pod_sets = self._job.pod_sets() if is_kept else []
         if not pod_sets:
             message = "No matching Workload; restoring pod templates according to existent Workload"
             return self._drain(workload, "NoMatchingWorkload", message) or _discard(workload)
@@ -309,8 +355,7 @@ class _Reconciler:
         if unknown := first_unknown_flavor(admission, flavors):
             message = f'ResourceFlavor "{unknown}" not found'
             return JobAction(event=Event("ResourceFlavorNotFound", message, warning=True), waits=True)
-        only_prepares = next(iter(writes)).subresource == "status"
-        if job.is_running() or only_prepares:
+        if job.is_running() or next(iter(writes)).only_prepares:
             return JobAction(writes, starts=workload)
         event = Event("Started", f"Admitted by clusterQueue {admission.cluster_queue}")
         return JobAction(writes, event, starts=workload)

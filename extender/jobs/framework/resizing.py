@@ -64,3 +64,8 @@ def leaving_pods(pods: Pods, now: float) -> Pods:
     """Select the started pods that are being deleted, unless all their grace periods are over."""
     leaving = pods.where(lambda state: state.is_deleting and not state.has_ended and not state.is_gated)
     return leaving if any(now < pod.grace_period_ends for pod in leaving.newest_first()) else Pods()
+
+
+def has_running_pods(pods: Pods, now: float) -> bool:
+    """Whether any of the pods is started, or is being deleted and may still run."""
+    return bool(pods.where(lambda state: state.is_started) or leaving_pods(pods, now))

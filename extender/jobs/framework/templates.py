@@ -16,6 +16,10 @@ from extender.queueing import keys
 from extender.values.objects import Json, annotations_of, labels_of
 
 MAIN = "main"  # the name of the pod set of a job that has only one
+MAX_POD_SETS = 18  # as in the Workload's schema
+# What a start writes into a template's metadata: these labels, and these annotations.
+INJECTED_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE_NAME, keys.CLUSTER_QUEUE_NAME)
+MARKS = (keys.WORKLOAD, elastic.SLICE_NAME)
 
 _GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE, elastic.GATE)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -65,7 +69,7 @@ def template_for_pod_set(template: Json) -> Json:
     lift_gates(spec)
     for field in CONTAINER_FIELDS:
         for container in spec.get(field) or ():
-            if "env" in container:  # A pod may repeat a variable's name, but Kueue's schema refuses that.
+            if container.get("env"):  # A pod may repeat a variable's name, but Kueue's schema refuses that.
                 container["env"] = list({each["name"]: each for each in container["env"]}.values())
     return copy
 
@@ -74,17 +78,26 @@ def inject(template: Json, injection: Injection) -> None:
     """Add what the admission gives to the template, in place, and lift our gates. May raise `ClashError`."""
     spec = template["spec"]
     for key, value in injection.node_labels.items():
-        own = spec.setdefault("nodeSelector", {}).setdefault(key, value)
+        selector = spec["nodeSelector"] = spec.get("nodeSelector") or {}
+        own = selector.setdefault(key, value)
         if own != value:
             raise ClashError(f"nodeSelector has {key}={own}, but the assigned flavor needs {key}={value}")
-    for toleration in injection.tolerations:
-        tolerations = spec.setdefault("tolerations", [])
-        if _identity(toleration) not in map(_identity, tolerations):
-            tolerations.append(toleration)
+    if injection.tolerations:
+        spec["tolerations"] = merge_tolerations(spec.get("tolerations") or (), injection.tolerations)
     for key, value in injection.labels.items():
         mark(template, "labels", key, value)
     mark(template, "annotations", keys.WORKLOAD, injection.workload)
     lift_gates(spec)
+
+
+def merge_tolerations(own: Sequence[Json], others: Sequence[Json]) -> list[Json]:
+    """Append to a list of tolerations the others that it lacks."""
+    merged, known = list(own), set(map(_identity, own))
+    for toleration in others:
+        if _identity(toleration) not in known:
+            known.add(_identity(toleration))
+            merged.append(toleration)
+    return merged
 
 
 def restore(template: Json, original: Json | None) -> None:
@@ -93,9 +106,9 @@ def restore(template: Json, original: Json | None) -> None:
     Without that `original`, the node selector and tolerations stay, since a flavor's cannot be told from
     the user's.
     """
-    for key in (keys.POD_SET, keys.LOCAL_QUEUE_NAME, keys.CLUSTER_QUEUE_NAME):
+    for key in INJECTED_LABELS:
         mark(template, "labels", key, None)
-    for key in (keys.WORKLOAD, elastic.SLICE_NAME):
+    for key in MARKS:
         mark(template, "annotations", key, None)
     if original is not None:
         original_spec = copy_json(original["spec"])

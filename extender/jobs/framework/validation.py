@@ -3,20 +3,31 @@
 from collections.abc import Iterator
 
 from extender.jobs.framework.admission_gates import invalid_admission_gates
-from extender.jobs.framework.job import Kind
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import is_object_name, parse_count
+from extender.jobs.framework.prebuilt import invalid_prebuilt_name
 from extender.jobs.framework.unsupported import unsupported_features
 from extender.queueing import keys
 from extender.values.objects import Json, labels_of
 
-VALIDATED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME)
-VALIDATED_ANNOTATIONS = (keys.ADMISSION_GATED_BY,)
+VALIDATED_LABELS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS, keys.MAX_EXEC_TIME, keys.PREBUILT_WORKLOAD)
+VALIDATED_ANNOTATIONS = (keys.ADMISSION_GATED_BY, keys.PREBUILT_WORKLOAD)
 
 
 def validate(kind: Kind, obj: Json, old: Json | None) -> list[str]:
     """List the reasons to refuse a queued object, each with its field. `old` is None for a new object."""
-    found = [*_invalid_labels(obj, old), *invalid_admission_gates(obj, old), *kind.validate(obj, old)]
-    return found + list(unsupported_features(obj) if old is None else _forbidden_changes(kind, obj, old))
+    found = [*_invalid_labels(obj, old), *invalid_admission_gates(obj, old)]
+    found += invalid_prebuilt_name(kind, obj, old)
+    faults = list(kind.validate(obj, old))
+    found += faults
+    if old is not None:
+        return found + list(_forbidden_changes(kind, obj, old))
+    # The templates of a custom kind cannot be read until its faults are mended.
+    return (
+        found
+        if faults and kind.is_custom
+        else found + list(unsupported_features(obj, kind.list_templates(obj)))
+    )
 
 
 def _invalid_labels(obj: Json, old: Json | None) -> Iterator[str]:

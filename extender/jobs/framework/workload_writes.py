@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from extender.jobs.framework.job import Job
-from extender.jobs.framework.metadata import is_label_value
+from extender.jobs.framework.metadata import is_label_value, owners_of
 from extender.jobs.framework.priority import PriorityClass, priority_fields
 from extender.jobs.framework.templates import PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
@@ -26,11 +26,9 @@ def create(
     label_keys_to_copy: Sequence[str],
 ) -> Write:
     key = Key(job.metadata.key.namespace, job.workload_name())
+    marks = _marks(job)
     labels = {name: value for name, value in job.metadata.labels.items() if name in label_keys_to_copy}
-    labels[keys.JOB_UID] = job.metadata.uid
-    if is_label_value(job.name()):
-        labels[keys.JOB_NAME] = job.name()
-    annotations = job.workload_annotations() | {keys.ARRIVAL: str(arrival)}
+    annotations = marks["annotations"] | {keys.ARRIVAL: str(arrival)}
     if job.is_elastic():
         annotations[keys.ELASTIC_JOB] = "true"
     if gates := job.admission_gates():
@@ -38,10 +36,10 @@ def create(
     metadata = {
         "namespace": key.namespace,
         "name": key.name,
-        "labels": labels,
+        "labels": labels | marks["labels"],
         "annotations": annotations,
         "finalizers": [keys.RESOURCE_IN_USE],
-        "ownerReferences": job.workload_owners(),
+        "ownerReferences": marks["ownerReferences"],
     }
     spec = _job_fields(job, pod_sets) | priority_fields(priority_class, priority)
     return Write("create", _KIND, key, {"metadata": metadata, "spec": spec})
@@ -79,13 +77,24 @@ def set_owners(workload: JobWorkload, owners: list[Json]) -> Write:
     return patch(_KIND, workload, {"metadata": {"ownerReferences": owners}})
 
 
+def adopt(workload: JobWorkload, job: Job) -> Write:
+    """Make a prebuilt Workload the job's."""
+    marks = _marks(job)
+    finalizers = list(dict.fromkeys((*workload.finalizers, keys.RESOURCE_IN_USE)))
+    owners = [*owners_of(workload.stored), *marks["ownerReferences"]]
+    return patch(_KIND, workload, {"metadata": marks | {"finalizers": finalizers, "ownerReferences": owners}})
+
+
+def annotate(workload: JobWorkload, key: str, value: str | None) -> Write:
+    return patch(_KIND, workload, {"metadata": {"annotations": {key: value}}})
+
+
 def set_admission_gates(workload: JobWorkload, gates: Sequence[str]) -> Write:
-    annotations = {keys.ADMISSION_GATED_BY: ",".join(gates) or None}
-    return patch(_KIND, workload, {"metadata": {"annotations": annotations}})
+    return annotate(workload, keys.ADMISSION_GATED_BY, ",".join(gates) or None)
 
 
 def unmark_slice(workload: JobWorkload) -> Write:
-    return patch(_KIND, workload, {"metadata": {"annotations": {keys.REPLACES_SLICE: None}}})
+    return annotate(workload, keys.REPLACES_SLICE, None)
 
 
 def remove_finalizer(workload: JobWorkload) -> list[Write]:
@@ -101,6 +110,18 @@ def remove(workload: JobWorkload) -> list[Write]:
     if not workload.is_deleting:
         writes.append(delete(_KIND, workload))
     return writes
+
+
+def _marks(job: Job) -> Json:
+    """Build the metadata by which a Workload is known as the job's."""
+    labels = {keys.JOB_UID: job.metadata.uid}
+    if is_label_value(job.name()):
+        labels[keys.JOB_NAME] = job.name()
+    return {
+        "labels": labels,
+        "annotations": job.workload_annotations(),
+        "ownerReferences": job.workload_owners(),
+    }
 
 
 def _replace_spec(workload: JobWorkload, spec: Json) -> Write:

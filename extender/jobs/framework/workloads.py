@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import itemgetter
 
 from extender.jobs.framework.admission_gates import admission_gates_of
-from extender.jobs.framework.metadata import is_deleting, owners_of
+from extender.jobs.framework.metadata import controller_of, is_deleting, owners_of
 from extender.jobs.framework.priority import PriorityClass, read_priority_class
 from extender.jobs.framework.shapes import Shape, demand_of, shape_of
 from extender.jobs.framework.templates import MAIN
@@ -98,6 +98,11 @@ class JobWorkload:
         shape = shape_of(template, self.vendor_annotations)
         by_kueue, recorded = self.made_by_kueue, self.pod_sets[0].shape
         return shape.hash_for(made_by_kueue=by_kueue) == recorded.hash_for(made_by_kueue=by_kueue)
+
+
+def is_unclaimed(workload: Json) -> bool:
+    """Whether a job may take a Workload that belongs to no job of ours as its prebuilt one."""
+    return controller_of(workload) is None and not is_deleting(workload)
 
 
 def read_job_workload(workload: Json, vendor_annotations: frozenset[str] = frozenset()) -> JobWorkload:

@@ -10,10 +10,11 @@ class Write(NamedTuple):
     """One call that changes an object."""
 
     verb: Literal["create", "replace", "patch", "delete"]
-    kind: str
+    kind: str  # as `Kind.name` has it
     key: Key
     body: Json
     subresource: str = ""
+    only_prepares: bool = False  # for a later write that starts the job
 
 
 class LazyWrites:

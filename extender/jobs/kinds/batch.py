@@ -8,7 +8,8 @@ from typing import NamedTuple
 import orjson
 
 from extender.jobs.framework import elastic, pod_writes, templates
-from extender.jobs.framework.job import Job, JobResult, Kind, PodCounts, StopCause
+from extender.jobs.framework.job import Job, JobResult, PodCounts, StopCause
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import mark, parse_count, read_job_metadata
 from extender.jobs.framework.pod_index import PodIndex, Pods
 from extender.jobs.framework.resizing import leaving_pods
@@ -191,7 +192,8 @@ class BatchJob(Job):
         """
         has_start_time = (self.object.get("status") or {}).get("startTime")
         if has_start_time and job["spec"]["template"] != self._template:
-            return patch(self.kind, self.metadata, {"status": {"startTime": None}}, "status")
+            clearing = patch(self.kind, self.metadata, {"status": {"startTime": None}}, "status")
+            return clearing._replace(only_prepares=True)
         return patch(self.kind, self.metadata, difference(self.object, job))
 
 
@@ -335,8 +337,9 @@ KIND = Kind(
         ("metadata", "annotations", COMPLETIONS_FOLLOW),
         ("metadata", "annotations", keys.ELASTIC_JOB),
     ),
-    template_path=("spec", "template"),
+    template_paths=(("spec", "template"),),
     suspend_path=("spec", "suspend"),
-    load=BatchJob,
+    load=lambda parts: BatchJob(parts.object, parts.pods),
+    has_ended=lambda job: _read_result(job) is not None,
     covers_children=True,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from extender.jobs.framework.elastic import is_annotated_elastic
-from extender.jobs.framework.job import Kind
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import mark, queue_of
 from extender.queueing import keys
 from extender.values.objects import Json, labels_of
@@ -47,7 +47,8 @@ KIND: Kind = Kind(
     suspend=_suspend,
     is_suspended=has_no_ready_replica,
     validate=_validate,
-    template_path=("spec", "template"),
+    template_paths=(("spec", "template"),),
+    gates_pods=True,
     resuspend_on=(
         PARENT_PATH,
         *(("spec", "template", "metadata", "labels", key) for key in _LABELS_FOR_PODS),

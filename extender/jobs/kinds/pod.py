@@ -13,7 +13,8 @@ from extender.jobs.framework.group_keys import (
     TOTAL_COUNT,
     group_of,
 )
-from extender.jobs.framework.job import JobResult, Kind
+from extender.jobs.framework.job import JobResult
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import controller_of, is_object_name, mark, parse_count
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.shapes import demand_of, shape_of
@@ -125,6 +126,7 @@ KIND = Kind(
     suspend=_suspend,
     is_suspended=templates.is_gated,
     validate=_validate,
+    has_ended=lambda pod: (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
     validated_fields=(
         ("metadata", "labels", keys.POD_GROUP_NAME),
         *(("metadata", "annotations", key) for key in (keys.POD_GROUP_NAME, TOTAL_COUNT, RETRIABLE)),

@@ -18,7 +18,7 @@ from extender.jobs.framework.job import JobResult
 from extender.jobs.framework.metadata import parse_count
 from extender.jobs.framework.pod_index import PodIndex, Pods
 from extender.jobs.framework.pods import GatedPod, Membership, PodState
-from extender.jobs.framework.templates import Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.templates import MAX_POD_SETS, Injection, PodSetRequest, template_for_pod_set
 from extender.jobs.framework.traits import keep_only, only_labels, traits_of
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import LazyWrites, Writes
@@ -28,7 +28,6 @@ from extender.values.objects import Json, annotations_of
 
 # Every pod owns the Workload. At 100 bytes for each owner, this many take two thirds of etcd's limit.
 MAX_PODS = 10_000
-MAX_POD_SETS = 18  # as in the Workload's schema
 # Waiting pods that differ in more ways than this are not examined, since each way costs time at every change.
 MAX_VARIANTS = 200
 

@@ -12,7 +12,8 @@ from extender.jobs.framework import pod_writes, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.group_keys import IS_GROUP_WORKLOAD
-from extender.jobs.framework.job import Kind, PodCounts, StopCause
+from extender.jobs.framework.job import PodCounts, StopCause
+from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import mark, queue_of, reference_to
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.resizing import leaving_pods
@@ -150,7 +151,8 @@ KIND = Kind(
     suspend=_suspend,
     is_suspended=has_no_ready_replica,
     validate=_validate,
-    template_path=("spec", "template"),
+    template_paths=(("spec", "template"),),
+    gates_pods=True,
     resuspend_on=(PARENT_PATH,),
-    load=StatefulSet,
+    load=lambda parts: StatefulSet(parts.object, parts.pods),
 )

@@ -6,6 +6,7 @@ from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger, RoomChanged
 from extender.placement.ledger.pods import PodBookings, PodBound
 from extender.placement.search.repair import HoldRepair, HoldsFailed
+from extender.queueing.admission.adoptions import Adoptions
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.admission.top_ups import TopUps
 from extender.queueing.manager import QueueManager
@@ -26,6 +27,7 @@ class CatchUp:
         repair: HoldRepair,
         manager: QueueManager,
         top_ups: TopUps,
+        adoptions: Adoptions,
         bus: Bus,
         clock: Callable[[], float],
     ) -> None:
@@ -35,6 +37,7 @@ class CatchUp:
         self._repair = repair
         self._manager = manager
         self._top_ups = top_ups
+        self._adoptions = adoptions
         self._clock = clock
         self._nodes_revision = ledger.table.revision
         self._changes: set[Wake] = set()
@@ -49,6 +52,7 @@ class CatchUp:
             yield from self._pods.disown(self._holds.pods_of(pod_set), leaving_until)
             yield 1
         yield from self.ledger.finish_releases()
+        yield from self._adoptions.open_holds()
         yield from self.repair_holds()
         yield from self._top_ups.update()
         while self._changes:

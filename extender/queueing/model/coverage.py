@@ -56,7 +56,7 @@ LABELS_AND_ANNOTATIONS = {
         _HONOURED,
         """queue-name priority-class max-exec-time-seconds admission-gated-by elastic-job job-min-parallelism
         job-completions-equal-parallelism pod-group-name pod-group-total-count pod-group-fast-admission
-        pod-group-serving retriable-in-group""",
+        pod-group-serving retriable-in-group prebuilt-workload-name""",
     ),
     **_keys(
         _ACCEPTED,
@@ -79,7 +79,6 @@ LABELS_AND_ANNOTATIONS = {
         _REQUIRED_TOPOLOGY,
         "podset-required-topology podset-slice-required-topology podset-slice-required-topology-constraints",
     ),
-    **_keys(Coverage(Support.REFUSED, "a prebuilt Workload"), "prebuilt-workload-name"),
 }
 
 # The fields of a pod set's `topologyRequest`. Kueue fills in the accepted ones for any job.

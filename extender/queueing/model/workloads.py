@@ -21,6 +21,7 @@ from extender.values.timestamps import parse_time
 # The arrival annotation is believed only this close to the creation time. One that is further off was
 # copied from another Workload, and must not move this one up the queue.
 _ARRIVAL_TOLERANCE_SECONDS = 60
+_ELASTIC_IN_KUEUE = ("Job", "RayCluster", "RayJob", "RayService")
 
 Order = tuple[int, float, int, str]
 
@@ -249,12 +250,13 @@ def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
 
 
 def _is_slice_of_a_job(obj: Json) -> bool:
-    """Whether Kueue made it to replace the Workload of an elastic Job that has grown.
+    """Whether Kueue made it to replace the Workload of an elastic job that has grown.
 
     It asks again for the pods that run. The job controller deletes it, or unmarks it if it is the only one.
     """
     owners = obj["metadata"].get("ownerReferences") or ()
-    return keys.REPLACES_SLICE in annotations_of(obj) and any(each.get("kind") == "Job" for each in owners)
+    is_slice = keys.REPLACES_SLICE in annotations_of(obj)
+    return is_slice and any(each.get("kind") in _ELASTIC_IN_KUEUE for each in owners)
 
 
 def _queued_at(status: WorkloadStatus, created_at: float, arrival: int, settings: QueueingSettings) -> float:

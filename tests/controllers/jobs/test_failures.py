@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from extender.controllers.jobs import cache
+from extender.controllers.jobs import pod_cache
 from extender.controllers.jobs.controller import JobController
 from extender.jobs.kinds import pod as plain_pod
 from extender.jobs.kinds.batch import BatchJob
@@ -66,7 +66,7 @@ async def test_a_pod_that_cannot_be_decoded_is_set_aside_until_it_can(api, set_a
     obj = pod("p", queue="q")
     plain_pod.KIND.suspend(obj)
     with monkeypatch.context() as patched:
-        patched.setattr(cache, "read_pod", lambda *_: 1 / 0)
+        patched.setattr(pod_cache, "read_pod", lambda *_: 1 / 0)
         api.create(obj)
         (notice,) = await eventually(lambda: set_aside)
     assert (notice.kind, notice.key) == ("Pod", api.key("p"))
