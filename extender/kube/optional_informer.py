@@ -50,7 +50,7 @@ class OptionalInformer(TolerantInformer):
 
     async def relist(self) -> None:
         await self._crds.synced.wait()
-        if self._crd_key in self._crds or self._crds.failure is not None:
+        if self._may_be_served():
             await super().relist()
         else:
             self.failure = None
@@ -66,6 +66,10 @@ class OptionalInformer(TolerantInformer):
             await super()._back_off(None, failures)
         else:
             await self._wait_for_crd()
+        self._is_listed &= self._may_be_served()
+
+    def _may_be_served(self) -> bool:
+        return self._crd_key in self._crds or self._crds.failure is not None
 
     async def _wait_for_crd(self) -> None:
         """Wait for the CRD's next change, unless it has had one since the last wait."""

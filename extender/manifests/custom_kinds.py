@@ -51,7 +51,8 @@ def mutating(inputs: Inputs) -> list[Json]:
         return []
     creations, queued = inputs.custom_creations, _queued(inputs, "object")
     relabelled = f"!{untouched('labels', [keys.QUEUE_NAME])}"
-    edited = {"queued": queued, "edited": f"{_not_by_us(inputs)} && ({_SPEC_CHANGED} || {relabelled})"}
+    respecified = "object.?spec != oldObject.?spec"  # The generation grows only after the mutating hooks.
+    edited = {"queued": queued, "edited": f"{_not_by_us(inputs)} && ({respecified} || {relabelled})"}
     hooks = [
         _hook("hold-custom-kinds", inputs, MUTATE_PATH, creations, {"queued": queued}, fail_closed=True),
         # While we are down, the guard refuses an edit that would need this.

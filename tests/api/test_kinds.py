@@ -4,11 +4,13 @@ from pathlib import Path
 
 import yaml
 
+from extender.jobs.framework.registry import CUSTOM_KINDS
 from extender.kube.resources import CRDS, WORKLOADS
 from extender.manifests.crds import custom_resource_definitions
 from extender.manifests.registration import WebhookTarget
 from tests.api.objects import NOW, admission, condition, group, make, pod_set, quota, workload
 
+CUSTOM = {kind.kind for kind in CUSTOM_KINDS}
 EXAMPLES = Path(__file__).parents[2] / "deploy" / "examples"
 
 
@@ -185,6 +187,9 @@ def test_fields_that_we_do_not_implement_are_kept(kueue):
 def test_the_examples_pass_a_server_side_dry_run(kueue):
     files = [path for path in sorted(EXAMPLES.rglob("*.yaml")) if path.parent.name != "config"]
     objects = [obj for path in files for obj in yaml.safe_load_all(path.read_text())]
+    objects = [
+        obj for obj in objects if obj["kind"] not in CUSTOM
+    ]  # tests/kinds runs those, with their CRDs.
     namespaces = {obj["metadata"]["name"] for obj in objects if obj["kind"] == "Namespace"}
     for obj in objects:
         # A dry run creates no namespace to put things in.

@@ -5,10 +5,18 @@ import random
 import yaml
 
 from extender.queueing.settings import FRAMEWORKS
+from tests.kinds.objects import DECLARED
 
 KUEUE = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
 POOL = {"nodeSelector": {"pool": "new"}, "namespaces": ["team-b", "team-a", "team-b"]}
 NOT_SYSTEM = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kueue", "kube-system"]}
+OLD_MPI_JOB = {
+    "apiVersion": "kubeflow.org/v1",
+    "kind": "MPIJob",
+    "plural": "mpijobs",
+    "suspend": "spec.runPolicy.suspend",
+    "podSets": [{"name": "worker", "template": "spec.mpiReplicaSpecs.Worker.template"}],
+}
 
 
 def kueue(**settings):
@@ -66,7 +74,9 @@ def random_values(seed):
     )
     config |= chance.choice([{}, {"mode": "dra"}, {"pool": POOL}])
     config["vendors"] = vendors
-    config["queueing"] = {"enabled": chance.random() < 0.85} | some(requireQueueName=[False, True])
+    config["queueing"] = {"enabled": chance.random() < 0.85} | some(
+        requireQueueName=[False, True], kinds=[[DECLARED], [OLD_MPI_JOB, DECLARED]]
+    )
     hami = some(
         nvidia=[hami_keys("nvidia.example") | {"allocatedAnnotation": "not.hamis/key"}, None],
         hygon=[hami_keys("hygon.example", "hygon.com/hcunum")],
@@ -80,6 +90,7 @@ def random_values(seed):
     selector = {"matchExpressions": [*subset(terms), NOT_SYSTEM]}
     selector |= some(matchLabels=[{"zone": "a", "queued": "true"}, {"empty": ""}])
     external = ["RayJob.v1.ray.io", "AppWrapper.v1beta2.workload.codeflare.dev", "Thing.v1.", "no kind", 3]
+    external += ["Job.v1.sweeps.example.com", "Job.v1.batch"]
     integrations = some(externalFrameworks=[subset(external), subset(external), "RayJob.v1.ray.io"])
     integrations["frameworks"] = subset([*sorted(FRAMEWORKS), "example.com/unknown"])
     settings = some(manageJobsWithoutQueueName=[False, True, True], managedJobsNamespaceSelector=[selector])

@@ -1,5 +1,6 @@
 """Running the commands, and a small lab for them to look at."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,15 @@ def run(kubeconfig: Path, *arguments: object, code: int = 0) -> str:
     print(result.output)
     assert result.exit_code == code, result.output
     return result.output
+
+
+def explain(api, name, kubeconfig=None):
+    """The texts by topic."""
+    facts = {}
+    for line in run(kubeconfig or api.kubeconfig, "explain", f"{api.namespace}/{name}").splitlines():
+        topic, text = re.split(r"\s{2,}", line, maxsplit=1)
+        facts[topic] = f"{facts.get(topic, '')}\n{text}".strip()
+    return facts
 
 
 def add_queue(api: Api, name: str, memory: int, resource: str = MEMORY, **spec: Any) -> None:

@@ -78,15 +78,20 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
     add_queue(api, "checked", 1000, admissionChecksStrategy={"admissionChecks": [{"name": "approval"}]})
     api.create(LOCAL_QUEUES, {"metadata": {"name": "lost"}, "spec": {"clusterQueue": "none"}})
     api.create(WORKLOADS, workload("whole", "q", gpu=1))
-    ray = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "r", "uid": "1", "controller": True}
-    api.create(WORKLOADS, workload("ray", "q", ray, gpu=1, gpumem=100))
+    spark = {
+        "apiVersion": "sparkoperator.k8s.io/v1beta2",
+        "kind": "SparkApplication",
+        "name": "s",
+        "uid": "1",
+    }
+    api.create(WORKLOADS, workload("spark", "q", spark | {"controller": True}, gpu=1, gpumem=100))
 
     lines = run(api.kubeconfig, "doctor", code=1).splitlines()
 
     expected = [
         ("BLOCKS", "peers: HAMi's scheduler is active"),
         ("BLOCKS", "cambricon.com/vmlu asks for Cambricon cards"),
-        ("BLOCKS", "RayJob (ray.io/v1)"),
+        ("BLOCKS", "SparkApplication (sparkoperator.k8s.io/v1beta2)"),
         ("BLOCKS", "ClusterQueue checked can admit nothing: depends on admissionChecks"),
         ("BLOCKS", f"ClusterQueue raw covers nvidia.com/gpumem, but that is charged as {MEMORY}"),
         ("Warning", "kueue-manager-config, controller_manager_config.yaml: fairSharing is not used"),
@@ -137,8 +142,8 @@ def test_what_a_stopped_peer_leaves_behind_is_named(api, tmp_path):
 
 def test_a_plan_is_judged_by_its_own_files_and_otherwise_by_the_installed_ones(api, tmp_path):
     api.add_node("a")
-    only_ray = kueue_config(integrations={"frameworks": ["ray.io/rayjob"]})
-    data = {"config.yaml": "queueing: {enabled: false}", "controller_manager_config.yaml": only_ray}
+    only_spark = kueue_config(integrations={"frameworks": ["sparkoperator.k8s.io/sparkapplication"]})
+    data = {"config.yaml": "queueing: {enabled: false}", "controller_manager_config.yaml": only_spark}
     add_config_map(api, "ours", "vgpu-extender", data)
     doctor(api, "--namespace=ours", "--plan").has()
     doctor(api, "--namespace=ours", "--plan", config=(tmp_path, {"queueing": {"enabled": True}})).has(

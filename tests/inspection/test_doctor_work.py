@@ -11,7 +11,7 @@ from tests.inspection.clusters import add_crds, add_kueue_config, as_kueue, doct
 from tests.inspection.commands import add_queue
 
 PRIVILEGED = container("fuse") | {"securityContext": {"privileged": True}}
-ONLY_RAY = {"integrations": {"frameworks": ["ray.io/rayjob"]}}
+ONLY_SPARK = {"integrations": {"frameworks": ["sparkoperator.k8s.io/sparkapplication"]}}
 
 
 @pytest.fixture
@@ -128,13 +128,14 @@ def test_work_that_names_a_queue_and_would_not_be_queued_blocks(lab, tmp_path):
 
 
 def test_a_configuration_with_only_frameworks_that_we_lack_blocks_and_is_logged(lab, tmp_path):
-    add_kueue_config(lab, **ONLY_RAY)
+    add_kueue_config(lab, **ONLY_SPARK)
     doctor(lab).has(blocks=["lists no kind that vgpu-extender supports, so it queues nothing"])
-    (path := tmp_path / "kueue.yaml").write_text(kueue_config(**ONLY_RAY))
+    (path := tmp_path / "kueue.yaml").write_text(kueue_config(**ONLY_SPARK))
     assert "so it queues nothing" in load_settings(ConfigPaths(kueue=path)).warnings[-1]
 
 
-def test_a_kind_that_we_lack_is_reported_only_if_it_is_queued(lab):
+def test_a_kind_that_is_turned_off_is_reported_only_if_it_names_a_queue(lab):
+    add_kueue_config(lab, integrations={"frameworks": ["batch/job", "pod", "deployment", "statefulset"]})
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": "ray.io",

@@ -7,16 +7,7 @@ import orjson
 from extender.kube.resources import WORKLOADS
 from tests.controllers.jobs.queues import condition, running_pods, set_active, workload_of
 from tests.harness import job, pod, until
-from tests.inspection.commands import MEMORY, add_queue, run
-
-
-def explain(api, name, kubeconfig=None):
-    """The texts by topic."""
-    facts = {}
-    for line in run(kubeconfig or api.kubeconfig, "explain", f"{api.namespace}/{name}").splitlines():
-        topic, text = re.split(r"\s{2,}", line, maxsplit=1)
-        facts[topic] = f"{facts.get(topic, '')}\n{text}".strip()
-    return facts
+from tests.inspection.commands import MEMORY, add_queue, explain, run
 
 
 def account(api, name, resources):

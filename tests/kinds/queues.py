@@ -11,7 +11,9 @@ from extender.queueing import keys
 from extender.values.objects import key_of, labels_of
 from tests.controllers.jobs import queues as q
 from tests.harness import job, until
+from tests.kinds.crds import BUILT_IN, DECLARED_JOBS
 from tests.kinds.objects import DECLARED
+from tests.server.accounts import account, guarded_tenant
 
 # The tests of custom kinds share it, so that they share a server too.
 CONFIG = {"queueing": {"kinds": [DECLARED]}}
@@ -76,3 +78,15 @@ def running(api, count):
         return [pods]
 
     return until(reached)[0]
+
+
+def tenant_of(api):
+    """Return a tenant with every right on every kind of job in its namespace, once the guards apply to it."""
+    guarded_tenant(api)
+    groups = [
+        "",
+        "apps",
+        "batch",
+        *{each.api_version.partition("/")[0] for each in (*BUILT_IN, DECLARED_JOBS)},
+    ]
+    return account(api, "owner", ["*"], groups=groups)

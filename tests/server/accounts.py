@@ -1,5 +1,7 @@
 """Real ServiceAccounts with the rights of a tenant or of a device plugin."""
 
+from collections.abc import Sequence
+
 import orjson
 
 from extender.kube.errors import ForbiddenError
@@ -9,13 +11,22 @@ from tests.harness import pod, until
 from tests.harness.api import Api
 
 _RBAC = "rbac.authorization.k8s.io"
+_GROUPS = ("", "batch", "apps", "kueue.x-k8s.io")
 
 
-def account(api: Api, name: str, resources: list[str], *, namespace: str = "", kind: str = "Role") -> Api:
+def account(
+    api: Api,
+    name: str,
+    resources: list[str],
+    *,
+    namespace: str = "",
+    kind: str = "Role",
+    groups: Sequence[str] = _GROUPS,
+) -> Api:
     """With every verb on the resources: in the test's namespace or, for a ClusterRole, in all."""
     namespace = namespace or api.namespace
     role = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": f"{api.namespace}-{name}"}}
-    rules = [{"apiGroups": ["", "batch", "apps", "kueue.x-k8s.io"], "resources": resources, "verbs": ["*"]}]
+    rules = [{"apiGroups": [*groups], "resources": resources, "verbs": ["*"]}]
     binding: Json = {
         "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": role["metadata"]["name"]},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],

@@ -7,7 +7,7 @@ import pytest
 
 from extender.placement.search.victims.search import VictimSearch
 from tests.harness.meter import Meter
-from tests.worst_cases import admitted, constraints, filter_calls, searches
+from tests.worst_cases import admitted, constraints, custom_jobs, filter_calls, searches
 
 # A call costs about a microsecond with the work around it, so this is about the 50 ms that a step may take.
 MOST_CALLS_IN_A_STEP = 60_000
@@ -16,7 +16,9 @@ MOST_GROWTH = 15  # for ten times the size
 # The Job of the most pods is the Job of 24,000 at twice the size, and is left to the benchmark.
 CASES = [
     case
-    for case in (searches.CASES | filter_calls.CASES | constraints.CASES | admitted.CASES).values()
+    for case in (
+        searches.CASES | filter_calls.CASES | constraints.CASES | admitted.CASES | custom_jobs.CASES
+    ).values()
     if case is not searches.job_of_the_most_pods
 ]
 

@@ -134,6 +134,11 @@ class CustomJob(Job):
             if not custom.is_injected(self.object) and not workload.made_by_kueue:
                 return self._suspend(workload)  # Its pods would lack their flavor and their cards.
             return self._start_pods(injections) if self.is_elastic() else ()
+        # It may have been stopped without losing its admission. What ran before must go first.
+        if stopping := custom.stop_children(self.object, self._related):
+            return [each._replace(only_prepares=True) for each in stopping]
+        if self._pods.where(lambda state: state.is_started):
+            return ()
         job = copy_json(self.object)
         custom.restore(job, workload)
         custom.inject(job, workload, injections)

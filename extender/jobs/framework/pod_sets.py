@@ -6,13 +6,13 @@ written. An operator respells them whenever it writes the object back, so they a
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import orjson
 
-from extender.devices.requests import MAX_CONTAINERS, MAX_RESOURCE_ENTRIES
 from extender.jobs.framework.shapes import CONTAINER_FIELDS, Shape, demand_of, shape_of
 from extender.jobs.framework.templates import MAX_POD_SETS, PodSetRequest, template_for_pod_set
 from extender.jobs.framework.workloads import JobWorkload, RecordedPodSet
@@ -21,9 +21,14 @@ from extender.values.objects import Json
 from extender.values.paths import EACH, FieldPath, Location, format_location, value_at, values_at
 from extender.values.quantities import QuantityError, parse_nanos
 
+# For all the templates of a job together, since every decision about it reads them all.
+MAX_CONTAINERS = 128
+MAX_RESOURCE_ENTRIES = 1024
+
 _POD_SET_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MAX_PODS = 2**31 - 1
 _AMOUNTS = ("limits", "requests")
+_ALL_CORES = str(parse_nanos(100))
 
 
 class FoundPodSet(NamedTuple):
@@ -104,8 +109,18 @@ def hash_of_both(wanted: Sequence[PodSetRequest], workload: JobWorkload, *, coun
     return hashlib.sha256(orjson.dumps(summaries, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
-def demand_by_value(template: Json) -> str:
-    return demand_of(_by_value(template))
+def demand_as_written(template: Json) -> str:
+    """Hash a demand without the 100 cores that the pod webhook writes beside a bare count of cards.
+
+    So a stored pod compares equal to a template that somebody wrote for it.
+    """
+    by_value = _by_value(template)
+    for amounts in _amounts_in(by_value["spec"]):
+        by_vendor = Counter(name.partition("/")[0] for name in amounts)
+        for name, amount in list(amounts.items()):
+            if name.endswith("cores") and amount == _ALL_CORES and by_vendor[name.partition("/")[0]] == 2:
+                del amounts[name]
+    return demand_of(by_value)
 
 
 def shape_by_value(template: Json, vendor_annotations: frozenset[str] = frozenset()) -> Shape:
@@ -115,7 +130,9 @@ def shape_by_value(template: Json, vendor_annotations: frozenset[str] = frozense
 def _summary(
     pod_sets: Iterable[PodSetRequest | RecordedPodSet], *, counts: bool
 ) -> dict[str, tuple[int, str]]:
-    return {each.name: (each.count if counts else 0, demand_by_value(each.template)) for each in pod_sets}
+    return {
+        each.name: (each.count if counts else 0, demand_of(_by_value(each.template))) for each in pod_sets
+    }
 
 
 def _by_value(template: Json) -> Json:
@@ -159,7 +176,6 @@ def _check_template(template: object, where: str) -> None:
 
 
 def _check_size(templates: Sequence[Json]) -> None:
-    """Hold all the templates together to the limits of one pod, since every decision reads them all."""
     if sum(len(_containers_in(each["spec"])) for each in templates) > MAX_CONTAINERS:
         raise InvalidJobError(f"spec: the pod templates can have at most {MAX_CONTAINERS} containers in all")
     every = [amounts for each in templates for amounts in _amounts_in(each["spec"])]

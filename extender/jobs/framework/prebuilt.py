@@ -7,7 +7,7 @@ from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.job import Job, JobResult
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import is_object_name, prebuilt_workload_of
-from extender.jobs.framework.pod_sets import demand_by_value
+from extender.jobs.framework.pod_sets import demand_as_written
 from extender.jobs.framework.templates import PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload, RecordedPodSet
 from extender.queueing import keys
@@ -31,7 +31,7 @@ def _charges(
     pod_sets: Iterable[PodSetRequest | RecordedPodSet], *, by_name: bool
 ) -> list[tuple[str, int, str]]:
     return sorted(
-        (each.name if by_name else "", each.count, demand_by_value(each.template)) for each in pod_sets
+        (each.name if by_name else "", each.count, demand_as_written(each.template)) for each in pod_sets
     )
 
 

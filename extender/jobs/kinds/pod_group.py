@@ -17,6 +17,7 @@ from extender.jobs.framework.group_keys import (
 from extender.jobs.framework.job import JobResult
 from extender.jobs.framework.metadata import parse_count
 from extender.jobs.framework.pod_index import PodIndex, Pods
+from extender.jobs.framework.pod_sets import demand_as_written
 from extender.jobs.framework.pods import GatedPod, Membership, PodState
 from extender.jobs.framework.templates import MAX_POD_SETS, Injection, PodSetRequest, template_for_pod_set
 from extender.jobs.framework.traits import keep_only, only_labels, traits_of
@@ -117,7 +118,8 @@ class PodGroup(GatedJob):
 
     def expects_more_pods(self) -> bool:
         ended = self._pods.where(lambda state: state.has_ended and not state.was_stopped)
-        return self._fast_admission or len(ended) > len(self._succeeded)
+        is_admitted_early = self._fast_admission or bool(self.metadata.prebuilt_workload)
+        return is_admitted_early or len(ended) > len(self._succeeded)
 
     def admission_gates(self) -> tuple[str, ...]:
         """Name the gates of all the waiting members, since the group is admitted as a whole."""
@@ -244,6 +246,8 @@ class PodGroup(GatedJob):
         recorded = workload.pod_sets if workload else ()
         name_by_shape = {each.shape.hash_for(made_by_kueue=by_kueue): each.name for each in recorded}
         kueue_names = {each.name for each in recorded} if by_kueue else set()
+        if workload is not None and self.metadata.prebuilt_workload:
+            name_by_shape, kueue_names = self._prebuilt_pod_sets(workload), set()
 
         def pod_set_of(membership: Membership) -> str:
             if membership.shape is None:
@@ -254,6 +258,19 @@ class PodGroup(GatedJob):
             return name_by_shape.get(shape, shape[:POD_SET_NAME_LENGTH])
 
         return self._members.split(pod_set_of)
+
+    def _prebuilt_pod_sets(self, workload: JobWorkload) -> dict[str, str]:
+        """Find for each shape of waiting member a pod set with its demand. The rest need not be recorded."""
+        waiting = self._members.where(lambda state: state.is_waiting)
+        unused, names = list(workload.pod_sets), {}
+        for shape, pods in islice(waiting.split(lambda membership: membership.shape).items(), MAX_POD_SETS):
+            demand = demand_as_written(pods.eldest().to_json())
+            fitting = [each for each in unused if demand_as_written(each.template) == demand]
+            if shape is not None and fitting:
+                chosen = next((each for each in fitting if each.count == len(pods)), fitting[0])
+                unused.remove(chosen)
+                names[shape.hash_for(made_by_kueue=workload.made_by_kueue)] = chosen.name
+        return names
 
     def _add_new_members_as_owners(self, workload: JobWorkload | None) -> JobAction | None:
         """Make every member an owner of the Workload, since Kubernetes deletes it with its last owner."""

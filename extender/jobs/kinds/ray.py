@@ -93,16 +93,24 @@ class _Ray(CustomKind):
         return self.is_suspended(obj) or all(map(elastic.has_gate, self._worker_templates(obj)))
 
     def inject(self, obj: Json, workload: JobWorkload, injections: Mapping[str, Injection]) -> None:
-        """Also gate an elastic job's workers. KubeRay copies the head for a Job that cleans up after it."""
+        """Also gate the pods of an elastic job whose number can change."""
         super().inject(obj, workload, injections)
         if elastic.is_annotated_elastic(obj):
             for each in self.find_pod_sets(obj):
                 mark(each.template, "annotations", elastic.SLICE_NAME, elastic.slice_name(workload.stored))
-            for template in self._worker_templates(obj):
+            for template in self._resizable_templates(obj):
                 elastic.add_gate(template)
 
     def _worker_templates(self, obj: Json) -> list[Json]:
         return [each for _, each in values_at(obj, (*self._cluster, "workerGroupSpecs", EACH, "template"))]
+
+    def _resizable_templates(self, obj: Json) -> list[Json]:
+        return self._worker_templates(obj)
+
+    def _is_fault_tolerant(self, obj: Json) -> bool:
+        """Whether KubeRay will copy the head's template for a Job that cleans up Redis after the cluster."""
+        is_annotated = annotations_of(obj).get("ray.io/ft-enabled", "").lower() == "true"
+        return is_annotated or value_at(obj, (*self._cluster, "gcsFaultToleranceOptions")) is not None
 
     def _running_clusters(self, obj: Json, related: Related) -> list[Json]:
         clusters = related.children(RAY_CLUSTER.kind.name, obj)
@@ -117,8 +125,7 @@ class _Ray(CustomKind):
     def _complete_head(self, obj: Json, containers: list[Json]) -> None:
         """Add to the head's containers, in place, what KubeRay will run there."""
         cluster, first = value_at(obj, self._cluster), containers[0]
-        fault_tolerant = annotations_of(obj).get("ray.io/ft-enabled", "").lower() == "true"
-        if fault_tolerant or cluster.get("gcsFaultToleranceOptions") is not None:
+        if self._is_fault_tolerant(obj):
             _raise_requests(first, _REDIS_CLEANUP_AMOUNTS)  # The clean-up Job runs in the head's place.
         if cluster.get("enableInTreeAutoscaling"):
             resources = value_at(cluster, ("autoscalerOptions", "resources")) or _AUTOSCALER_RESOURCES
@@ -189,13 +196,18 @@ class _RayService(_Ray):
         upgrades = value_at(obj, ("spec", "upgradeStrategy", "type")) != "None"
         if upgrades and not elastic.is_annotated_elastic(obj):
             yield (
-                "an upgrade will stop this RayService and queue it again; to keep it serving, create it with "
+                "an upgrade will stop this RayService and start it again; to keep it serving, create it with "
                 f'the annotation {keys.ELASTIC_JOB}: "true"'
             )
 
     def stop_children(self, obj: Json, related: Related) -> Sequence[Write]:
         """Suspend its clusters. While it upgrades, KubeRay suspends only the new one."""
         return self._suspend_clusters(obj, related)
+
+    def _resizable_templates(self, obj: Json) -> list[Json]:
+        """Add the head, of which an upgrade needs a second. Nobody would ungate a clean-up Job's pod."""
+        heads = [] if self._is_fault_tolerant(obj) else [self.find_pod_sets(obj)[0].template]
+        return heads + self._worker_templates(obj)
 
 
 def _submission_mode(job: Json) -> str:

@@ -1,4 +1,4 @@
-"""Jobs and pods that Kueue started as parts of a kind that we lack, such as a JobSet."""
+"""Jobs and pods that Kueue started as parts of a kind that we lack, such as a SparkApplication."""
 
 import pytest
 
@@ -18,12 +18,17 @@ MARKED = {"queue": "q", "annotations": {keys.WORKLOAD: "w"}}
 @pytest.mark.parametrize(
     ("obj", "owner", "is_queued"),
     [
-        pytest.param(job("part", **MARKED), "JobSet", False, id="a running Job"),
+        pytest.param(job("part", **MARKED), "SparkApplication", False, id="a running Job"),
         pytest.param(
-            pod("part", labels={keys.MANAGED: "true"}, **MARKED), "JobSet", False, id="a started pod"
+            pod("part", labels={keys.MANAGED: "true"}, **MARKED),
+            "SparkApplication",
+            False,
+            id="a started pod",
         ),
-        pytest.param(job("part", job_spec={"suspend": True}, **MARKED), "JobSet", True, id="a suspended Job"),
-        pytest.param(job("part", queue="q"), "JobSet", True, id="a Job that names no Workload"),
+        pytest.param(
+            job("part", job_spec={"suspend": True}, **MARKED), "SparkApplication", True, id="a suspended Job"
+        ),
+        pytest.param(job("part", queue="q"), "SparkApplication", True, id="a Job that names no Workload"),
         pytest.param(job("part", **MARKED), "Job", True, id="a Job that names another Job's Workload"),
     ],
 )
