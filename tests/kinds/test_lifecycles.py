@@ -66,6 +66,7 @@ def runs_on_its_held_cards(cluster, case):
     assert sorted((name, slices[0][0][0]) for name, slices in given if slices) == sorted(held)
     assert len(held) == 3
     assert all(each["spec"]["nodeSelector"] == {"pool-a": "yes"} for each in pods)
+    assert all(q.TOLERATION in each["spec"]["tolerations"] for each in pods)
     return pods
 
 

@@ -106,7 +106,8 @@ class Operator:
 
 
 def conditions(**states):
-    return [{"type": kind, "status": str(bool(state))} for kind, state in states.items()]
+    fixed = {"reason": "Observed", "message": "as observed", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    return [{"type": kind, "status": str(bool(state)), **fixed} for kind, state in states.items()]
 
 
 def has_succeeded(pod):
