@@ -2,6 +2,7 @@ import pytest
 
 from extender.kube.resources import CRDS
 from extender.values.objects import key_of
+from tests.harness import until
 from tests.kinds.crds import BUILT_IN, DECLARED_JOBS, crd
 
 
@@ -13,6 +14,7 @@ def custom_crds(stage):
     yield
     api = stage.plane.api
     api.run_all(api.client.delete(CRDS, key_of(each)) for each in crds)
+    until(lambda: not any(api.run_all(api.client.find(CRDS, key_of(each)) for each in crds)))
 
 
 @pytest.fixture

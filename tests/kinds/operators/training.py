@@ -78,7 +78,7 @@ class JobSets(Operator):
                 "ready": sum(job["status"].get("ready") == job["spec"]["parallelism"] for job in own),
                 "succeeded": sum(is_true(job, "Complete") for job in own),
             }
-            statuses.append({"name": each["name"], **counts})
+            statuses.append({"name": each["name"], "failed": 0, "suspended": 0, **counts})
         completed = sum(each["succeeded"] for each in statuses) == len(wanted)
         return {"replicatedJobsStatus": statuses, "conditions": conditions(Completed=completed)}
 
@@ -101,7 +101,7 @@ class Trainer(Operator):
                 for part, fields in patch["template"]["spec"]["template"].items():
                     job["template"][part] = job["template"].get(part, {}) | fields
         spec = {"replicatedJobs": [node], "suspend": suspended}
-        status = {}
+        status = {"conditions": conditions(Complete=False)}
         for job_set in await self.keep(crds.JOB_SETS, obj, {key_of(obj).name: {"spec": spec}}):
             if suspended or job_set["spec"]["suspend"]:
                 await self.update(crds.JOB_SETS, job_set, **spec)
