@@ -77,6 +77,7 @@ pytest.register_assert_rewrite("tests.harness")
 from extender.kube.client import Client, connect  # noqa: E402
 from extender.sandbox.cluster import open_sandbox  # noqa: E402
 from tests.harness.api import Api  # noqa: E402
+from tests.harness.ordering import in_order_of_setups  # noqa: E402
 from tests.harness.stage import Cluster, Stage  # noqa: E402
 
 # Every run tries the same examples. `--hypothesis-profile search` tries new ones, and many more.
@@ -98,6 +99,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "extender(config, hami, kueue, audit): how `cluster` runs the extender"
     )
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items[:] = in_order_of_setups(items)
 
 
 @pytest.fixture

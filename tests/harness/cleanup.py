@@ -46,7 +46,7 @@ _SWEPT_IN_TEST_NAMESPACES = (
 )
 
 
-def remove_admission(api: BlockingClient, *, settle: bool) -> None:
+def remove_admission(api: BlockingClient) -> None:
     """Remove every webhook and admission policy, and turn the conversion webhooks of CRDs off."""
     kinds = (r.MUTATING_WEBHOOKS, r.VALIDATING_WEBHOOKS, r.POLICY_BINDINGS, r.POLICIES)
     found = _list(api, kinds)
@@ -55,7 +55,7 @@ def remove_admission(api: BlockingClient, *, settle: bool) -> None:
         if crd["spec"]["conversion"]["strategy"] != "None":
             patch = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
             api.run(api.client.patch(r.CRDS, key_of(crd), patch))
-    if settle and any(resource == r.POLICIES for resource, _ in found):
+    if any(resource == r.POLICIES for resource, _ in found):
         time.sleep(1.1)  # The API server recompiles its policies once a second, and gives no sign of it.
 
 

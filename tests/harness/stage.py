@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
-from extender.kube.resources import PODS
+from extender.kube.resources import CRDS, PODS
 from extender.sandbox.audit import audit as find_problems
 from extender.sandbox.cluster import Sandbox
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.pods import ADMISSION_ERROR
-from extender.values.objects import Json
+from extender.values.objects import Json, key_of
 from tests.harness.api import Api, describe_pod
 from tests.harness.cleanup import remove_admission, sweep
 from tests.harness.extender import ExtenderUnderTest
@@ -104,23 +104,32 @@ class Stage:
         if self._installed and flags == extender.config and extender.reusable():
             self._plane.use_scheduler(self._manifests[flags][1])
             return
-        if self._installed and flags != extender.config:
-            self._uninstall(settle=False)
+        applied = self._manifests[extender.config][0] if self._installed else []
         extender.kill()
         extender.take_log()
         extender.config = flags
         if flags not in self._manifests:
             self._manifests[flags] = extender.manifests()
         self._installed = True
+        objects, scheduler_config = self._manifests[flags]
         try:
-            extender.install(*self._manifests[flags])
+            # Most objects are the same in every configuration, and the API server is slow to compile them.
+            self._delete_all_but(applied, objects)
+            extender.install([each for each in objects if each not in applied], scheduler_config)
         except BaseException:
             self._uninstall()
             raise
 
-    def _uninstall(self, *, settle: bool = True) -> None:
+    def _delete_all_but(self, applied: list[Json], kept: list[Json]) -> None:
+        api, names = self._plane.api, {(each["kind"], key_of(each)) for each in kept}
+        for each in applied:
+            if (each["kind"], key_of(each)) not in names and each["kind"] != CRDS.kind:
+                resource, _ = api.discover(each["apiVersion"], each["kind"])
+                api.run(api.client.delete(resource, key_of(each)))
+
+    def _uninstall(self) -> None:
         self._extender.kill()
-        remove_admission(self._plane.api, settle=settle)
+        remove_admission(self._plane.api)
         self._installed = False
 
     def _flag(self, name: str, source: ConfigSource) -> tuple[str, ...]:
