@@ -81,9 +81,8 @@ class FaultyProxy:
         # Half of the 500s come after the API server has done the work.
         if fault == FAILED and self._rng.random() < 0.5:
             return web.json_response(_status(500), status=500)
-        headers = {
-            name: request.headers[name] for name in ("Authorization", "Content-Type", "Accept-Encoding")
-        }
+        passed_on = ("Authorization", "Content-Type", "Accept", "Accept-Encoding")
+        headers = {name: request.headers[name] for name in passed_on if name in request.headers}
         async with self._session.request(
             request.method, request.rel_url, data=body, headers=headers
         ) as answer:

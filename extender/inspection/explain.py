@@ -88,7 +88,8 @@ async def _find_object(client: Client, key: Key, scope: Scope) -> Json:
         return found[0]
     if {JOBS, PODS, WORKLOADS} <= refusals.keys():
         raise refusals[PODS]
-    raise NotFoundError(404, f"found no job, pod or Workload {key.name} in namespace {key.namespace}")
+    missing = f"found no Job, pod or Workload {key.name} in namespace {key.namespace}, and no custom job"
+    raise NotFoundError(404, missing)
 
 
 def _is_owned(obj: Json, uids: set[str]) -> bool:

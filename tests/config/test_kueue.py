@@ -248,6 +248,10 @@ def test_each_key_that_the_manual_lists_loads_and_gets_a_warning_or_not(read):
 
 
 def test_the_frameworks_of_kueues_shipped_configuration_are_all_queued(read):
-    shipped = ["batch/job", "kubeflow.org/mpijob", "ray.io/rayjob", "ray.io/raycluster", "ray.io/rayservice", "jobset.x-k8s.io/jobset", "workload.codeflare.dev/appwrapper", "trainer.kubeflow.org/trainjob", "pod", "deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"]
+    shipped = [
+        *("batch/job", "pod", "deployment", "statefulset", "kubeflow.org/mpijob", "jobset.x-k8s.io/jobset"),
+        *("ray.io/rayjob", "ray.io/raycluster", "ray.io/rayservice", "trainer.kubeflow.org/trainjob"),
+        *("workload.codeflare.dev/appwrapper", "leaderworkerset.x-k8s.io/leaderworkerset"),
+    ]
     settings, warnings = read(configuration(f"integrations: {{frameworks: {shipped}}}"))
     assert (settings.frameworks, warnings) == (set(shipped), [])

@@ -8,9 +8,11 @@ import pytest
 
 from extender.jobs.framework import elastic
 from extender.jobs.framework.metadata import mark
+from extender.jobs.framework.scope import Scope
 from extender.jobs.framework.templates import is_gated
 from extender.jobs.kinds import leaderworkerset
 from extender.queueing import keys
+from extender.queueing.settings import QueueingSettings
 from extender.values.conditions import find_condition, is_true
 from extender.values.objects import annotations_of, key_of, labels_of
 from extender.values.paths import value_at, values_at
@@ -301,3 +303,29 @@ def test_only_a_leader_worker_set_that_was_marked_is_marked_again_by_an_edit():
         edit = o.leader_worker_set(replicas=2)
         leaderworkerset.KIND.keep_marks(edit, old)
         assert bool(value_at(edit, path)) == is_marked
+
+
+@pytest.mark.parametrize(
+    ("pod_sets", "starts"),
+    [({"master": 1, "worker": 2}, True), ({"master": 1, "worker": 1}, False), ({"a": 1, "b": 2}, False)],
+)
+def test_a_custom_job_runs_on_a_prebuilt_workload_that_has_its_pod_sets(pod_sets, starts):
+    cluster = Cluster(o.kubeflow_job("PyTorchJob", labels={keys.PREBUILT_WORKLOAD: "w"}))
+    assert not cluster.settle()
+    recorded = [{"name": name, "count": count, "template": o.template()} for name, count in pod_sets.items()]
+    cluster.put_workload(
+        admit({"metadata": {"name": "w"}, "spec": {"queueName": "other", "podSets": recorded}})
+    )
+    cluster.settle()
+    assert [each["uid"] for each in cluster.workload["metadata"]["ownerReferences"]] == ["uid-j"]
+    assert cluster.kind.is_suspended(cluster.stored_job) != starts
+    assert (find_condition(cluster.workload, "Finished") or {}).get("reason") == (
+        None if starts else "OutOfSync"
+    )
+
+
+def test_the_jobs_between_a_job_set_and_its_pods_are_known_even_if_jobs_are_not_queued():
+    scope = Scope(QueueingSettings(frameworks=frozenset({"pod", "jobset.x-k8s.io/jobset"})), "ours")
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "controller": True}
+    assert scope.covering_parent({"metadata": {"ownerReferences": [owner]}})
+    assert not scope.handles("Job", job("j", queue="q"))

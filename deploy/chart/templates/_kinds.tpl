@@ -56,7 +56,10 @@
 {{- range $external }}{{ if (get $queued . | default dict).isCustom }}{{ $_ := unset $queued . }}{{ end }}{{ end }}
 {{- $watched := deepCopy $queued }}
 {{- range $queued }}
-  {{- range .uses }}{{ if not (has . $external) }}{{ $_ := set $watched . (get $file.builtIn .) }}{{ end }}{{ end }}
+  {{- range .uses }}
+    {{- $used := get $file.builtIn . }}
+    {{- if not (and $used.isCustom (has . $external)) }}{{ $_ := set $watched . $used }}{{ end }}
+  {{- end }}
 {{- end }}
 {{- dict "queued" $queued "watched" $watched | toJson }}
 {{- end }}

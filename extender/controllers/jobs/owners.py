@@ -64,7 +64,7 @@ class Owners(Related):
         self._on_change(kind, key, obj)
 
         related = list(self._referrers.members_of(own))
-        parents = [each for each in {parent, former_parent} if each is not None]
+        parents = [each for each in {parent, former_parent} if each is not None and kind.is_custom]
         related += [each for each in parents if kind in self._scope.watched_kinds[each.kind].uses]
         if obj is None:
             self._known_parents.discard(own)

@@ -15,6 +15,7 @@ from extender.jobs.framework.pod_sets import FoundPodSet, checked, find_pod_sets
 from extender.jobs.framework.templates import Injection, PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write
+from extender.jobs.kinds import batch
 from extender.queueing import keys
 from extender.queueing.kind_rows import HasCondition, InvalidJobError, KindRow, StatusTest
 from extender.values.conditions import find_condition
@@ -48,6 +49,7 @@ class CustomKind:
             has_ended=lambda obj: self.result(obj) is not None,
             runs_unmarked=lambda obj: not self.is_suspended(obj) and not self.is_marked(obj),
             covers_children=True,
+            uses=(batch.KIND,),  # Its pods must be known through a Job even if Jobs are not queued.
             reference=self.reference,
             is_declared=is_declared,
         )

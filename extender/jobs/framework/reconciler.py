@@ -64,6 +64,9 @@ def next_action(
             own.append(workload)
         elif action := _settle_other_workload(workload, job, context):
             return action
+        elif job is not None and workload.key.name == job.workload_name():
+            # A group's name is used again. The new group can do nothing until the old Workload has gone.
+            return _discard(workload)
     if job is None:
         return None
 
@@ -97,25 +100,17 @@ def _settle_other_workload(
     workload: JobWorkload, job: Job | None, context: ReconcileContext
 ) -> JobAction | None:
     """Deal with a Workload that the job does not own: a prebuilt one, or that of a job that has gone."""
-    if (
-        job is not None
-        and workload.key.name == job.metadata.prebuilt_workload
-        and is_unclaimed(workload.stored)
-    ):
-        if not context.queued or job.is_deleted():
-            return None
+    is_named = job is not None and workload.key.name == job.metadata.prebuilt_workload
+    if job is not None and is_named and is_unclaimed(workload.stored):
         event = Event("UpdatedWorkload", f"Took the prebuilt Workload: {workload.key}")
-        return JobAction([workload_writes.adopt(workload, job)], event)
+        may_adopt = context.queued and not job.is_deleted()
+        return JobAction([workload_writes.adopt(workload, job)], event) if may_adopt else JobAction()
     if job is None and not workload.owner_uids and keys.RESOURCE_IN_USE not in workload.finalizers:
         return None  # It was prebuilt for a pod group that is yet to come.
     if context.pods_remain and workload.has_quota and not workload.is_finished:
         return JobAction(waits=True)
-    if action := finish(workload, _OWNER_GONE, context.now):
-        return replace(action, event=None, destructive=not workload.is_finished)
-    if job is not None and workload.key.name == job.workload_name():
-        # A group's name is used again. The new group can do nothing until the old Workload has gone.
-        return _discard(workload) or JobAction()
-    return None
+    action = finish(workload, _OWNER_GONE, context.now)
+    return action and replace(action, event=None, destructive=not workload.is_finished)
 
 
 def _discard(workload: JobWorkload) -> JobAction | None:
@@ -172,10 +167,9 @@ class _Reconciler:
         # 2. Make the Workload follow the edits of the job.
         if not self._queued and not job.is_running():
             return self._drain(workload, "NotAdmitted", "The job has left its queue") or _discard(workload)
-        if job.metadata.prebuilt_workload == workload.key.name:
-            if not job.result() and not prebuilt.is_in_sync(job, workload):
-                draining = self._drain(workload, "NoMatchingWorkload", prebuilt.OUT_OF_SYNC.message)
-                return draining or finish(workload, prebuilt.OUT_OF_SYNC, self._now)
+        if job.metadata.prebuilt_workload:
+            if action := self._check_prebuilt(workload):
+                return action
         elif not self._is_described_by(workload):
             return self._update_or_discard(workload)
         if job.is_elastic() and (action := resizing.resize(job, workload, self._now)):
@@ -187,6 +181,16 @@ class _Reconciler:
         # 3. Start the job if it is admitted, and report its progress. A missing class delays neither.
         action = self._start(workload) or self._report_progress(workload)
         return action or self._lift_gates_and_hold(workload) or priority_change
+
+    def _check_prebuilt(self, workload: JobWorkload) -> JobAction | None:
+        """Give up a Workload that the job no longer names, or that does not have its pod sets."""
+        if workload.key.name != self._job.metadata.prebuilt_workload:
+            draining = self._drain(workload, "NoMatchingWorkload", "The job names another Workload")
+            return draining or _discard(workload)
+        if self._job.result() or prebuilt.is_in_sync(self._job, workload):
+            return None
+        draining = self._drain(workload, "NoMatchingWorkload", prebuilt.OUT_OF_SYNC.message)
+        return draining or finish(workload, prebuilt.OUT_OF_SYNC, self._now)
 
     def _hold_if_incomplete(self, workload: JobWorkload) -> JobAction | None:
         """Keep the Workload from having quota and cards while its job lacks the pods to start."""
@@ -291,17 +295,11 @@ class _Reconciler:
         same_time_limit = workload.max_execution_seconds == job.metadata.max_execution_seconds
         # Kueue may have read a StatefulSet's limit from its pods, which do not have the label.
         is_adopted = workload.made_by_kueue and job.is_running()
-        return (
-            not job.metadata.prebuilt_workload
-            and same_queue
-            and (same_time_limit or is_adopted)
-            and job.matches(workload)
-        )
+        return same_queue and (same_time_limit or is_adopted) and job.matches(workload)
 
     def _update_or_discard(self, workload: JobWorkload) -> JobAction | None:
         """Update a waiting Workload to match its edited job. One that has quota must be replaced instead."""
-        is_kept = not workload.has_quota and not self._job.metadata.prebuilt_workload
-        pod_sets = self._job.pod_sets() if is_kept else []
+        pod_sets = [] if workload.has_quota else self._job.pod_sets()
         if not pod_sets:
             message = "No matching Workload; restoring pod templates according to existent Workload"
             return self._drain(workload, "NoMatchingWorkload", message) or _discard(workload)

@@ -134,7 +134,7 @@ class _Ray(CustomKind):
 
 class _RayJob(_Ray):
     def complete(self, kind: Kind) -> Kind:
-        return replace(kind, uses=(RAY_CLUSTER.kind,), exempt_path=("spec", "clusterSelector"))
+        return replace(kind, uses=(RAY_CLUSTER.kind, *kind.uses), exempt_path=("spec", "clusterSelector"))
 
     def find_pod_sets(self, obj: Json) -> list[FoundPodSet]:
         """Add the submitter, if it is a pod of its own. Its default template is not part of the object."""
@@ -190,7 +190,7 @@ class _RayJob(_Ray):
 
 class _RayService(_Ray):
     def complete(self, kind: Kind) -> Kind:
-        return replace(kind, uses=(RAY_CLUSTER.kind,))
+        return replace(kind, uses=(RAY_CLUSTER.kind, *kind.uses))
 
     def warnings(self, obj: Json) -> Iterator[str]:
         upgrades = value_at(obj, ("spec", "upgradeStrategy", "type")) != "None"
