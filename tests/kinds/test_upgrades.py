@@ -42,13 +42,17 @@ def test_a_kind_is_taken_up_each_time_its_crd_appears(cluster):
         lines = cluster.extender.get("/metrics").text.splitlines()
         return [line for line in lines if 'method="GET"' in line and '"404"' in line]
 
+    def all_workloads_have_ended():
+        # The garbage collector deletes a finished one at once, if it has discovered the kind by then.
+        return all(is_true(workload, "Finished") for workload in cluster.items(WORKLOADS))
+
     k.add_queue(cluster, gpus=0)
     for name in ("first", "second"):
         with installed(cluster, crds.PYTORCH_JOBS):
             until(lambda: cluster.control_plane.api.discover("kubeflow.org/v1", "PyTorchJob"))
             cluster.create(o.kubeflow_job("PyTorchJob", name))
             q.condition(cluster, name, "QuotaReserved", "False")
-        q.condition(cluster, name, "Finished")
+        until(all_workloads_have_ended)
     before = calls_that_found_nothing()
     stays(lambda: calls_that_found_nothing() == before, 2.5)  # A watch is retried within two seconds.
     assert "cannot" not in cluster.extender.log()

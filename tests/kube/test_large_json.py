@@ -1,6 +1,7 @@
 """Large JSON documents are decoded in pieces, to the same result as in one call."""
 
 import random
+import threading
 
 import orjson
 import pytest
@@ -54,8 +55,14 @@ def test_what_is_not_json_is_a_value_error(text):
 
 def test_no_step_decodes_more_than_a_piece(monkeypatch):
     value = {"items": [{"env": [{"name": str(n)} for n in range(50_000)]}] * 2}
-    sizes, loads = [], orjson.loads
-    monkeypatch.setattr(orjson, "loads", lambda text: sizes.append(len(text)) or loads(text))
+    sizes, loads, test_thread = [], orjson.loads, threading.current_thread()
+
+    def measured_loads(text):
+        if threading.current_thread() is test_thread:  # A sandbox may be running in other threads.
+            sizes.append(len(text))
+        return loads(text)
+
+    monkeypatch.setattr(orjson, "loads", measured_loads)
     steps = sum(1 for _ in decode_in_steps([orjson.dumps(value)]))
     assert max(sizes) < 2 * large_json.PIECE_BYTES
     assert steps >= len(sizes) - 1
