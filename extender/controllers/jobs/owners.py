@@ -64,8 +64,9 @@ class Owners(Related):
         self._on_change(kind, key, obj)
 
         related = list(self._referrers.members_of(own))
-        parents = [each for each in {parent, former_parent} if each is not None and kind.is_custom]
-        related += [each for each in parents if kind in self._scope.watched_kinds[each.kind].uses]
+        if kind.is_custom:  # A Job only links pods to their ancestor, whose decisions do not read it.
+            parents = [each for each in {parent, former_parent} if each is not None]
+            related += [each for each in parents if kind in self._scope.watched_kinds[each.kind].uses]
         if obj is None:
             self._known_parents.discard(own)
         elif kind.is_custom and own not in self._known_parents:

@@ -100,8 +100,8 @@ def _settle_other_workload(
     workload: JobWorkload, job: Job | None, context: ReconcileContext
 ) -> JobAction | None:
     """Deal with a Workload that the job does not own: a prebuilt one, or that of a job that has gone."""
-    is_named = job is not None and workload.key.name == job.metadata.prebuilt_workload
-    if job is not None and is_named and is_unclaimed(workload.stored):
+    name = workload.key.name
+    if job is not None and name == job.metadata.prebuilt_workload and is_unclaimed(workload.stored):
         event = Event("UpdatedWorkload", f"Took the prebuilt Workload: {workload.key}")
         may_adopt = context.queued and not job.is_deleted()
         return JobAction([workload_writes.adopt(workload, job)], event) if may_adopt else JobAction()
