@@ -78,7 +78,7 @@ from extender.kube.client import Client, connect  # noqa: E402
 from extender.sandbox.cluster import open_sandbox  # noqa: E402
 from tests.harness.api import Api  # noqa: E402
 from tests.harness.ordering import in_order_of_setups  # noqa: E402
-from tests.harness.stage import Cluster, Stage  # noqa: E402
+from tests.harness.stage import Cluster, Stage, extender_options  # noqa: E402
 
 # Every run tries the same examples. `--hypothesis-profile search` tries new ones, and many more.
 hypothesis.settings.register_profile(
@@ -134,10 +134,7 @@ def api(stage: Stage) -> Iterator[Api]:
 
 @pytest.fixture
 def cluster(stage: Stage, request: pytest.FixtureRequest) -> Iterator[Cluster]:
-    options = {}
-    for marker in reversed(list(request.node.iter_markers("extender"))):
-        options |= marker.kwargs
-    with stage.with_extender(**options) as running:
+    with stage.with_extender(**extender_options(request.node)) as running:
         yield running
 
 

@@ -2,6 +2,8 @@
 
 from itertools import groupby
 
+from tests.harness.stage import extender_options
+
 # These take a minute or more of CPU. Started last, one would leave the other worker idle.
 _LONGEST_FIRST = ("tests/worst_cases", "tests/queueing")
 _NO_SERVER, _BARE = "", "-"
@@ -24,8 +26,6 @@ def in_order_of_setups(items):
 def _setup_of(test):
     if "cluster" not in test.fixturenames:
         return _BARE if "api" in test.fixturenames else _NO_SERVER
-    options = {}
-    for marker in reversed(list(test.iter_markers("extender"))):
-        options |= marker.kwargs
+    options = extender_options(test)
     options.pop("audit", None)
     return f"served with {options or ''}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
 import yaml
 
 from extender.kube.resources import CRDS, PODS
@@ -18,6 +19,14 @@ from tests.harness.cleanup import remove_admission, sweep
 from tests.harness.extender import ExtenderUnderTest
 
 ConfigSource = Json | str | Path | None
+
+
+def extender_options(test: pytest.Item) -> Json:
+    """Merge a test's `extender` markers into the arguments of `Stage.with_extender`. The closest one wins."""
+    options = {}
+    for marker in reversed(list(test.iter_markers("extender"))):
+        options |= marker.kwargs
+    return options
 
 
 class Cluster(Api):
