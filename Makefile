@@ -9,6 +9,8 @@ INSTALLED_FOR_NODES := .venv/installed-for-nodes
 demo: $(INSTALLED)
 	$(BIN)/vgpu-extender demo
 
+# The control plane collects its garbage less often, which trades memory for a good part of its CPU.
+test: export GOGC ?= 400
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q extender
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(or $(ARGS),--cov)
