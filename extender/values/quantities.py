@@ -8,6 +8,7 @@ from functools import lru_cache
 MAX_AMOUNT = 2**63 - 1
 MIB = 2**20
 NANOS = 10**9  # Kubernetes keeps quantities to a billionth.
+CARDS = "vgpu-extender/cards"  # the resource in which a queue can count its quota in whole cards
 
 _DECIMAL = ("", "k", "M", "G", "T", "P", "E")
 _BINARY = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
@@ -82,15 +83,26 @@ def parse_nanos(value: object) -> int:
     return -(-quantity.numerator * NANOS // quantity.denominator)
 
 
+def amount_of_one(resource: str) -> int:
+    """Return the amount of the quantity 1. Cpu and cards are counted in thousandths, and the rest whole."""
+    return 1000 if resource in ("cpu", CARDS) else 1
+
+
+def to_number(resource: str, amount: int) -> int | float:
+    """Turn an amount into the plain number that its quantity stands for, such as 0.5 for 500m."""
+    one = amount_of_one(resource)
+    return amount if one == 1 else amount / one
+
+
 def to_amount(resource: str, quantity: Fraction) -> int:
-    """Round a quantity up to the resource's unit: thousandths for cpu, whole units for the rest."""
+    """Round a quantity up to the resource's unit."""
     numerator, denominator = quantity.as_integer_ratio()  # Arithmetic on Fractions is ten times slower.
-    return max(0, -(-numerator * (1000 if resource == "cpu" else 1) // denominator))
+    return max(0, -(-numerator * amount_of_one(resource) // denominator))
 
 
 def nanos_to_amount(resource: str, nanos: int) -> int:
     """Round billionths up to the resource's unit, as `to_amount` does."""
-    return max(0, -(-nanos // (NANOS // 1000 if resource == "cpu" else NANOS)))
+    return max(0, -(-nanos // (NANOS // amount_of_one(resource))))
 
 
 def parse_amount(resource: str, value: object) -> int:
@@ -100,7 +112,7 @@ def parse_amount(resource: str, value: object) -> int:
 
 def format_amount(resource: str, amount: int) -> str:
     """Print an amount as Kueue does: 4096 stays, 4000 becomes 4k, and bytes prefer Gi."""
-    if resource == "cpu":
+    if amount_of_one(resource) == 1000:
         if amount % 1000:
             return f"{amount}m"
         amount //= 1000
