@@ -19,7 +19,6 @@ from extender.queueing.admission.commit.preempt import PreemptCommitter
 from extender.queueing.admission.cycle import Cycle
 from extender.queueing.admission.judge import Judge
 from extender.queueing.admission.late_admissions import LateAdmissions
-from extender.queueing.admission.ordering import Ordering, classical_order
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.admission.snapshot import Snapshots
 from extender.queueing.admission.top_ups import TopUps
@@ -48,7 +47,6 @@ class Engine:
         queueing: QueueingSettings,
         clock: Callable[[], float],
         *,
-        order: Ordering = classical_order,
         make_placer: Callable[[Ledger, PlacementSettings], Placer[Ledger]] = Placer,
     ) -> None:
         """`clock` gives Unix time."""
@@ -62,7 +60,7 @@ class Engine:
         self.refused_pods = RefusedPods(placer, pods, self.scheduler)
 
         self.charges = Charges(queueing)
-        self.queues = queues = QueueManager(holds, nominations, bus, clock)
+        self.queues = queues = QueueManager(holds, nominations, queueing, bus, clock)
         snapshots, finder = (
             Snapshots(placer, nominations, queues),
             BookingFinder(holds, nominations, pods, clock),
@@ -75,7 +73,6 @@ class Engine:
             queues,
             CatchUp(ledger, holds, pods, repair, queues, top_ups, adoptions, bus, clock),
             self.judge,
-            order,
             FitCommitter(placer, holds, pods, repair, queues, clock),
             PreemptCommitter(placer, nominations, queues, clock),
             queueing,

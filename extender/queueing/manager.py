@@ -30,6 +30,7 @@ from extender.queueing.notices import (
     WorkloadChanged,
 )
 from extender.queueing.quota.reservations import Reservation, Reservations
+from extender.queueing.settings import QueueingSettings
 from extender.values.bus import Bus, SetAside
 from extender.values.objects import Key
 from extender.values.steps import Steps
@@ -44,7 +45,15 @@ _DEPARTURE_SECONDS = 30  # for the pod watch to show that an evicted Workload's 
 class QueueManager:
     """Takes in what the API server shows and what the admission cycle decides."""
 
-    def __init__(self, holds: Holds, nominations: Nominations, bus: Bus, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        holds: Holds,
+        nominations: Nominations,
+        settings: QueueingSettings,
+        bus: Bus,
+        clock: Callable[[], float],
+    ) -> None:
+        self.settings = settings
         self.catalog = Catalog()
         self.reservations = Reservations(self.catalog)
         self.entries: dict[Key, WorkloadEntry] = {}

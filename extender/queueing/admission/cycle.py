@@ -15,7 +15,7 @@ from extender.queueing.admission.class_labels import label_keys_that_matter
 from extender.queueing.admission.commit.fit import FitCommitter
 from extender.queueing.admission.commit.preempt import PreemptCommitter
 from extender.queueing.admission.judge import Judge
-from extender.queueing.admission.ordering import Attempt, Ordering
+from extender.queueing.admission.ordering import Attempt, classical_order
 from extender.queueing.admission.outcomes import Assignment, Fit, NoFit, Preempt
 from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.admission.reasons import Wake
@@ -42,7 +42,6 @@ class Cycle:
         manager: QueueManager,
         catch_up: CatchUp,
         judge: Judge,
-        order: Ordering,
         fits: FitCommitter,
         preemptions: PreemptCommitter,
         settings: QueueingSettings,
@@ -52,7 +51,6 @@ class Cycle:
         self._manager = manager
         self._catch_up = catch_up
         self._judge = judge
-        self._order = order
         self._fits = fits
         self._preemptions = preemptions
         self._settings = settings
@@ -76,7 +74,7 @@ class Cycle:
             if attempt is not None:
                 attempts.append(attempt)
         # 4. Put them in order.
-        for attempt in self._order(attempts):
+        for attempt in classical_order(attempts):
             # 5. Admit, preempt for or requeue each.
             yield from self._contained(attempt.peers, self._carry_out(attempt))
         return bool(heads)

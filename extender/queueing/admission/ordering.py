@@ -1,6 +1,6 @@
 """The order in which the heads of the queues get their turn in one round."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from extender.queueing.admission.outcomes import NoFit, Outcome
@@ -29,9 +29,6 @@ class Attempt:
     @property
     def borrowing(self) -> int:
         return 0 if isinstance(self.outcome, NoFit) else self.outcome.assignment.borrowing
-
-
-Ordering = Callable[[Sequence[Attempt]], Iterable[Attempt]]
 
 
 def classical_order(attempts: Sequence[Attempt]) -> list[Attempt]:
