@@ -5,6 +5,7 @@ from extender.manifests.crds import VERSIONS
 from extender.manifests.registration import match_constraints, rule
 from extender.queueing import keys
 from extender.values.objects import Json
+from extender.values.quantities import CARDS
 
 _WAS_RESERVED = "has(oldObject.status) && has(oldObject.status.admission)"
 _IS_ELASTIC = f"object.metadata.?annotations[?'{keys.ELASTIC_JOB}'].orValue('') == 'true'"
@@ -36,7 +37,8 @@ def _arithmetic_policies() -> list[Json]:
             # Quantities cannot be divided, and floats are exact only up to 2^53.
             check="object.status.admission.podSetAssignments.all(a,"
             " !has(a.count) || a.count <= 1 || !has(a.resourceUsage) || a.resourceUsage.all(name,"
-            " [quantity(string(a.resourceUsage[name])).asApproximateFloat() * (name == 'cpu' ? 1000.0 : 1.0)]"
+            " [quantity(string(a.resourceUsage[name])).asApproximateFloat()"
+            f" * (name in ['cpu', '{CARDS}'] ? 1000.0 : 1.0)]"
             ".all(amount, amount > 4e15 || int(amount + 0.5) % a.count == 0)))",
             message="status.admission.podSetAssignments: each resourceUsage must be a multiple of the count",
         ),

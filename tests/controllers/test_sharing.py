@@ -6,7 +6,8 @@ from extender.kube.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
 from extender.queueing import keys
 from extender.sandbox.keys import LINGER
 from extender.values.conditions import find_condition
-from tests.controllers.admission import add_flavor, add_queue, pending, start
+from extender.values.quantities import CARDS
+from tests.controllers.admission import add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
 from tests.harness import job, pod, stays
 from tests.queueing.objects import HALF
@@ -38,6 +39,17 @@ def test_a_whole_card_job_evicts_exactly_the_two_halves_of_one_card(cluster):
         assert condition(cluster, name, "Preempted")["reason"] == "InClusterQueue"
         assert is_suspended(cluster, name)
         pending(cluster, name, "insufficient free cards")
+
+
+def test_a_quota_in_cards_takes_fractions(cluster):
+    cluster.add_node("a", cards=4)
+    add_flavor(cluster)
+    add_queue(cluster, quotas={"any": {CARDS: "1750m"}})
+    cluster.create(job("halves", queue="q", parallelism=3, **HALF))
+    running_pods(cluster, "halves", 3)
+    usage(cluster, "q", {("any", CARDS): "1500m"})
+    cluster.create(job("more", queue="q", gpu=1, gpumem_percentage=10, gpucores=30))
+    pending(cluster, "more", f"insufficient unused quota for {CARDS} in flavor any, 50m more needed")
 
 
 def test_nobody_is_evicted_when_the_victims_are_spread_over_cards(cluster):

@@ -36,7 +36,16 @@ def test_anything_else_is_not_a_quantity(text):
 
 
 @pytest.mark.parametrize(
-    ("resource", "text"), [("cpu", "1500m"), ("cpu", "2"), ("memory", "3Gi"), ("x/y", "4k"), ("x/y", "4096")]
+    ("resource", "text"),
+    [
+        ("cpu", "1500m"),
+        ("cpu", "2"),
+        ("memory", "3Gi"),
+        ("x/y", "4k"),
+        ("x/y", "4096"),
+        ("vgpu-extender/cards", "500m"),
+        ("vgpu-extender/cards", "24"),
+    ],
 )
 def test_amounts_print_as_they_were_written(resource, text):
     assert format_amount(resource, parse_amount(resource, text)) == text

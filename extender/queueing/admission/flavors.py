@@ -17,6 +17,7 @@ from extender.queueing.model.status import Admission, PodSetAssignment
 from extender.queueing.model.workloads import PodSetSpec, TopUp
 from extender.queueing.quota.calculator import UsageCalculator
 from extender.queueing.quota.charges import Charges
+from extender.values.quantities import CARDS
 from extender.values.selectors import Selector, matches
 from extender.values.steps import Steps
 
@@ -84,8 +85,9 @@ class FlavorAssigner:
         requests = {}
         for spec in self._specs:
             flavors = [self._snapshot.flavors[group.flavors[0]] for group in self._groups(spec)]
-            charge = self._calculator.charge(spec.template, flavors)
-            counted = (name for name in charge.amounts if name in charge.written or name in self._covered)
+            charge = self._calculator.charge(spec.template, flavors, in_cards=CARDS in self._covered)
+            shown = charge.to_cover(self._covered) | self._covered
+            counted = (name for name in charge.amounts if name in shown)
             requests[spec.name] = {name: charge.amounts[name] * spec.pods for name in counted}
             yield 1
         return requests
@@ -96,7 +98,8 @@ class FlavorAssigner:
             charge = self._calculator.resources(spec.template)
             yield 1
             if spec.pods and not self._ignore_undeclared:
-                resources = [name for name in charge.written - self._covered if charge.amounts[name]]
+                lacking = charge.to_cover(self._covered) - self._covered
+                resources = [name for name in lacking if charge.amounts[name]]
                 uncovered += [UncoveredResource(spec.name, name) for name in sorted(resources)]
         self.reasons.update(dict.fromkeys(uncovered))
         return not uncovered
@@ -138,7 +141,9 @@ class FlavorAssigner:
             if mismatch := _mismatch(spec, flavor):
                 self.reasons[mismatch] = None
                 continue
-            per_pod = {**self._calculator.charge(spec.template, [*chosen, flavor]).amounts, "pods": 1}
+            in_cards = CARDS in groups[0].resources
+            charge = self._calculator.charge(spec.template, [*chosen, flavor], in_cards=in_cards)
+            per_pod = {**charge.amounts, "pods": 1}
             pods = spec.pods if self._top_up is None or self._top_up.is_growth else 0  # The rest have quota.
             usage = {each: per_pod[each] * pods for each in groups[0].resources if each in per_pod}
             if self._within_quota(spec.name, name, usage, option.admission.usage(), search.preempting):

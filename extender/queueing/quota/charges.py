@@ -1,6 +1,6 @@
 """What one pod is charged: what the cards will give it, through Kueue's transformations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,13 +8,24 @@ from typing import NamedTuple
 from extender.devices.requests import SliceRequest
 from extender.queueing.model.templates import Template
 from extender.queueing.settings import QueueingSettings, Transformation
-from extender.values.quantities import to_amount
+from extender.values.quantities import CARDS, to_amount
 from extender.values.requests import Quantities, container_requests, containers_of, pod_requests
 
 
 class Charge(NamedTuple):
     amounts: Mapping[str, int]
     written: frozenset[str]  # These must be covered by the queue. The rest are charged only where they are.
+    for_cards: frozenset[str]  # These only count cards, so covering `vgpu-extender/cards` will do instead.
+
+    def to_cover(self, covered: Collection[str]) -> frozenset[str]:
+        """Return the resources that the pod needs covered, in a queue that covers these."""
+        return self.written - self.for_cards if CARDS in covered else self.written
+
+    def with_cards(self, amount: int) -> "Charge":
+        """Add the charge in cards. What the pod or a transformation names itself can only raise it."""
+        if amount <= self.amounts.get(CARDS, 0):
+            return self
+        return self._replace(amounts={**self.amounts, CARDS: amount})
 
 
 class Charges:
@@ -32,13 +43,21 @@ class Charges:
                 name: q for name, q in pod_requests(template.charged_spec).items() if not self._excluded(name)
             }
             amounts = self._amounts(requests, self.settings.transformations, {})
-            return Charge(amounts, frozenset(amounts))
+            return Charge(amounts, frozenset(amounts), self._for_cards(template, requests))
         given = self._per_container(template, card_sizes, implied=True)
         written = self._per_container(template, card_sizes, implied=False)
         amounts = {name: amount for name, amount in given.items() if amount or name in written}
-        return Charge(
-            amounts, frozenset(name for name, amount in written.items() if amount and name in amounts)
-        )
+        to_cover = frozenset(name for name, amount in written.items() if amount and name in amounts)
+        return Charge(amounts, to_cover, self._for_cards(template, pod_requests(template.written_spec)))
+
+    def _for_cards(self, template: Template, requested: Iterable[str]) -> frozenset[str]:
+        """Name the resources of the pod's vendors, and the outputs that it gets from those alone."""
+        of_vendors = {name for wanted in template.request.slices for name in wanted.vendor.resources}
+        others = set(requested) - of_vendors
+        return frozenset(self._with_outputs(of_vendors) - self._with_outputs(others))
+
+    def _with_outputs(self, names: set[str]) -> set[str]:
+        return names.union(*(each.outputs for each in self.settings.transformations if each.input in names))
 
     def _per_container(
         self, template: Template, card_sizes: tuple[int, ...], *, implied: bool
