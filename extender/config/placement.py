@@ -14,6 +14,7 @@ class WeightsSection(Section):
     stranding: float = Field(default=_DEFAULTS.stranding, ge=0, le=1)
     scarcity: float = Field(default=_DEFAULTS.scarcity, ge=0, le=100)
     multi_card: float = Field(default=_DEFAULTS.multi_card, ge=0, le=10)
+    large_nodes: float = Field(default=_DEFAULTS.large_nodes, ge=0, le=100)
 
 
 class PlacementSection(Section):

@@ -75,9 +75,12 @@ class Placer(Generic[View]):
         """Count a pod in the request mix. Call it once for each pod seen, placed or not."""
         self._value.learn(request)
 
-    def rebuild_tables(self) -> Iterator[None]:
-        """Rebuild the policy's tables that are due, in short steps between which the ledger may change."""
-        return self._value.rebuild_tables()
+    def rebuild_tables(self, waiting: Iterable[PodRequest] = ()) -> Iterator[None]:
+        """Rebuild the policy's tables that are due, in short steps between which the ledger may change.
+
+        `waiting` has a request for each pod that waits for room. It is read in the first step.
+        """
+        return self._value.rebuild_tables(waiting)
 
     def refresh(self) -> None:
         """Bring the policy's figures up to date now, so that the next decision need not."""

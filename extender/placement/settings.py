@@ -12,3 +12,4 @@ class PlacementSettings:
     stranding: float = 0.5
     scarcity: float = 4.0
     multi_card: float = 0.04
+    large_nodes: float = 1.0

@@ -5,12 +5,16 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from extender.devices.requests import PodRequest
 from extender.engine import Engine
 from extender.placement.ledger.bookings import Placement, host_left, rooms_left
 from extender.placement.ledger.ledger import RoomChanged
+from extender.placement.pod_scheduler import PendingPod
 from extender.placement.search.containers import fits
 from extender.replay.scenario import Pod
+from extender.values.objects import key_of
 from extender.values.selectors import NodeRules
 
 
@@ -28,6 +32,7 @@ class FirstFit:
         self._pods = pods
         self._waiting: dict[_Alike, deque[int]] = defaultdict(deque)
         self._untried: set[_Alike] = set()
+        self._arrived: dict[int, _Alike] = {}  # the waiting pods that have come since the last `settle`
         self._freed: set[str] = set()
         engine.bus.subscribe(RoomChanged, lambda notice: self._freed.add(notice.node))
 
@@ -37,6 +42,7 @@ class FirstFit:
         if alike not in self._waiting:
             self._untried.add(alike)
         self._waiting[alike].append(number)
+        self._arrived[number] = alike
 
     def leave(self, number: int, now: float) -> None:
         self._engine.pods.release(str(number))
@@ -59,9 +65,19 @@ class FirstFit:
                 if alike in self._waiting:
                     heapq.heappush(heads, (rank, self._waiting[alike][0], alike))
                 yield number, placement
+        self._note_refusals(now)
 
     def why_waiting(self, number: int) -> str:
         return "no node has room for it"
+
+    def _note_refusals(self, now: float) -> None:
+        """Tell the engine of the new pods that found no room, as filter would."""
+        for number, alike in self._arrived.items():
+            source = self._pods[number].source
+            rows = np.flatnonzero(self._engine.placer.eligibility.nodes(alike.rules))
+            pod = PendingPod(str(number), "", alike.request)
+            self._engine.refused_pods.add(key_of(source.obj), pod, alike.priority, rows, now)
+        self._arrived.clear()
 
     def _retry_on(self, name: str) -> None:
         """Mark the waiting pods that a node has room for as worth another try."""
@@ -77,6 +93,8 @@ class FirstFit:
 
     def _remove(self, alike: _Alike, number: int) -> None:
         self._waiting[alike].remove(number)
+        self._arrived.pop(number, None)
+        self._engine.refused_pods.discard(str(number))
         if not self._waiting[alike]:
             del self._waiting[alike]
             self._untried.discard(alike)

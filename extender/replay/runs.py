@@ -51,7 +51,7 @@ class Run:
 def learn(engine: Engine, pod: Pod) -> None:
     """Let the policy learn of a pod, as the server does in the background when one appears."""
     engine.placer.learn(pod.request)
-    for _ in engine.placer.rebuild_tables():
+    for _ in engine.placer.rebuild_tables(r.pod.request for r in engine.refused_pods.by_uid.values()):
         pass
 
 

@@ -79,6 +79,8 @@ class Ledger(LedgerView):
         known = self.entries[owner] if earlier == [owner] else None
         if known == entry and known.booking.constraints == entry.booking.constraints:
             return
+        if entry.state is BookingState.HELD and replacing in earlier:
+            self._count_departure(self.entries[replacing])
         replaced = [self._forget(each) for each in earlier]
         self.entries[owner] = entry
         self._add(owner, entry)
@@ -92,6 +94,7 @@ class Ledger(LedgerView):
 
     def release(self, owner: Owner) -> None:
         if owner in self.entries:
+            self._count_departure(self.entries[owner])
             self._bus.publish(RoomChanged(self._forget(owner).node))
 
     def release_gradually(self, owners: Iterable[Owner]) -> None:
@@ -123,6 +126,10 @@ class Ledger(LedgerView):
         others = self.entries_on(node.name).items()
         firm = [other.booking for each, other in others if other.state.is_firm and each != owner]
         return cards_still_fit(node, rooms_left(node, firm), entry.booking)
+
+    def _count_departure(self, entry: Entry) -> None:
+        if entry.state is BookingState.BOUND and (entry.booking.usage or entry.booking.unnamed):
+            self.departures += 1
 
     def _forget(self, owner: Owner) -> Booking:
         entry = self.entries.pop(owner)

@@ -40,6 +40,7 @@ class LedgerView:
         self.namespaces = Namespaces()
         self.anti_affinity = AntiAffinityIndex()
         self.kept_places: Counter[str] = Counter()  # holds and nominations by node, in the live ledger only
+        self.departures = 0  # counts the pods with cards that have ended, in the live ledger only
         self._revisions = revisions
         self._cards = Cards(np.zeros((FIELDS, 1, 0), np.int32))
         self._host: dict[str, Amounts] = {}
@@ -100,6 +101,11 @@ class LedgerView:
         """Return what is left of a host resource, by row. It is negative where a hold has been spoiled."""
         self._refresh()
         return self._host[resource] if resource in self._host else np.zeros(len(self.nodes), np.int64)
+
+    def allocatable(self, resource: str) -> Amounts:
+        """Return what each row has of a host resource when it is empty."""
+        amounts = (min(node.allocatable.get(resource, 0), HOST_LIMIT) if node else 0 for node in self.nodes)
+        return np.fromiter(amounts, np.int64, len(self.nodes))
 
     def hosts_with_room(self, host: HostRequest) -> Mask:
         """Mark the rows that have the cpu, memory and other plain resources free."""

@@ -60,6 +60,11 @@ class Demand:
         self.by_kinds: dict[Kinds, float] = defaultdict(float)
         self.multi_card: dict[MultiCard, float] = defaultdict(float)
 
+    def emptied(self) -> "Demand":
+        """Return a demand for the same kinds of card, with no requests."""
+        kinds = [self.kinds.get(index) for index in range(len(self._card_counts))]
+        return Demand(kinds, self._card_counts)
+
     def read(self, mix: Mapping[PodRequest, float]) -> Generator[None, None, None]:
         """Add the requests of a mix, in short steps."""
         work = 0

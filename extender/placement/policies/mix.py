@@ -11,6 +11,7 @@ K = TypeVar("K", bound=Hashable)
 
 _KEPT = 512
 _PER_STEP = 128
+_FULL_TURNOVER = 0.25  # departures for each arrival
 
 
 class Mix:
@@ -20,15 +21,22 @@ class Mix:
         self.weights: dict[PodRequest, float] = {}
         self.total = 0.0
         self.unfolded = 0  # pods that `weights` does not hold yet
+        self.departures = 0.0  # pods that have ended, aged as the weights are
         self._fresh: Counter[PodRequest] = Counter()
 
     def add(self, request: PodRequest) -> None:
         self._fresh[request] += 1
         self.unfolded += 1
 
+    @property
+    def turnover(self) -> float:
+        """Measure from 0 to 1 how much pods leave, against how many come."""
+        return min(1, self.departures / (_FULL_TURNOVER * (self.total + self.unfolded) + 1))
+
     def fold(self, half_life_pods: int) -> Iterator[None]:
         """Age the mix and add the new pods. They count alike, so the order of a burst does not matter."""
         fade = 0.5 ** (self.unfolded / half_life_pods)
+        self.departures *= fade
         floor = 1e-3  # of a pod
         self.weights = {request: w * fade for request, w in self.weights.items() if w * fade > floor}
         for done in range(len(self._fresh)):

@@ -10,6 +10,7 @@ import numpy as np
 from extender.placement.ledger.columns import Amounts, Rows
 from extender.placement.ledger.view import LedgerView
 from extender.placement.policies.card_worth import CardWorth, Worths
+from extender.placement.policies.demand import Demand
 from extender.placement.policies.scarcity import KindSets, MultiCardRoom
 from extender.placement.policies.stranding import Stranding
 from extender.placement.settings import PlacementSettings
@@ -21,6 +22,7 @@ _CARDS_PER_STEP = 12_000
 class Tables:
     """All that is learned from the mix."""
 
+    demand: Demand
     cards: CardWorth
     cpu: Stranding
     memory: Stranding

@@ -4,8 +4,10 @@ docs/packing.md explains the terms of a node's worth. A decision only reads tabl
 rebuilds.
 """
 
-from collections.abc import Generator, Iterator
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
 from copy import copy
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -18,6 +20,7 @@ from extender.placement.ledger.view import LedgerView
 from extender.placement.policies.base import Policy
 from extender.placement.policies.card_worth import Worths, build_card_worth
 from extender.placement.policies.demand import Demand
+from extender.placement.policies.large_nodes import LargeNodes, price_large_nodes, weigh_multi_card_pods
 from extender.placement.policies.mix import Mix
 from extender.placement.policies.node_worth import NodeWorth, Tables
 from extender.placement.policies.scarcity import kind_sets, multi_card_room
@@ -27,6 +30,7 @@ from extender.placement.settings import PlacementSettings
 
 _NEW_SHARE = 0.5  # Tables are rebuilt when the new pods are this share of those in the mix.
 _NODES_PER_CHANGE = 32  # Prices are renewed after one change for this many nodes.
+_WAITING_PODS = 256  # that are looked at
 _NUDGE = 1e-4
 _BACKLOG = 100.0
 _LAST_IDLE = 2.0
@@ -47,6 +51,9 @@ class Value:
         self._fallback = fallback
         self._mix = Mix()
         self._worth: NodeWorth | None = None
+        self._large_nodes: LargeNodes | None = None
+        self._large_nodes_for: object = None  # all that they were priced from
+        self._departures_seen = 0
         self._tables_due = False
         self._priced = settings, -1  # and the ledger's revision then
         self._last_opening: tuple[object, np.float32] = None, np.float32(0)
@@ -67,14 +74,16 @@ class Value:
         if request.slices:
             self._mix.add(request)
 
-    def rebuild_tables(self) -> Iterator[None]:
+    def rebuild_tables(self, waiting: Iterable[PodRequest]) -> Iterator[None]:
         """Rebuild the tables and prices that are due.
 
         If that fails, the mix is forgotten before the exception goes on. Whichever request caused it
         would otherwise make every later try fail too.
         """
+        waiting_pods = Counter(islice(waiting, _WAITING_PODS))
         try:
             yield from self._rebuild_tables()
+            yield from self._price_large_nodes(waiting_pods)
         except Exception:
             self._mix, self._worth = Mix(), None
             raise
@@ -108,6 +117,24 @@ class Value:
             raise ArithmeticError("the request mix gives some node a worth that is not a number")
         self._worth, self._priced, self._tables_due = worth, (settings, revision), False
 
+    def _price_large_nodes(self, waiting_pods: Counter[PodRequest]) -> Iterator[None]:
+        """Renew the cost of using large nodes, if anything that it depends on has changed."""
+        ledger, weight = self._ledger, self._settings.large_nodes
+        self._mix.departures += ledger.departures - self._departures_seen
+        self._departures_seen = ledger.departures
+        if (worth := self._current()) is None:
+            return
+        seen, turnover = worth.tables.demand, round(self._mix.turnover, 1)
+        inputs = seen, waiting_pods, turnover, weight, ledger.table.revision
+        if inputs == self._large_nodes_for:
+            return
+        waiting = seen.emptied()
+        yield from waiting.read(waiting_pods)
+        yield
+        weights = weigh_multi_card_pods(seen, waiting, turnover)
+        self._large_nodes = price_large_nodes(ledger, weights, weight) if any(weights.values()) else None
+        self._large_nodes_for = inputs
+
     def refresh(self) -> None:
         if (worth := self._current()) is not None:
             worth.refresh()
@@ -131,6 +158,8 @@ class Value:
             lost, opened, extra = (self._by_value if fit.card_policy is self else self._by_other)(worth, fit)
             cards -= lost
             idle_cards -= opened
+            if self._large_nodes is not None:
+                extra = extra + self._large_nodes.at(rows, worth.idle)
         else:  # All else being equal, it stays away from nodes that have cards to give.
             extra = (cards > 0) * np.float32(_NUDGE)
         cpu, memory = (
@@ -218,4 +247,5 @@ class Value:
         cpu = yield from build_stranding(demand.host_demands, "cpu", len(kind), self._most("cpu"))
         memory = yield from build_stranding(demand.host_demands, "memory", len(kind), self._most("memory"))
         yield
-        return Tables(cards, cpu, memory, kind_sets(demand, len(kinds)), multi_card_room(demand, len(kinds)))
+        sets, room = kind_sets(demand, len(kinds)), multi_card_room(demand, len(kinds))
+        return Tables(demand, cards, cpu, memory, sets, room)
