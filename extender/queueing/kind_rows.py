@@ -91,6 +91,7 @@ class KindRow:
     active: StatusTest | None = None  # It is also active while it has pods.
     ready: StatusTest | None = None  # Without it, the job is ready when all its pods are.
     priority_class: FieldPath = ()  # names a PriorityClass, which goes before those of the templates
+    active_deadline: FieldPath = ()  # has the seconds after each start at which its operator stops it
 
     @property
     def framework(self) -> str:

@@ -18,6 +18,7 @@ from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import LazyWrites, Write, Writes, difference, patch
 from extender.queueing import keys
 from extender.queueing.kind_rows import InvalidJobError
+from extender.queueing.model.time_limits import as_seconds
 from extender.values.objects import Json, annotations_of
 from extender.values.paths import set_at, value_at
 
@@ -47,6 +48,10 @@ class CustomJob(Job):
     def priority_class_name(self) -> str:
         path = self._custom.row.priority_class
         return str(value_at(self.object, path) or "") if path else ""
+
+    def active_deadline_seconds(self) -> int | None:
+        path = self._custom.row.active_deadline
+        return as_seconds(value_at(self.object, path)) if path else None
 
     def matches(self, workload: JobWorkload) -> bool:
         wanted, fault = self._read

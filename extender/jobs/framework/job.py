@@ -103,6 +103,10 @@ class Job(Protocol):
         """Name the PriorityClass that it gives outside its pod templates, or return ""."""
         return ""
 
+    def active_deadline_seconds(self) -> int | None:
+        """Return how long after each start its own controller stops all of it, if it has such a limit."""
+        return None
+
     def is_elastic(self) -> bool:
         """Whether its Workload is resized in place. If so, it gates its pods and has `pod_counts`."""
         return False

@@ -174,6 +174,8 @@ class _Reconciler:
             return self._update_or_discard(workload)
         if job.is_elastic() and (action := resizing.resize(job, workload, self._now)):
             return action
+        if action := action_for(workload_writes.follow_active_deadline(workload, job)):
+            return action
         priority_change = self._follow_priority_class(workload)
         if priority_change is not None and priority_change.missing_class is None:
             return priority_change

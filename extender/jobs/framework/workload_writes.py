@@ -11,6 +11,7 @@ from extender.jobs.framework.writes import Write, delete, drop_finalizer, patch
 from extender.queueing import keys
 from extender.queueing.model.status import WorkloadStatus
 from extender.queueing.model.status_json import write_status
+from extender.queueing.model.time_limits import ACTIVE_DEADLINE
 from extender.values.objects import Json, Key, annotations_of
 
 _KIND = "Workload"
@@ -31,6 +32,8 @@ def create(
     annotations = marks["annotations"] | {keys.ARRIVAL: str(arrival)}
     if job.is_elastic():
         annotations[keys.ELASTIC_JOB] = "true"
+    if deadline := _active_deadline_of(job):
+        annotations[ACTIVE_DEADLINE] = deadline
     if gates := job.admission_gates():
         annotations[keys.ADMISSION_GATED_BY] = ",".join(gates)
     metadata = {
@@ -93,6 +96,14 @@ def set_admission_gates(workload: JobWorkload, gates: Sequence[str]) -> Write:
     return annotate(workload, keys.ADMISSION_GATED_BY, ",".join(gates) or None)
 
 
+def follow_active_deadline(workload: JobWorkload, job: Job) -> list[Write]:
+    """Record the job's deadline on its Workload. There is no write if that is current."""
+    deadline = _active_deadline_of(job)
+    if annotations_of(workload.stored).get(ACTIVE_DEADLINE) == deadline:
+        return []
+    return [annotate(workload, ACTIVE_DEADLINE, deadline)]
+
+
 def unmark_slice(workload: JobWorkload) -> Write:
     return annotate(workload, keys.REPLACES_SLICE, None)
 
@@ -122,6 +133,11 @@ def _marks(job: Job) -> Json:
         "annotations": job.workload_annotations(),
         "ownerReferences": job.workload_owners(),
     }
+
+
+def _active_deadline_of(job: Job) -> str | None:
+    seconds = job.active_deadline_seconds()
+    return None if seconds is None else str(seconds)
 
 
 def _replace_spec(workload: JobWorkload, spec: Json) -> Write:

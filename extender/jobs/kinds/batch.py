@@ -18,6 +18,7 @@ from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, co
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write, Writes, difference, patch
 from extender.queueing import keys
+from extender.queueing.model.time_limits import as_seconds
 from extender.values.conditions import find_condition
 from extender.values.objects import Json, annotations_of
 
@@ -101,6 +102,10 @@ class BatchJob(Job):
         if self._state.is_elastic:
             needed = min(needed, workload.usable_count(workload.pod_sets[0]))
         return max(0, needed - self._state.ready_pods)
+
+    def active_deadline_seconds(self) -> int | None:
+        """Return the Job's own deadline. That of its template begins anew with each replacement pod."""
+        return as_seconds(self.object["spec"].get("activeDeadlineSeconds"))
 
     def is_elastic(self) -> bool:
         return self._state.is_elastic

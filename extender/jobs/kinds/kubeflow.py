@@ -43,6 +43,7 @@ def _kind(version: str, kind: str, field: str, replica_types: str) -> CustomKind
         active=_has_active_replica,
         ready=HasCondition("Running"),
         priority_class=("spec", "runPolicy", "schedulingPolicy", "priorityClass"),
+        active_deadline=("spec", "runPolicy", "activeDeadlineSeconds"),
     )
     return _Kubeflow(row)
 

@@ -22,6 +22,7 @@ from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, te
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
 from extender.queueing import keys
+from extender.queueing.model.time_limits import as_seconds
 from extender.values.objects import Json, annotations_of
 from extender.values.requests import pod_nanos
 
@@ -53,6 +54,9 @@ class SinglePod(GatedJob):
 
     def unready_pods(self, workload: JobWorkload) -> int:
         return 1 - self._count_ready_pods()
+
+    def active_deadline_seconds(self) -> int | None:
+        return as_seconds(self.object["spec"].get("activeDeadlineSeconds"))
 
     def result(self) -> JobResult | None:
         state = self._pod.state
