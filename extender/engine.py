@@ -12,6 +12,7 @@ from extender.placement.refused_pods import RefusedPods
 from extender.placement.search.repair import HoldRepair
 from extender.placement.settings import PlacementSettings
 from extender.queueing.admission.adoptions import Adoptions
+from extender.queueing.admission.backfill import BackfillTimes
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.catch_up import CatchUp
 from extender.queueing.admission.commit.fit import FitCommitter
@@ -54,7 +55,7 @@ class Engine:
         self.ledger = ledger = Ledger(bus)
         self.placer = placer = make_placer(ledger, placement)
         self.holds = holds = Holds(ledger)
-        self.nominations = nominations = Nominations(ledger)
+        self.nominations = nominations = Nominations(ledger, bus, clock)
         self.pods = pods = PodBookings(ledger, holds, nominations, bus)
         self.scheduler = PodScheduler(placer, pods)
         self.refused_pods = RefusedPods(placer, pods, self.scheduler)
@@ -79,6 +80,7 @@ class Engine:
             bus,
             clock,
         )
+        self._backfill_times = BackfillTimes(ledger, queues, nominations.backfill, bus)
         self._late_admissions = LateAdmissions(queues, bus)
 
     def take_over(self, held_cards_of: HeldCardsOf) -> Steps[None]:

@@ -199,6 +199,7 @@ class ClaimController:
             decision = engine.scheduler.consider(_avoiding(pod, attempts.avoided_cards), rows)
         if decision.placement is not None:
             engine.pods.commit(pod.uid, decision.placement.booking, pod.pod_set, decision.taken_over)
+            engine.scheduler.note_backfill(pod, decision.placement.booking.node)
             return decision.placement
         if avoided:  # Every card has been tried. Rest, without keeping one from others, and start over.
             attempts.rounds += 1

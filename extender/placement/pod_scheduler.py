@@ -12,7 +12,7 @@ from extender.devices.requests import PodRequest
 from extender.placement.diagnosis import group_by_refusal
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.columns import Floats, Mask, Rows
-from extender.placement.ledger.entries import Owner, PodSetKey
+from extender.placement.ledger.entries import NominationOwner, Owner, PodSetKey
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.ledger.pods import PodBookings
 from extender.placement.ledger.view import LedgerView
@@ -37,6 +37,7 @@ class PendingPod:
     # What kube-scheduler will add to our scores, so that we can assume the node that is going to win.
     preferred: tuple[tuple[int, AffinityTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    time_limit: int | None = None  # the most seconds for which it will keep its cards, if it declares that
 
 
 class Decision(NamedTuple):
@@ -74,12 +75,32 @@ class PodScheduler:
         self._placer = placer
         self._ledger = placer.ledger
         self._pods = pods
+        self._nominations = pods.nominations
+        self._backfill = pods.nominations.backfill
 
     def feasibility(self, pod: PendingPod, rows: Rows) -> Feasibility | None:
         """Find only which nodes fit. None if kept places matter to the pod, which takes a whole decision."""
         if self._pods.kept_for(pod.uid, pod.pod_set) or self.clear_of_holds(pod) is not None:
             return None
+        if self.places_to_backfill(pod):
+            return None
         return self._placer.feasibility(pod.request, rows, pod.namespace)
+
+    def places_to_backfill(self, pod: PendingPod) -> list[NominationOwner]:
+        """List the nominated places that look free to the pod. A queued pod goes by its Workload."""
+        if pod.pod_set is not None:
+            preemptors = self._backfill.backfilled_by(pod.pod_set.workload)
+        else:
+            preemptors = self._backfill.open_to(pod.uid, pod.time_limit)
+        return self._nominations.first_places(preemptors) if preemptors and pod.request.slices else []
+
+    def note_backfill(self, pod: PendingPod, node: str) -> None:
+        """Tell the nominations whose room the pod uses, if any, that it has just been booked on this node."""
+        if pod.time_limit is None or pod.pod_set is not None:
+            return
+        self._backfill.remove_backfiller(pod.uid)
+        for preemptor in {owner.preemptor for owner in self.places_to_backfill(pod) if owner.node == node}:
+            self._backfill.add_backfiller(preemptor, pod.uid, pod.time_limit)
 
     def clear_of_holds(self, pod: PendingPod) -> Mask | None:
         """Mark the rows on which the pod would spoil no place that is kept for another. None: all."""
@@ -102,6 +123,7 @@ class PodScheduler:
             self._pods.withdraw(pod.uid)
         else:
             self._pods.assume(pod.uid, pod.request, decision.placement, pod.pod_set, decision.taken_over, now)
+            self.note_backfill(pod, decision.placement.booking.node)
         return decision
 
     def commit(self, pod: PendingPod, node: str) -> Placement | Refusal:
@@ -114,6 +136,7 @@ class PodScheduler:
             self._pods.withdraw(pod.uid)
             return decision.refusals[0][0] if decision.refusals else Refusal(Cause.SEARCH_LIMIT)
         self._pods.commit(pod.uid, decision.placement.booking, pod.pod_set, decision.taken_over)
+        self.note_backfill(pod, node)
         return decision.placement
 
     def consider(
@@ -124,7 +147,7 @@ class PodScheduler:
         `found` is the result of `feasibility`, if the ledger has not changed since.
         """
         request, kept = pod.request, self._kept_place(pod, rows)
-        placer = self._placer_for(kept, rows)
+        placer = self._placer_for(pod, kept, rows)
         fitting, undecided, _ = found or placer.feasibility(request, rows, pod.namespace)
         comparable = True
         if kept is not None and kept.intact and not fitting[kept.position]:
@@ -171,12 +194,18 @@ class PodScheduler:
             closed[kept.position] = False
         return (cause, closed) if closed.any() else None
 
-    def _placer_for(self, kept: _KeptPlace | None, rows: Rows) -> Placer[LedgerView]:
-        """Return a placer to which the pod's kept place looks free, unless that could change nothing."""
-        if kept is None or (kept.intact and len(rows) == 1):
+    def _placer_for(self, pod: PendingPod, kept: _KeptPlace | None, rows: Rows) -> Placer[LedgerView]:
+        """Return a placer to which the pod's kept place, and any that it may backfill, look free."""
+        if kept is not None and kept.intact and len(rows) == 1:
+            return self._placer
+        to_backfill = self.places_to_backfill(pod)
+        if kept is None and not to_backfill:
             return self._placer
         placer = self._placer.simulate()
-        placer.ledger.release(kept.owner, kept.placement.booking.node)
+        if kept is not None:
+            placer.ledger.release(kept.owner, kept.placement.booking.node)
+        for owner in to_backfill:
+            placer.ledger.release(owner, owner.node)
         return placer
 
     def _kept_place(self, pod: PendingPod, rows: Rows) -> _KeptPlace | None:
@@ -193,7 +222,8 @@ class PodScheduler:
         if name is None:
             return _KeptPlace(owner, placement, None, intact=False)
         position = int(positions[self._ledger.rows[name]])
-        return _KeptPlace(owner, placement, position, self._serves(owner, pod.request))
+        is_too_late = self._backfill.is_too_late(pod.uid, pod.time_limit)
+        return _KeptPlace(owner, placement, position, not is_too_late and self._serves(owner, pod.request))
 
     def _serves(self, owner: Owner, request: PodRequest) -> bool:
         """Whether the pod can have the very cards of a booking, which may have been made for another pod."""

@@ -84,14 +84,21 @@ class RefusedPods:
             allowed &= changed
         if (clear := self._scheduler.clear_of_holds(pod)) is not None:
             allowed &= clear[: len(allowed)]
-        case = pod.request.slices, pod.namespace, np.packbits(allowed).tobytes()
+        to_backfill = self._scheduler.places_to_backfill(pod)
+        nominees = frozenset(owner.preemptor for owner in to_backfill)
+        case = pod.request.slices, pod.namespace, np.packbits(allowed).tobytes(), nominees
         yield 1
         if case in without_room:
             return False
         # kube-scheduler checks cpu, memory and constraints, and does not count the holds that we do.
         only_cards = replace(pod.request, host=pod.request.units, constraints=None)
         pod_set = PodSet("", only_cards, 1, allowed)
+        checkpoint = placer.ledger.checkpoint()
+        for owner in to_backfill:
+            placer.ledger.release(owner, owner.node)
+            yield 1
         placement = yield from Places(placer, pod_set, pod.namespace).next()
+        yield from placer.ledger.rollback(checkpoint)
         if placement is None:
             without_room.add(case)
         else:

@@ -66,6 +66,12 @@ class WorkloadEntry:
             workload, self.phase, admission.cluster_queue, needed.usage(), needed.pods(), since
         )
 
+    def declared_end(self) -> float | None:
+        """Return when its pods will be gone at the latest, if it is admitted and declares a limit."""
+        since = self.assumption.at if self.assumption else self.workload.admitted_at
+        time_limit = self.workload.time_limit
+        return since + time_limit if since and time_limit is not None else None
+
     def drop_outdated_decisions(self) -> None:
         """Keep only the decisions that the phase calls for."""
         if self.phase is not Phase.NOMINATED:

@@ -57,7 +57,9 @@ class Cluster:
         self.pods[pod.key] = pod
         if pod.finished:
             self.engine.pods.release(pod.uid)
-        elif pod.booking is not None and (before is None or _as_booked(before) != _as_booked(pod)):
+            return
+        self.engine.nominations.backfill.declare_end(pod.uid, pod.declared_end)
+        if pod.booking is not None and (before is None or _as_booked(before) != _as_booked(pod)):
             self.engine.pods.bound(pod.uid, pod.booking, pod.pod_set, pod.leaving_until)
 
     def _on_pod(self, key: Key, obj: Json | None) -> None:

@@ -18,6 +18,7 @@ from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_scheduler import PendingPod
 from extender.queueing.keys import POD_SET, WORKLOAD
+from extender.queueing.model.time_limits import pod_time_limit
 from extender.values.conditions import find_condition, is_true
 from extender.values.constraints import read_stored_constraints
 from extender.values.objects import Json, Key, annotations_of, labels_of
@@ -51,13 +52,15 @@ class Pod:
     booking: Booking | None
     problem: str  # why its allocation cannot be read
     constraints: PodConstraints | None = None  # None once it has finished
+    time_limit: int | None = None  # as in `PendingPod`
+    declared_end: float | None = None  # when it will have given back its cards, once it has started
 
     def as_pending(self) -> PendingPod | None:
         """Return the pod as filter would read it, but for its preferences. None if its request is invalid."""
         if self.request is None:
             return None
         request = self.request.with_constraints(self.constraints)
-        return PendingPod(self.uid, self.key.namespace, request, self.pod_set)
+        return PendingPod(self.uid, self.key.namespace, request, self.pod_set, time_limit=self.time_limit)
 
     @property
     def leaving_until(self) -> float:
@@ -86,6 +89,9 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         booking, problem = _booking(obj, node, request, constraints, settings)
     scheduled = find_condition(obj, "PodScheduled") or {}
     deleted = metadata.get("deletionTimestamp")
+    time_limit, declared_end = pod_time_limit(obj), None
+    if time_limit is not None and status.get("startTime") and not deleted:
+        declared_end = parse_time(status["startTime"]) + time_limit
     return Pod(
         key=key,
         uid=metadata["uid"],
@@ -105,6 +111,8 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         booking=booking,
         problem=problem,
         constraints=constraints,
+        time_limit=time_limit,
+        declared_end=declared_end,
     )
 
 
@@ -120,6 +128,7 @@ def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
         pod_set=pod_set_of(obj),
         preferred=parse_preferred_terms(spec),
         tolerations=parse_tolerations(spec.get("tolerations")),
+        time_limit=pod_time_limit(obj),
     )
 
 

@@ -1,19 +1,32 @@
 """Nominations: the places that are kept for preemptors while the pods in their way leave."""
 
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, count, islice
+from typing import NamedTuple
 
 from extender.devices.requests import PodRequest
+from extender.placement.ledger.backfill import BackfillWindows
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.entries import BookingState, Entry, NominationOwner, Preemptor
-from extender.placement.ledger.ledger import Ledger
+from extender.placement.ledger.ledger import Ledger, RoomChanged
+from extender.values.bus import Bus
+
+_MAX_PLACES_FOR_A_POD = 128  # that are considered for its backfill, since filter cannot pause
+
+
+class BackfillAllowed(NamedTuple):
+    """A nomination's room will be complete later than was known, so more work may use it."""
+
+    preemptor: Preemptor
 
 
 class Nominations:
     """A nomination lies over the bookings that it waits for, so nobody else gets their room as it frees."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, bus: Bus, clock: Callable[[], float]) -> None:
+        self.backfill = BackfillWindows(clock, self._announce_backfill)
         self._ledger = ledger
+        self._bus = bus
         self._owners: dict[Preemptor, list[NominationOwner]] = {}
         self._numbers = count()
 
@@ -23,6 +36,10 @@ class Nominations:
     def of(self, preemptor: Preemptor) -> Sequence[NominationOwner]:
         """Return the owners of a preemptor's places, oldest first."""
         return self._owners.get(preemptor, ())
+
+    def first_places(self, preemptors: Iterable[Preemptor]) -> list[NominationOwner]:
+        """List as many of the nominations' places as one pod's decision can take in."""
+        return list(islice(chain.from_iterable(map(self.of, preemptors)), _MAX_PLACES_FOR_A_POD))
 
     def add(self, preemptor: Preemptor, request: PodRequest, placement: Placement) -> None:
         owner = NominationOwner(preemptor, placement.booking.node, next(self._numbers))
@@ -39,5 +56,12 @@ class Nominations:
         self._ledger.release_gradually(owners[:surplus])
 
     def drop(self, preemptor: Preemptor) -> None:
+        self.backfill.forbid(preemptor)
         if preemptor in self._owners:
             self.keep_newest(preemptor, 0)
+
+    def _announce_backfill(self, preemptor: Preemptor) -> None:
+        """Have the Workloads and pods that wait look at a nomination's room again."""
+        self._bus.publish(BackfillAllowed(preemptor))
+        for node in dict.fromkeys(owner.node for owner in self.first_places([preemptor])):
+            self._bus.publish(RoomChanged(node))

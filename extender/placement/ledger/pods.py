@@ -40,10 +40,10 @@ class PodBookings:
 
     def __init__(self, ledger: Ledger, holds: Holds, nominations: Nominations, bus: Bus) -> None:
         self.leaving: dict[PodOwner, str] = {}  # the pods that have a `leaving_until`, and their nodes
+        self.nominations = nominations
         self._ledger = ledger
         self._holds = holds
         self._bus = bus
-        self._nominations = nominations
         self._expiries: dict[str, float] = {}  # of assumed bookings, oldest first
 
     def entry(self, uid: str) -> Entry | None:
@@ -62,7 +62,7 @@ class PodBookings:
         entry = self.entry(uid)
         if entry is not None and entry.state is BookingState.ASSUMED:
             return {entry.booking.node: [PodOwner(uid)]}
-        if nominated := self._nominations.of(uid):
+        if nominated := self.nominations.of(uid):
             return {owner.node: [owner] for owner in nominated}
         return self._holds.by_node(pod_set) if pod_set else {}
 
@@ -107,7 +107,8 @@ class PodBookings:
     def release(self, uid: str) -> None:
         """End the pod's booking and its nomination."""
         owner, entry = PodOwner(uid), self.entry(uid)
-        self._nominations.drop(uid)
+        self.nominations.drop(uid)
+        self.nominations.backfill.work_ended(uid)
         self._expiries.pop(uid, None)
         self.leaving.pop(owner, None)
         if entry is None:
@@ -160,7 +161,7 @@ class PodBookings:
             entry = entry._replace(pod_set=None, disowned=True, leaving_until=until)
         self._record(owner, entry, replacing)
         self._expiries.pop(uid, None)
-        self._nominations.drop(uid)
+        self.nominations.drop(uid)
         if before is not None and before.pod_set is not None and before.pod_set != entry.pod_set:
             self._holds.pod_left(before.pod_set, owner)
         if isinstance(replacing, HoldOwner):

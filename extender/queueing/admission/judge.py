@@ -1,13 +1,16 @@
 """Making one attempt: a snapshot, and the right kind of judgement on it, within a work budget."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from extender.placement.ledger.entries import BookingState
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
+from extender.queueing.admission.backfill import BackfillRetries
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.lent_quota import KeptForHeads
 from extender.queueing.admission.nominator import MAX_PODS, Nominator
-from extender.queueing.admission.outcomes import NoFit, Outcome
+from extender.queueing.admission.outcomes import Fit, NoFit, Outcome
 from extender.queueing.admission.reasons import NamespaceNotSelected, Wake
 from extender.queueing.admission.retries import Retries
 from extender.queueing.admission.snapshot import Snapshot, Snapshots
@@ -17,6 +20,7 @@ from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.charges import Charges
+from extender.values.objects import Key
 from extender.values.steps import Steps, within_budget
 
 # The work budget of one attempt, in the units of `values.steps`. It grows with what there is to do.
@@ -41,8 +45,9 @@ class Judge:
     ) -> None:
         self.kept_for_heads = KeptForHeads(manager)
         self.starvation = Starvation(manager)
-        self.retries = Retries(placer, manager, finder)
+        self.retries = BackfillRetries(Retries(placer, manager, finder), placer, snapshots.nominations)
         self.snapshots = snapshots
+        self._nominations = snapshots.nominations
         self._placer = placer
         self._manager = manager
         self._finder = finder
@@ -67,10 +72,49 @@ class Judge:
         entry = self._manager.entries.get(workload.key)
         nomination = entry and entry.nomination
         if nomination and last is not None and self._clock() < nomination.replan_at:
-            search: Steps[Outcome | None] = nominator.recheck_nomination(nomination.admission)
-        else:
-            search = self._nominate(nominator, workload, queue, nomination.admission if nomination else None)
-        return (yield from within_budget(search, self.work_budget(workload)))
+            recheck = nominator.recheck_nomination(nomination.admission)
+            return (yield from within_budget(recheck, self.work_budget(workload)))
+        search = self._nominate(nominator, workload, queue, nomination.admission if nomination else None)
+        outcome = yield from within_budget(search, self.work_budget(workload))
+        if not isinstance(outcome, Fit):
+            outcome = yield from self._backfill(workload, queue, outcome)
+        if isinstance(outcome, NoFit) and (yield from self._is_misled_by_backfill(snapshot, workload.key)):
+            return None
+        return outcome
+
+    def _backfill(self, workload: Workload, queue: ClusterQueue, otherwise: Outcome) -> Steps[Outcome]:
+        """Judge a Workload once more, without the nominations that will be complete only after its end.
+
+        Only a fit counts. One that had to wait for victims might no longer end in time when they have gone.
+        """
+        to_backfill = self._nominations.backfill.open_to(workload.key, workload.time_limit)
+        if not to_backfill:
+            return otherwise
+        snapshot = yield from self.snapshots.take(workload.key, to_backfill)
+        search = self._nominate(self.nominator(snapshot, workload, queue), workload, queue, None)
+        outcome = yield from within_budget(search, self.work_budget(workload))
+        if isinstance(outcome, Fit):
+            return outcome
+        if isinstance(otherwise, NoFit):
+            no_fit = outcome if isinstance(outcome, NoFit) else outcome.no_fit
+            return replace(otherwise, wake=otherwise.wake | no_fit.wake)
+        return otherwise
+
+    def _is_misled_by_backfill(self, snapshot: Snapshot, key: Key) -> Steps[bool]:
+        """Whether a collecting Workload may have found no place only because a backfiller came or went.
+
+        Its search can wait neither for a pod that is between filter and bind, nor for work that has ended.
+        """
+        if not snapshot.backfillers:
+            return False
+        if not snapshot.backfillers.issubset(self._nominations.backfill.backfillers(key)):
+            return True
+        for node in {owner.node for owner in self._nominations.of(key)}:
+            entries = snapshot.placer.ledger.entries_on(node).values()
+            if any(entry.state is BookingState.ASSUMED and not entry.pod_set for entry in entries):
+                return True
+            yield 1
+        return False
 
     def _may_collect(self, workload: Workload, queue: ClusterQueue) -> bool:
         """Whether nobody may pass it: it has starved, or has had its turn and lost its places."""

@@ -1,9 +1,10 @@
 """The private copy of cards and quota on which one Workload is judged."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from extender.placement.ledger.entries import Preemptor
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.ledger.nominations import Nominations
 from extender.placement.ledger.simulation import Simulation
@@ -21,23 +22,26 @@ class Snapshot:
     quota: QuotaTree
     flavors: Mapping[str, Flavor]
     left_out: frozenset[Key]  # the Workloads whose nominations it does not have
+    backfillers: frozenset[Preemptor] = frozenset()  # those in the room that the Workload is collecting
 
 
 class Snapshots:
     """Takes snapshots. While the ledger stays the same, one simulation serves attempt after attempt."""
 
     def __init__(self, placer: Placer[Ledger], nominations: Nominations, manager: QueueManager) -> None:
+        self.nominations = nominations
         self._placer = placer
-        self._nominations = nominations
         self._manager = manager
         self._last: Placer[Simulation] | None = None
 
-    def take(self, key: Key) -> Steps[Snapshot]:
+    def take(self, key: Key, to_backfill: Sequence[Preemptor] = ()) -> Steps[Snapshot]:
         """Copy the present state for one Workload, without the nominations that must not hinder it."""
-        left_out = self._left_out_for(key)
+        preemptors = dict.fromkeys([*self._left_out_for(key), *to_backfill])
+        left_out = frozenset(each for each in preemptors if isinstance(each, Key))
         quota = self._manager.reservations.tree.copy()
-        snapshot = Snapshot(self._simulate(), quota, dict(self._manager.catalog.flavors), frozenset(left_out))
-        owners = [owner for each in left_out for owner in self._nominations.of(each)]
+        flavors, backfillers = dict(self._manager.catalog.flavors), self.nominations.backfill.backfillers(key)
+        snapshot = Snapshot(self._simulate(), quota, flavors, left_out, frozenset(backfillers))
+        owners = [owner for each in preemptors for owner in self.nominations.of(each)]
         for each in left_out:
             if reservation := self._manager.reservations.get(each):
                 quota.add(reservation.cluster_queue, reservation.usage, -1)

@@ -13,6 +13,7 @@ from extender.queueing.model.real_pods import DryRunState, RealPod, is_made_from
 from extender.queueing.model.status import Admission, ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import Template, TemplateReader
+from extender.queueing.model.time_limits import with_grace_period, workload_limit
 from extender.queueing.model.unsupported import why_unsupported
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
@@ -31,6 +32,7 @@ class PodSetSpec(NamedTuple):
     pods: int  # without the reclaimable ones
     min_pods: int | None
     template: Template
+    time_limit: int | None = None  # the most seconds from admission until its pods are gone, if declared
 
 
 class TopUp(NamedTuple):
@@ -64,6 +66,7 @@ class Workload:
     admission: Admission | None = None  # None once finished
     admitted: bool = False
     reserved_at: float = 0
+    admitted_at: float = 0
     pods_ready: bool = False
     reports_readiness: bool = True  # One that Kueue admitted may have no PodsReady condition.
     elastic: bool = False  # Its size may change while it is admitted.
@@ -90,6 +93,11 @@ class Workload:
     def is_recovery(self) -> bool:
         """Whether it is a top-up for pods that have lost their places."""
         return self.top_up is not None and not self.top_up.is_growth
+
+    @property
+    def time_limit(self) -> int | None:
+        """The most seconds for which one admission keeps its quota and places. None: it declares no limit."""
+        return max((spec.time_limit for spec in self.pod_sets if spec.time_limit is not None), default=None)
 
     @property
     def order(self) -> Order:
@@ -171,7 +179,8 @@ def read_workload(
     metadata, spec, status = obj["metadata"], obj.get("spec") or {}, read_status(obj)
     key, seen_as = key_of(obj), _seen_as(obj, status)
     stored_pod_sets = zip(spec.get("podSets") or (), read.templates, strict=True)
-    pod_sets = tuple(_read_pod_set(each, template, status) for each, template in stored_pod_sets)
+    limit = workload_limit(obj, status)
+    pod_sets = tuple(_read_pod_set(each, template, status, limit) for each, template in stored_pod_sets)
     stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
     arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
@@ -179,6 +188,7 @@ def read_workload(
     has_quota = seen_as in (Trigger.SEEN_QUOTA_RESERVED, Trigger.SEEN_ADMITTED, Trigger.SEEN_EVICTED)
     admission = status.admission if has_quota else None
     reserved = status.conditions.get(ConditionType.QUOTA_RESERVED)
+    admitted = admission is not None and status.is_true(ConditionType.ADMITTED)
     growing = status.conditions.get(ConditionType.SCALE_UP_PENDING)
     owners = metadata.get("ownerReferences") or ()
     return Workload(
@@ -199,8 +209,9 @@ def read_workload(
         active=spec.get("active", True),
         max_execution_seconds=spec.get("maximumExecutionTimeSeconds"),
         admission=admission,
-        admitted=admission is not None and status.is_true(ConditionType.ADMITTED),
+        admitted=admitted,
         reserved_at=reserved.since if reserved and admission else 0,
+        admitted_at=status.conditions[ConditionType.ADMITTED].since if admitted else 0,
         pods_ready=status.is_true(ConditionType.PODS_READY),
         reports_readiness=ConditionType.PODS_READY in status.conditions,
         elastic=annotations_of(obj).get(keys.ELASTIC_JOB) == "true",
@@ -217,10 +228,11 @@ def unreadable_workload(obj: Json) -> Workload:
     return Workload(key, metadata["uid"], metadata.get("generation", 1), queue, Trigger.SEEN_PENDING)
 
 
-def _read_pod_set(pod_set: Json, template: Template, status: WorkloadStatus) -> PodSetSpec:
+def _read_pod_set(pod_set: Json, template: Template, status: WorkloadStatus, limit: int | None) -> PodSetSpec:
     name = sys.intern(pod_set.get("name", "main"))
     pods = max(0, pod_set.get("count", 1) - status.reclaimable_pods.get(name, 0))
-    return PodSetSpec(name, pods, pod_set.get("minCount"), template)
+    time_limit = with_grace_period(limit, pod_set.get("template") or {})
+    return PodSetSpec(name, pods, pod_set.get("minCount"), template, time_limit)
 
 
 def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:

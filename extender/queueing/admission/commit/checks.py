@@ -1,11 +1,12 @@
 """What both kinds of commit ask of the live state."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 
 from extender.placement.ledger.bookings import cards_still_fit, combined, host_fits, rooms_left
 from extender.placement.ledger.entries import Entry, NominationOwner, Owner, Preemptor
 from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
+from extender.placement.ledger.nominations import Nominations
 from extender.placement.placer import Placer
 from extender.placement.search.pod_sets import Plan, PlannedPod
 from extender.placement.search.spoiled import LivePlan
@@ -14,7 +15,9 @@ from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Assignment
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.status import Admission
+from extender.queueing.model.workloads import object_key
 from extender.queueing.quota.tree import QuotaTree
+from extender.values.objects import Key
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps, in_batches
 
@@ -31,7 +34,7 @@ class LiveChecks:
         self._manager = manager
         self._attempt = attempt
         self._admission = assignment.admission
-        self._left_out = {attempt.workload.key, *attempt.left_out}
+        self._left_out: set[Preemptor] = {attempt.workload.key, *attempt.left_out}
         self.rules = self.rules_under(assignment.admission)
         requests = {spec.name: spec.template.request for spec in attempt.workload.pod_sets}
         self._plan = LivePlan(placer, assignment.plan, requests, self.rules)
@@ -63,7 +66,7 @@ class LiveChecks:
         """Copy the live quota, without the nominations that must not hinder the Workload."""
         quota = self._manager.reservations.tree.copy()
         for key in self._left_out:
-            reservation = self._manager.reservations.get(key)
+            reservation = self._manager.reservations.get(key) if isinstance(key, Key) else None
             if reservation is not None and reservation.nominated:
                 quota.add(reservation.cluster_queue, reservation.usage, -1)
         return quota
@@ -89,6 +92,49 @@ class LiveChecks:
         others = [entry.booking for owner, entry in entries if not is_gone(owner, entry)]
         has_host = not check_host or host_fits(node, others, together.host)
         return has_host and cards_still_fit(node, rooms_left(node, others), together)
+
+
+class FitChecks(LiveChecks):
+    """The checks for a Workload that starts now, and so may backfill for as long as it ends in time."""
+
+    def __init__(
+        self,
+        placer: Placer[Ledger],
+        nominations: Nominations,
+        manager: QueueManager,
+        attempt: Attempt,
+        assignment: Assignment,
+    ) -> None:
+        super().__init__(placer, manager, attempt, assignment)
+        self._nominations = nominations
+        self._to_backfill = self._open_nominations()
+        self._left_out |= self._to_backfill
+
+    def is_current(self) -> bool:
+        return super().is_current() and (
+            not self._to_backfill or self._to_backfill <= self._open_nominations()
+        )
+
+    def note_backfill(self, nodes: Set[str]) -> None:
+        """Tell the nominations whose nodes or quota the Workload uses, just before it is given its quota."""
+        workload, name, usage = self._attempt.workload, self._admission.cluster_queue, self._admission.usage()
+        if workload.time_limit is None or not self._to_backfill:
+            return
+        quota = self.quota()
+        for preemptor in self._to_backfill:
+            in_the_way = not nodes.isdisjoint([owner.node for owner in self._nominations.of(preemptor)])
+            if isinstance(preemptor, Key) and (reservation := self._manager.reservations.get(preemptor)):
+                quota.add(reservation.cluster_queue, reservation.usage)
+                in_the_way = in_the_way or not quota.fits(name, usage)
+                quota.add(reservation.cluster_queue, reservation.usage, -1)
+            if in_the_way:
+                self._nominations.backfill.add_backfiller(
+                    preemptor, object_key(workload.key), workload.time_limit
+                )
+
+    def _open_nominations(self) -> set[Preemptor]:
+        workload = self._attempt.workload
+        return set(self._nominations.backfill.open_to(workload.key, workload.time_limit))
 
 
 def batches_by_node(plan: Plan) -> Steps[list[list[PodsOnNode]]]:

@@ -10,7 +10,7 @@ from extender.placement.ledger.pods import PodBookings
 from extender.placement.placer import Placer
 from extender.placement.search.gangs import Plan
 from extender.placement.search.repair import HoldRepair
-from extender.queueing.admission.commit.checks import LiveChecks, batches_by_node
+from extender.queueing.admission.commit.checks import FitChecks, batches_by_node
 from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Assignment
 from extender.queueing.entries import Assumption
@@ -45,7 +45,7 @@ class FitCommitter:
 
     def commit(self, attempt: Attempt, assignment: Assignment) -> Steps[bool]:
         """Say whether the Workload got what it asked for. If not, it is left with no more than it had."""
-        checks = LiveChecks(self._placer, self._manager, attempt, assignment)
+        checks = FitChecks(self._placer, self._pods.nominations, self._manager, attempt, assignment)
         top_up = attempt.workload.top_up
         if top_up is None:
             return (yield from self._admit(attempt.workload, assignment, checks))
@@ -56,10 +56,11 @@ class FitCommitter:
             return (yield from self._grow(workload, top_up.admission, assignment, checks))
         is_whole = yield from self._hold(workload, assignment.plan, checks)
         if is_whole:
+            self._note_backfill(workload, checks)
             self._manager.set_workload(attempt.workload.key, None)
         return is_whole
 
-    def _admit(self, workload: Workload, assignment: Assignment, checks: LiveChecks) -> Steps[bool]:
+    def _admit(self, workload: Workload, assignment: Assignment, checks: FitChecks) -> Steps[bool]:
         admission, reserved = assignment.admission, False
         for key in workload.pod_set_keys():  # Any pods that it has are from an earlier admission.
             yield from self._pods.disown(self._holds.pods_of(key))
@@ -73,6 +74,7 @@ class FitCommitter:
             held_cards = yield from self._held_cards(workload)
             if self._has_quota(workload, admission, checks):
                 assumption = Assumption(admission, self._clock(), workload.generation, held_cards)
+                self._note_backfill(workload, checks)
                 self._manager.reserve_quota(workload.key, assumption)
                 reserved = True
             return reserved
@@ -81,7 +83,7 @@ class FitCommitter:
                 self._holds.close(key)
 
     def _grow(
-        self, workload: Workload, admitted: Admission, assignment: Assignment, checks: LiveChecks
+        self, workload: Workload, admitted: Admission, assignment: Assignment, checks: FitChecks
     ) -> Steps[bool]:
         """Add the places and the quota of a top-up to those that its Workload has."""
         admission, grown = admitted.plus(assignment.admission), False
@@ -97,6 +99,7 @@ class FitCommitter:
             kept_places = self._promised_pods(workload) == promised
             if kept_places and self._has_quota(workload, assignment.admission, checks):
                 assumption = Assumption(admission, self._clock(), workload.generation, held_cards)
+                self._note_backfill(workload, checks)
                 self._manager.grow(workload.key, assumption)
                 grown = True
             return grown
@@ -107,11 +110,17 @@ class FitCommitter:
                 else:
                     self._holds.close(key)
 
+    def _note_backfill(self, workload: Workload, checks: FitChecks) -> None:
+        if workload.time_limit is not None:
+            checks.note_backfill(
+                {node for key in workload.pod_set_keys() for node in self._holds.by_node(key)}
+            )
+
     def _promised_pods(self, workload: Workload) -> dict[PodSetKey, int]:
         pod_sets = self._holds.pod_sets
         return {key: pod_sets[key].pods for key in workload.pod_set_keys() if key in pod_sets}
 
-    def _promise_more(self, workload: Workload, more: Admission, checks: LiveChecks) -> None:
+    def _promise_more(self, workload: Workload, more: Admission, checks: FitChecks) -> None:
         for spec, pods in zip(workload.pod_sets, more.pods().values(), strict=True):
             key = workload.pod_set_key(spec.name)
             if key not in self._holds.pod_sets:  # It was admitted on quota alone, or with no pods.
@@ -119,14 +128,14 @@ class FitCommitter:
                 self._holds.open(key, spec.template.request, checks.rules[spec.name], running)
             self._holds.grow(key, pods)
 
-    def _has_quota(self, workload: Workload, admission: Admission, checks: LiveChecks) -> bool:
+    def _has_quota(self, workload: Workload, admission: Admission, checks: FitChecks) -> bool:
         return (
             checks.is_current()
             and checks.quota().fits(admission.cluster_queue, admission.usage())
             and not self._exceeds_resource_quota(workload)
         )
 
-    def _hold(self, workload: Workload, plan: Plan, checks: LiveChecks) -> Steps[bool]:
+    def _hold(self, workload: Workload, plan: Plan, checks: FitChecks) -> Steps[bool]:
         """Hold the places that are still free, find others for the rest, and say whether all have one."""
         for number, batch in enumerate((yield from batches_by_node(plan))):
             if number:

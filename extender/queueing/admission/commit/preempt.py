@@ -87,7 +87,8 @@ class PreemptCommitter:
         for batch in in_batches(nomination.awaited):
             still_there += sum(map(self._is_still_there, batch))
             yield 1
-        if not 0 < still_there <= len(proposal.awaited):
+        waits_for_no_more = 0 < still_there <= len(proposal.awaited)
+        if not (waits_for_no_more or self._nominations.backfill.is_worth_keeping(key, proposal.awaited)):
             return False
         rules = list(checks.rules_under(nomination.admission).values())
         for owner in list(self._nominations.of(key)):
