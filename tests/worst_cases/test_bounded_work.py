@@ -7,7 +7,7 @@ import pytest
 
 from extender.placement.search.victims.search import VictimSearch
 from tests.harness.meter import Meter
-from tests.worst_cases import admitted, constraints, custom_jobs, filter_calls, searches
+from tests.worst_cases import admitted, backfill, constraints, custom_jobs, filter_calls, searches
 
 # A call costs about a microsecond with the work around it, so this is about the 50 ms that a step may take.
 MOST_CALLS_IN_A_STEP = 60_000
@@ -17,7 +17,12 @@ MOST_GROWTH = 15  # for ten times the size
 CASES = [
     case
     for case in (
-        searches.CASES | filter_calls.CASES | constraints.CASES | admitted.CASES | custom_jobs.CASES
+        searches.CASES
+        | filter_calls.CASES
+        | constraints.CASES
+        | admitted.CASES
+        | custom_jobs.CASES
+        | backfill.CASES
     ).values()
     if case is not searches.job_of_the_most_pods
 ]
