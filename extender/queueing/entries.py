@@ -20,6 +20,7 @@ class Nomination(NamedTuple):
     replan_at: float
     awaited: Sequence[Preemptor]  # the Workloads and pods that must go first
     collecting: bool  # It waits for work to end by itself.
+    moving: bool = False  # Pods are being moved for it, or its own pod replaces one that was moved.
 
 
 class Assumption(NamedTuple):

@@ -20,6 +20,7 @@ from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
 from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from extender.queueing.model.real_pods import DryRunState
+from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload, asks_the_same, object_key, top_up_key
 from extender.queueing.notices import (
     PreemptionStored,
@@ -147,6 +148,11 @@ class QueueManager:
         self.entries[key].eviction = eviction
         self._decide(self.entries[key], Trigger.EVICT)
 
+    def keep_quota(self, name: Key, admission: Admission | None) -> None:
+        """Keep quota for a Workload that does not exist yet, or with None give it back."""
+        if (before := self.reservations.keep(name, admission)) is not None:
+            self.wake(self.reservations.tree.cohort_members(before.cluster_queue), Wake.QUOTA)
+
     def undo(self, key: Key) -> None:
         """Take back whatever was decided about a Workload and is not stored."""
         entry = self.entries.get(key)
@@ -184,6 +190,11 @@ class QueueManager:
         self.set_aside(key, Setback("SetAside", message, self._clock() + SET_ASIDE_SECONDS))
 
     # For the admission cycle.
+
+    def is_blocked(self) -> bool:
+        """Whether `waitForPodsReady` lets nobody be admitted now."""
+        waiting = self.settings.wait_for_pods_ready
+        return waiting is not None and waiting.block_admission and bool(self.unready)
 
     def wake(self, cluster_queues: Iterable[str], change: Wake) -> None:
         for name in cluster_queues:

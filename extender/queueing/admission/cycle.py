@@ -63,10 +63,10 @@ class Cycle:
         # 1. Finish what the changes since the last round have left to do.
         yield from self._catch_up.run()
         self._judge.kept_for_heads.drop_outdated()
-        if self._is_blocked() and not self._manager.recoveries:
+        if self._manager.is_blocked() and not self._manager.recoveries:
             return False
         # 2. Take the head of each ClusterQueue.
-        heads = yield from self._manager.heads(only_recoveries=self._is_blocked())
+        heads = yield from self._manager.heads(only_recoveries=self._manager.is_blocked())
         # 3. Judge each on a snapshot.
         attempts = []
         for queue, peers in heads:
@@ -84,10 +84,6 @@ class Cycle:
         yield from self._catch_up.expire()
         if self._settings.starvation_seconds is not None:
             yield from self._judge.starvation.choose(self._clock() - self._settings.starvation_seconds)
-
-    def _is_blocked(self) -> bool:
-        waiting = self._settings.wait_for_pods_ready
-        return waiting is not None and waiting.block_admission and bool(self._manager.unready)
 
     def _nominate(self, name: str, peers: EquivalenceClass) -> Steps[Attempt | None]:
         """Judge the first Workload of a class. None: it is gone, or has been requeued as it was."""
@@ -131,7 +127,7 @@ class Cycle:
         if not self._is_head(attempt.workload, attempt.peers):
             return
         if not isinstance(attempt.outcome, NoFit):
-            if not attempt.workload.is_recovery and (self._is_blocked() or self._gives_way(attempt)):
+            if not attempt.workload.is_recovery and (self._manager.is_blocked() or self._gives_way(attempt)):
                 return
             if attempt.decisions != self._decisions:
                 fresh = yield from self._nominate_again(attempt)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extender.placement.ledger.entries import Preemptor
 from extender.placement.search.gangs import Plan
-from extender.queueing.admission.reasons import NamespaceNotSelected, Reason, Wake
+from extender.queueing.admission.reasons import NamespaceNotSelected, NoPlace, Reason, Wake
 from extender.queueing.model.queues import FlavorResource, Usage
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload
@@ -64,6 +64,11 @@ class NoFit:
     @property
     def blocks_strict_fifo(self) -> bool:
         return NamespaceNotSelected() not in self.reasons
+
+    @property
+    def waits_for_room(self) -> bool:
+        """Whether its pods lacked places, and it is woken when room frees."""
+        return Wake.ROOM in self.wake and any(isinstance(reason, NoPlace) for reason in self.reasons)
 
 
 @dataclass(frozen=True)

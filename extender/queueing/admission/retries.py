@@ -46,7 +46,7 @@ class Retries:
             return False
 
         is_far_back = not queue.strict_fifo and pending.inadmissible_ahead_of(peers) >= CLASSES_REFRESHED
-        if is_far_back and _waits_for_room(no_fit):
+        if is_far_back and no_fit.waits_for_room:
             if (yield from self._may_have_victims(queue, workload)):
                 return False
             if (yield from self._exceeds_all_room(workload)):
@@ -100,8 +100,3 @@ class Retries:
                 return True
             yield work
         return False
-
-
-def _waits_for_room(no_fit: NoFit) -> bool:
-    """Whether its pods lacked places, and it is woken when room frees."""
-    return Wake.ROOM in no_fit.wake and any(isinstance(reason, NoPlace) for reason in no_fit.reasons)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.queues import Usage
+from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
@@ -64,6 +65,7 @@ class Reservations:
         self._by_queue: dict[str, _OfQueue] = {}
         self._nominated_or_evicted: dict[Key, Reservation] = {}
         self._totals: dict[str | Key, Totals] = {}
+        self._kept: dict[Key, Admission] = {}
         self._tree: QuotaTree | None = None
 
     @property
@@ -72,6 +74,8 @@ class Reservations:
             self._tree = QuotaTree(self._catalog.cluster_queues.values(), self._catalog.cohorts)
             for name, of_queue in self._by_queue.items():
                 self._tree.add(name, of_queue.usage)
+            for admission in self._kept.values():
+                self._tree.add(admission.cluster_queue, admission.usage())
         return self._tree
 
     def get(self, key: Key) -> Reservation | None:
@@ -101,6 +105,16 @@ class Reservations:
 
     def quotas_changed(self) -> None:
         self._tree = None
+
+    def keep(self, name: Key, admission: Admission | None) -> Admission | None:
+        """Charge the tree with quota that no Workload has yet, and return what was kept under the name."""
+        tree, before = self.tree, self._kept.pop(name, None)
+        if before is not None:
+            tree.add(before.cluster_queue, before.usage(), -1)
+        if admission is not None:
+            self._kept[name] = admission
+            tree.add(admission.cluster_queue, admission.usage())
+        return before
 
     def set(self, key: Key, reservation: Reservation | None) -> None:
         if (old := self._by_key.pop(key, None)) is not None:
