@@ -29,7 +29,9 @@ class LargeNodes:
     def at(self, rows: Rows, idle: Mask) -> Floats:
         """Look up the cost of each of the rows. `idle` marks the idle cards of all nodes."""
         last_row, most_idle = (size - 1 for size in self.costs.shape)
-        return self.costs[np.minimum(rows, last_row), np.minimum(per_node(idle).take(rows), most_idle)]
+        idle_cards = np.minimum(per_node(idle).take(rows), most_idle)
+        costs: Floats = self.costs[np.minimum(rows, last_row), idle_cards]
+        return costs
 
 
 def weigh_multi_card_pods(seen: Demand, waiting: Demand, turnover: float) -> dict[MultiCard, float]:

@@ -159,7 +159,7 @@ class Value:
             cards -= lost
             idle_cards -= opened
             if self._large_nodes is not None:
-                extra = extra + self._large_nodes.at(rows, worth.idle)
+                extra = extra + self._large_nodes.at(rows, worth.idle).astype(np.float32)
         else:  # All else being equal, it stays away from nodes that have cards to give.
             extra = (cards > 0) * np.float32(_NUDGE)
         cpu, memory = (
