@@ -7,6 +7,7 @@ from typing import NamedTuple
 from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.entries import PodOwner
 from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.worth import cards_taken
 from extender.placement.placer import Placer
 from extender.placement.pod_scheduler import PendingPod
 from extender.placement.search.pod_sets import PodSet
@@ -31,6 +32,8 @@ def choose_pod_victims(
 ) -> Steps[Preemption | None]:
     """Choose among the candidates, the lowest priority and then the newest first.
 
+    A pod costs one for each card that it is on, however small its slice. Unlike a Workload it may never come
+    back, and its eviction uses up a disruption budget, so many small pods are not cheaper than one large.
     A candidate that is terminating costs nothing, unless it is so overdue that nobody should wait for it.
     """
     leaving: list[Victim] = []
@@ -40,7 +43,8 @@ def choose_pod_victims(
         for uid, node, priority, _ in batch:
             entry = placer.ledger.entries_on(node).get(PodOwner(uid))
             if entry is not None and not 0 < entry.leaving_until <= now:
-                victim = Victim(uid, {PodOwner(uid): entry}, (priority,), leaving=bool(entry.leaving_until))
+                is_leaving, cards = bool(entry.leaving_until), cards_taken(entry.booking)
+                victim = Victim(uid, {PodOwner(uid): entry}, (priority,), is_leaving, worth=cards)
                 (leaving if victim.leaving else staying).append(victim)
         yield 1
     pod_set = PodSet("", pod.request, 1, allowed)

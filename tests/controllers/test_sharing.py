@@ -41,6 +41,17 @@ def test_a_whole_card_job_evicts_exactly_the_two_halves_of_one_card(cluster):
         pending(cluster, name, "insufficient free cards")
 
 
+@pytest.mark.parametrize("order", [("six", "w", "x", "y", "z"), ("w", "x", "y", "z", "six")], ids="-".join)
+def test_one_card_costs_two_halves_and_not_a_job_of_six_cards(cluster, order):
+    add_preempting_queue(cluster, cards=8)
+    shapes = {name: {"gpu": 6} if name == "six" else HALF for name in order}
+    cards = {name: cluster.slices(start(cluster, name, **shapes[name]))[0][0][0] for name in order}
+    [[(card, _, _)]] = cluster.slices(start(cluster, "whole", gpu=1, **HIGH))
+    halves = {name for name in "wxyz" if cards[name] == card}
+    assert len(halves) == 2
+    assert evicted(cluster, order) == halves
+
+
 def test_a_quota_in_cards_takes_fractions(cluster):
     cluster.add_node("a", cards=4)
     add_flavor(cluster)

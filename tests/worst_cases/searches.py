@@ -63,6 +63,19 @@ def urgent_job_of_200_pods(scale, measuring):
     _urgent_job(nodes, 8 * nodes, 1, measuring)
 
 
+def victims_of_many_sizes(scale, measuring):
+    """No two Jobs are worth the same, so there is always a cheaper set to try."""
+    nodes, pods = scaled(125, scale), scaled(16, scale)
+    world = world_of(nodes, preemption=PREEMPTS)
+    for number in range(8 * nodes):
+        world.submit(f"low-{number}", gpu=1, gpumem=8000 + 7 * number)
+    world.run()
+    world.measuring = measuring
+    world.submit("urgent", pods=pods, gpu=8, priority=9)
+    world.decide()
+    assert set(world.evictions) == {f"low-{number}" for number in range(8 * pods)}
+
+
 def starving_job_of_16_by_8(scale, measuring):
     pods = scaled(16, scale)
     world = full_of_one_card_jobs(scaled(125, scale), settings={"starvation_seconds": 60})
@@ -194,6 +207,7 @@ def eight_pod_sets_on_64_flavors(scale, measuring):
 CASES = {
     "an urgent Job of 16 x 8 cards on 125 full nodes": urgent_job_of_16_by_8,
     "the victims for 64 x 8 cards on 125 full nodes": victims_for_64_by_8,
+    "the cheapest victims among 1,000 sizes": victims_of_many_sizes,
     "an urgent Job of 200 pods on 25 full nodes": urgent_job_of_200_pods,
     "a starving Job of 16 x 8 cards on 125 nodes": starving_job_of_16_by_8,
     "a pod of 9 containers on 1,000 nodes": pod_of_9_containers,

@@ -1,14 +1,20 @@
 """Turning Workloads and pods into the candidates of a search for victims."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from extender.placement.ledger.entries import Entry, NominationOwner, Owner, PodOwner, Preemptor
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.nominations import Nominations
 from extender.placement.ledger.pods import PodBookings
 from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.worth import total_worth
+from extender.placement.placer import Placer
 from extender.placement.search.victims.evictions import Victim
+from extender.queueing.model.queues import Flavor
+from extender.queueing.model.templates import Template
+from extender.queueing.quota.calculator import cards_of_pod
 from extender.queueing.quota.reservations import Reservation
+from extender.values.quantities import CARDS, amount_of_one
 from extender.values.steps import Steps, in_batches
 
 
@@ -20,6 +26,38 @@ def names_of(owner: Owner, entry: Entry) -> list[Preemptor]:
     elif isinstance(owner, NominationOwner):
         names.append(owner.preemptor)
     return names
+
+
+class Worths:
+    """Works out the cards' worth of work that evicting a Workload would lose."""
+
+    def __init__(self, placer: Placer[Simulation], flavors: Mapping[str, Flavor]) -> None:
+        self._placer = placer
+        self._flavors = flavors
+        self._charges: dict[tuple[Template, tuple[str, ...]], int] = {}  # of one pod, on these flavors
+
+    def of(self, reservation: Reservation, entries: Mapping[Owner, Entry]) -> Steps[float]:
+        """Go by its bookings. Without a fit check there are none, and its charge in cards stands in."""
+        if not entries:
+            return (yield from self._charge(reservation)) / amount_of_one(CARDS)
+        worth = 0.0
+        for batch in in_batches(entries.values(), 32):
+            worth += total_worth(self._placer.ledger, (entry.booking for entry in batch))
+            yield len(batch) // 16
+        return worth
+
+    def _charge(self, reservation: Reservation) -> Steps[int]:
+        names = tuple(sorted({flavor for flavor, _ in reservation.usage if flavor in self._flavors}))
+        total = 0
+        for spec in reservation.workload.pod_sets:
+            if not spec.template.request.slices:
+                continue
+            if (spec.template, names) not in self._charges:
+                flavors = [self._flavors[name] for name in names]
+                self._charges[spec.template, names] = cards_of_pod(self._placer, spec.template, flavors)
+                yield self._placer.ledger.scan_work
+            total += self._charges[spec.template, names] * reservation.pods.get(spec.name, 0)
+        return total
 
 
 class BookingFinder:

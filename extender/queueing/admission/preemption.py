@@ -7,7 +7,7 @@ from extender.placement.ledger.entries import Owner, Preemptor
 from extender.placement.search.gangs import PodSet
 from extender.placement.search.victims.evictions import Victim
 from extender.placement.search.victims.search import VictimSearch
-from extender.queueing.admission.candidates import BookingFinder
+from extender.queueing.admission.candidates import BookingFinder, Worths
 from extender.queueing.admission.outcomes import Assignment, Target
 from extender.queueing.admission.preemption_rules import (
     CollectingQuota,
@@ -193,7 +193,7 @@ class PreemptionSearch:
             if amount > quota.available(name, pair)
             or (candidates.reclaimed and quota.borrowing_height(name, pair, amount))
         ]
-        victims = {}
+        victims, worths = {}, Worths(self._snapshot.placer, self._snapshot.flavors)
         for batch in in_batches(ordered, 16):
             for reservation in (each for each in batch if each.evicted == evicted):
                 entries = {}
@@ -203,7 +203,10 @@ class PreemptionSearch:
                     )
                 tier = self._tier(reservation, collecting=collecting)
                 frees_quota = any(reservation.usage.get(pair) for pair in lacking)
-                victims[Victim(reservation.workload.key, entries, tier, evicted, frees_quota)] = reservation
+                # A Workload that collects stops no work, and waits for as few as it can.
+                worth = 0 if evicted or collecting else (yield from worths.of(reservation, entries))
+                victim = Victim(reservation.workload.key, entries, tier, evicted, frees_quota, worth)
+                victims[victim] = reservation
             yield 1
         return victims
 

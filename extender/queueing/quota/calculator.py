@@ -27,7 +27,7 @@ class UsageCalculator:
     def charge(self, template: Template, flavors: Sequence[Flavor], *, in_cards: bool = True) -> Charge:
         """Charge one pod. A caller that has no use for `vgpu-extender/cards` can save working that out."""
         charge = self._charge_resources(template, flavors)
-        return charge.with_cards(self._cards(template, flavors)) if in_cards else charge
+        return charge.with_cards(cards_of_pod(self._placer, template, flavors)) if in_cards else charge
 
     def resources(self, template: Template) -> Charge:
         """Return a charge that names the right resources, with amounts that do not depend on any card."""
@@ -43,22 +43,6 @@ class UsageCalculator:
         sizes = {kind: self._largest_card(wanted, rules) for kind, wanted in one_of_each.items()}
         return self._charges.of_pod(template, tuple(sizes[wanted.vendor, wanted.whole] for wanted in slices))
 
-    def _cards(self, template: Template, flavors: Sequence[Flavor]) -> int:
-        slices, rules = template.request.slices, rules_on(template.rules, flavors)
-        one_of_each = {wanted.vendor: wanted for wanted in slices if not wanted.whole}
-        sizes = {vendor: self._card_sizes(wanted, rules) for vendor, wanted in one_of_each.items()}
-        return cards_charged((wanted, sizes.get(wanted.vendor, ())) for wanted in slices)
-
-    def _card_sizes(self, wanted: SliceRequest, rules: NodeRules) -> set[CardSize]:
-        """Find the sizes of the cards that a slice could be given. Other flavors say nothing about those."""
-        ledger, eligibility = self._placer.ledger, self._placer.eligibility
-        numbers = ledger.cards.kind[eligibility.cards(wanted) & eligibility.selected(rules)]
-        kinds = (ledger.kinds[number] for number in np.flatnonzero(np.bincount(numbers)).tolist())
-        if sizes := {CardSize(kind.memory_mib, kind.cores) for kind in kinds if kind is not None}:
-            return sizes
-        labelled = _labelled_size(wanted, rules)
-        return {CardSize(labelled)} if labelled else set()
-
     def _largest_card(self, wanted: SliceRequest, rules: NodeRules) -> int:
         ledger, eligibility = self._placer.ledger, self._placer.eligibility
         sizes = (ledger.cards.memory_mib * eligibility.cards(wanted)).max(axis=0)
@@ -68,6 +52,25 @@ class UsageCalculator:
         if size := int(sizes[selected].max(initial=0)):
             return size
         return _labelled_size(wanted, rules) or int(sizes.max(initial=0))
+
+
+def cards_of_pod(placer: Placer[LedgerView], template: Template, flavors: Sequence[Flavor]) -> int:
+    """Work out a pod's charge in `vgpu-extender/cards`, in thousandths."""
+    slices, rules = template.request.slices, rules_on(template.rules, flavors)
+    one_of_each = {wanted.vendor: wanted for wanted in slices if not wanted.whole}
+    sizes = {vendor: _card_sizes(placer, wanted, rules) for vendor, wanted in one_of_each.items()}
+    return cards_charged((wanted, sizes.get(wanted.vendor, ())) for wanted in slices)
+
+
+def _card_sizes(placer: Placer[LedgerView], wanted: SliceRequest, rules: NodeRules) -> set[CardSize]:
+    """Find the sizes of the cards that a slice could be given. Other flavors say nothing about those."""
+    ledger, eligibility = placer.ledger, placer.eligibility
+    numbers = ledger.cards.kind[eligibility.cards(wanted) & eligibility.selected(rules)]
+    kinds = (ledger.kinds[number] for number in np.flatnonzero(np.bincount(numbers)).tolist())
+    if sizes := {CardSize(kind.memory_mib, kind.cores) for kind in kinds if kind is not None}:
+        return sizes
+    labelled = _labelled_size(wanted, rules)
+    return {CardSize(labelled)} if labelled else set()
 
 
 def _labelled_size(wanted: SliceRequest, rules: NodeRules) -> int:

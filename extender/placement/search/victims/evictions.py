@@ -6,6 +6,7 @@ from typing import Protocol
 
 from extender.placement.ledger.entries import Entry, Owner, Preemptor
 from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.worth import cards_taken
 from extender.values.steps import Steps
 
 
@@ -18,10 +19,16 @@ class Victim:
     tier: tuple[int, ...] = ()  # A lower one goes first, however many that takes.
     leaving: bool = False  # It is on its way out already, and so costs nothing.
     frees_quota: bool = True  # of a kind that the preemptor lacks
+    worth: float = 0  # the cards' worth of work that is lost with it. Within a tier, the least is lost.
 
     @property
     def nodes(self) -> list[str]:
         return list(dict.fromkeys(entry.booking.node for entry in self.entries.values()))
+
+    @property
+    def cards(self) -> int:
+        """Count the slices and whole cards that it has, whatever their sizes."""
+        return sum(cards_taken(entry.booking) for entry in self.entries.values())
 
 
 class QuotaRules(Protocol):

@@ -1,6 +1,6 @@
 """Finding the cheapest victims that make room for one more pod on some node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice
 
 import numpy as np
@@ -10,6 +10,7 @@ from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.search.containers import StepCounter, fits
 from extender.placement.search.pod_sets import PodSet
+from extender.placement.search.victims.costs import Cost, Costs
 from extender.placement.search.victims.evictions import Evictions, Victim
 from extender.values.steps import Steps
 
@@ -21,8 +22,8 @@ _MAX_REOPENED = 1000  # nodes for one pod
 class Offers:
     """For one pod set: what each of a few nodes would cost in victims.
 
-    Nodes are visited in the order of their first victims. A node's offer is kept from pod to pod until
-    something on the node changes, so a gang costs about one visit for each of its pods.
+    The `nodes` are visited in their order. A node's offer is kept from pod to pod until something on the
+    node changes, so a gang costs about one visit for each of its pods.
     """
 
     def __init__(
@@ -30,19 +31,20 @@ class Offers:
         simulation: Simulation,
         pod_set: PodSet,
         by_node: Mapping[str, Sequence[Victim]],
-        ranks: Mapping[Victim, int],
+        nodes: Sequence[str],
+        costs: Costs,
         evictions: Evictions,
     ) -> None:
         self._simulation = simulation
         self._pod_set = pod_set
         self._by_node = by_node
-        self._ranks = ranks
+        self._costs = costs
         self._evictions = evictions
-        self._unvisited = dict.fromkeys(reversed(list(by_node)))  # The last is visited next.
+        self._unvisited = dict.fromkeys(reversed(nodes))  # The last is visited next.
         self._offers: dict[str, list[Victim]] = {}
         self._allowed = pod_set.allowed
         self._passed_over = np.zeros_like(pod_set.allowed)  # They were not allowed at their last visit.
-        self._lowest_tier = next((victims[0].tier for victims in by_node.values()), ())
+        self._least = next(((victims[0].tier, victims[0].worth) for victims in by_node.values()), None)
 
     def cheapest(self) -> Steps[list[Victim]]:
         """Return the cheapest set of victims on one node, or an empty one if no node has any."""
@@ -54,7 +56,7 @@ class Offers:
             name, _ = self._unvisited.popitem()
             if victims := (yield from self._offer_of(name)):
                 self._offers[name] = victims
-        return min(self._offers.values(), key=self._cost, default=[])
+        return min(self._offers.values(), key=self._costs.of, default=[])
 
     def limit_to(self, open_rows: Mask) -> None:
         """Consider only the nodes that hard constraints allow for the next pod."""
@@ -73,11 +75,8 @@ class Offers:
                 self._unvisited[name] = None
 
     def _has_unbeatable_offer(self) -> bool:
-        return any(len(each) == 1 and each[0].tier == self._lowest_tier for each in self._offers.values())
-
-    def _cost(self, victims: list[Victim]) -> tuple[tuple[int, ...], int, int]:
-        """Compare sets by their worst tier, then by their size, then by the order of the candidates."""
-        return max((v.tier for v in victims), default=()), len(victims), sum(self._ranks[v] for v in victims)
+        alone = (each[0] for each in self._offers.values() if len(each) == 1)
+        return any((victim.tier, victim.worth) == self._least for victim in alone)
 
     def _offer_of(self, name: str) -> Steps[list[Victim]]:
         """Find the cheapest set of the lowest tier that makes room for one pod on this node."""
@@ -92,19 +91,19 @@ class Offers:
         node = _NodeWithout(self._simulation, row, self._pod_set, pool)
         if not (yield from node.has_room_without(pool)):
             return []
-        groups = node.groups()
+        groups = node.groups(self._costs)
         for tier in sorted({victim.tier for victim in pool}):
             found = []
             for everyone in groups:
                 group = [victim for victim in everyone if victim.tier <= tier]
-                if victims := (yield from self._smallest_set(node, group)):
+                if victims := (yield from self._cheapest_set(node, group)):
                     found.append(victims)
             if found:
-                return min(found, key=self._cost)
+                return min(found, key=self._costs.of)
         return []
 
-    def _smallest_set(self, node: "_NodeWithout", group: list[Victim]) -> Steps[list[Victim]]:
-        """Find few victims of the group that make room and may be evicted, or none."""
+    def _cheapest_set(self, node: "_NodeWithout", group: list[Victim]) -> Steps[list[Victim]]:
+        """Find cheap victims of the group that make room and may be evicted, or none."""
         if not (yield from node.has_room_without(group)):
             return []
         greedy = group
@@ -112,11 +111,23 @@ class Offers:
             rest = [other for other in greedy if other is not victim]
             if (yield from node.has_room_without(rest)):
                 greedy = rest
-        smaller = chain.from_iterable(combinations(group, size) for size in range(1, len(greedy)))
-        for victims in islice(smaller, MAX_SUBSETS):
+        best = greedy if self._evictions.quota.allows(greedy) else []
+        limit = self._costs.of(greedy)
+        for victims in islice(self._subsets(group, limit), MAX_SUBSETS):
+            if (cost := self._costs.of(victims)) >= limit:
+                continue
             if (yield from node.has_room_without(victims)) and self._evictions.quota.allows(victims):
-                return list(victims)
-        return greedy if self._evictions.quota.allows(greedy) else []
+                best, limit = list(victims), cost
+        yield 1
+        return best
+
+    def _subsets(self, group: list[Victim], limit: Cost) -> Iterator[Sequence[Victim]]:
+        """List subsets, the smallest first, up to the size at which all cost as much as the limit."""
+        cheapest_first = sorted(group, key=self._costs.order)
+        for size in range(1, len(group)):
+            if self._costs.of(cheapest_first[:size]) >= limit:
+                return
+            yield from combinations(cheapest_first, size)
 
 
 class _NodeWithout:
@@ -139,10 +150,10 @@ class _NodeWithout:
         yield 1 + (len(staying) + counter.steps) // 40
         return has_room
 
-    def groups(self) -> list[list[Victim]]:
-        """List the victims of each card, and last all of them, those on the least crowded cards first.
+    def groups(self, costs: Costs) -> list[list[Victim]]:
+        """List the victims of each card, and last all of them, those on the cheapest cards first.
 
-        Sparing goes from the back, so that order keeps a pod of many cards to the least crowded ones.
+        Sparing goes from the back, so that order keeps a pod of many cards to the cheapest ones.
         """
         uuids: dict[Victim, list[str]] = {victim: [] for victim in self._pool}
         for booking, victim in self._bookings:
@@ -152,5 +163,5 @@ class _NodeWithout:
         for victim, own in uuids.items():
             for uuid in dict.fromkeys(own):
                 on_card.setdefault(uuid, []).append(victim)
-        by_crowding = dict.fromkeys(chain(*sorted(on_card.values(), key=len), self._pool))
-        return [*on_card.values(), list(by_crowding)]
+        by_card = dict.fromkeys(chain(*sorted(on_card.values(), key=costs.of), self._pool))
+        return [*on_card.values(), list(by_card)]

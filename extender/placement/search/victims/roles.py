@@ -8,6 +8,7 @@ import numpy as np
 from extender.placement.constraints.checks import Affinity, Check, QuotaLimit, Skew
 from extender.placement.ledger.entries import BookingState
 from extender.placement.ledger.simulation import Simulation
+from extender.placement.ledger.worth import cards_taken
 from extender.placement.placer import Placer
 from extender.placement.search.pod_sets import PodSet
 from extender.placement.search.victims.evictions import Victim
@@ -98,5 +99,4 @@ def _needed(affinity: Affinity, rows: dict[Victim, list[int]], keep: Victim | No
 
 def _cards_taken(victim: Victim) -> int:
     """Count the cards of one of its pods."""
-    booking = next(iter(victim.entries.values())).booking
-    return len(booking.usage) + sum(count for _, count in booking.unnamed)
+    return cards_taken(next(iter(victim.entries.values())).booking)

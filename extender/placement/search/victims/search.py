@@ -2,33 +2,33 @@
 
 It counts first whether evicting everyone could be enough. Then each pod that has no place takes the cheapest
 set of victims on one node. More are added until the quota fits, and last, every victim that can be is spared.
+If cards are lost, `CheaperSearch` then looks for a set that loses fewer.
 
 A victim that a hard constraint objects to may be on another node than the one that it frees. If there are
 such candidates, the search begins with evicting many and sparing most, which needs no guess about nodes.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search import constrained
 from extender.placement.search.gangs import SCORED_PODS, Places, book_gang, count_gang, largest_first
-from extender.placement.search.pod_sets import BookedPlan, Plan, PlannedPod, PodSet, Shortfall
+from extender.placement.search.pod_sets import BookedPlan, PlannedPod, PodSet, Shortfall
+from extender.placement.search.victims.cheaper import CheaperSearch
+from extender.placement.search.victims.costs import Costs
 from extender.placement.search.victims.evictions import Evictions, QuotaRules, Victim
+from extender.placement.search.victims.node_order import order_nodes
 from extender.placement.search.victims.offers import Offers
 from extender.placement.search.victims.roles import Roles, find_roles
-from extender.placement.search.victims.sparing import Sparing
+from extender.placement.search.victims.sparing import Preemption, Sparing
 from extender.values.steps import Steps, in_batches, sort_in_steps
+
+__all__ = ["Preemption", "VictimSearch"]
 
 _FIRST_BATCH = 64  # Candidates that are taken in order come in batches, each twice as large as the last.
 _OTHERS_KEPT = 8
-
-
-class Preemption(NamedTuple):
-    victims: list[Victim]
-    plan: Plan  # where the preemptor goes once they are gone
 
 
 class VictimSearch:
@@ -42,7 +42,7 @@ class VictimSearch:
         candidates: Sequence[Victim],
         quota: QuotaRules,
     ) -> None:
-        """`candidates` come in the order in which they should go, those that are leaving first."""
+        """`candidates` come in the order in which they should go, worth aside, those leaving first."""
         self._placer = placer
         self._simulation = placer.ledger
         self._pod_sets = pod_sets
@@ -50,7 +50,7 @@ class VictimSearch:
         self._candidates = candidates
         self._quota = quota
         self._evictions = Evictions(placer.ledger, quota)
-        self._ranks: dict[Victim, int] = {}
+        self._costs = Costs()
         self._roles = Roles()
 
     def could_help(self) -> Steps[bool]:
@@ -76,9 +76,23 @@ class VictimSearch:
         """Choose the victims, or return None if no set was found to make room."""
         if not (yield from self.could_help()):
             return None
-        for batch in in_batches(enumerate(self._candidates)):
-            self._ranks.update((victim, rank) for rank, victim in batch)
-            yield 1
+        as_given = list(self._candidates)
+        yield from self._costs.rank(as_given)
+        cheapest_first = yield from sort_in_steps(as_given, key=self._costs.order)
+        found = yield from self._search_among(cheapest_first)
+        if found is None and cheapest_first != as_given:
+            # A small victim can end its queue's borrowing, and so protect the large one that is needed.
+            found = yield from self._search_among(as_given)
+        if found is None:
+            return None
+        cheaper = CheaperSearch(
+            self._placer, self._pod_sets, self._namespace, self._evictions, self._costs, found
+        )
+        return (yield from cheaper.run(cheapest_first))
+
+    def _search_among(self, candidates: Sequence[Victim]) -> Steps[Preemption | None]:
+        """Find a set that makes room, taking the candidates in this order."""
+        self._candidates = candidates
         self._roles = roles = yield from find_roles(self._placer, self._pod_sets, self._candidates)
         found = yield from self._search()
         if found is not None or not roles.needed or len(self._candidates) > _FIRST_BATCH:
@@ -123,7 +137,8 @@ class VictimSearch:
         by_node, checker = (yield from self._staying_by_node()), self._placer.checker
         plan: BookedPlan = {}
         for pod_set in constrained.needed_first(self._placer, largest_first(self._pod_sets)):
-            offers = Offers(self._simulation, pod_set, by_node, self._ranks, self._evictions)
+            nodes = yield from order_nodes(self._placer, pod_set, by_node, self._costs)
+            offers = Offers(self._simulation, pod_set, by_node, nodes, self._costs, self._evictions)
             placement: Placement | None = None
             for position in range(pod_set.pods):
                 beside = placement if position >= SCORED_PODS else None
@@ -176,10 +191,9 @@ class VictimSearch:
         return self._quota.fits()
 
     def _spare(self, plan: BookedPlan) -> Steps[Preemption]:
-        victims = yield from sort_in_steps(self._evictions.victims, key=self._ranks.__getitem__)
+        victims = yield from sort_in_steps(self._evictions.victims, key=self._costs.order)
         sparing = Sparing(self._placer, self._pod_sets, self._namespace, self._evictions)
-        needed = yield from sparing.run(plan, victims)
-        return Preemption(needed, list(sparing.plan.values()))
+        return (yield from sparing.run(plan, victims))
 
     def _book_gang(self) -> Steps[BookedPlan | None]:
         found = yield from book_gang(self._placer, self._pod_sets, self._namespace)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,14 @@ from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search import constrained
 from extender.placement.search.gangs import SCORED_PODS, book_gang, count_gang
-from extender.placement.search.pod_sets import BookedPlan, PodSet, Shortfall
+from extender.placement.search.pod_sets import BookedPlan, Plan, PodSet, Shortfall
 from extender.placement.search.victims.evictions import Evictions, Victim
 from extender.values.steps import Steps
+
+
+class Preemption(NamedTuple):
+    victims: list[Victim]
+    plan: Plan  # where the preemptor goes once they are gone
 
 
 class Sparing:
@@ -36,8 +42,8 @@ class Sparing:
         self._evictions = evictions
         self._has_replicas = any(pod_set.request.pod_rules.replica_claims for pod_set in pod_sets)
 
-    def run(self, plan: BookedPlan, victims: list[Victim]) -> Steps[list[Victim]]:
-        """Return the victims that are needed. They come in the order in which they should go."""
+    def run(self, plan: BookedPlan, victims: list[Victim]) -> Steps[Preemption]:
+        """Keep only the victims that are needed. They come in the order in which they should go."""
         self.plan = plan
         while True:
             needed = []
@@ -47,7 +53,7 @@ class Sparing:
             needed.reverse()
             # Sparing one victim can lift a rule for the sake of which another was kept.
             if len(needed) == len(victims):
-                return needed
+                return Preemption(needed, list(self.plan.values()))
             victims = needed
 
     def _try_to_spare(self, victim: Victim) -> Steps[bool]:
