@@ -1,7 +1,11 @@
 """The core, put together once for the server, the replay, inspection and the tests."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice, repeat
 
+from extender.consolidation.consolidator import Consolidator
+from extender.consolidation.settings import ConsolidationSettings
+from extender.devices.requests import PodRequest
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.ledger.nominations import Nominations
@@ -34,12 +38,16 @@ from extender.values.steps import Steps
 
 HeldCardsOf = Callable[[Key], Sequence[HeldCards]]  # reads a Workload's `status.heldCards`
 
+_NO_CONSOLIDATION = ConsolidationSettings()
+_CLASSES_LOOKED_AT = 512  # of pending Workloads, for the policy's picture of the work that waits
+
 
 class Engine:
     """One ledger of cards, and the pod scheduler and the admission cycle that share it.
 
     A driver tells it of nodes (`ledger`), pods (`pods`) and Kueue's objects (`queues`), asks `scheduler`
-    about pods, runs `cycle`, and hears what happens on `bus`. The engine does no I/O and has no event loop.
+    about pods, runs `cycle` and `consolidator`, and hears what happens on `bus`. The engine does no I/O and
+    has no event loop.
     """
 
     def __init__(
@@ -49,6 +57,7 @@ class Engine:
         clock: Callable[[], float],
         *,
         make_placer: Callable[[Ledger, PlacementSettings], Placer[Ledger]] = Placer,
+        consolidation: ConsolidationSettings = _NO_CONSOLIDATION,
     ) -> None:
         """`clock` gives Unix time."""
         self.bus = bus = Bus()
@@ -82,6 +91,11 @@ class Engine:
         )
         self._backfill_times = BackfillTimes(ledger, queues, nominations.backfill, bus)
         self._late_admissions = LateAdmissions(queues, bus)
+        self.consolidator = Consolidator(consolidation, placer, holds, pods, queues, self.judge, bus, clock)
+
+    def rebuild_tables(self) -> Iterator[None]:
+        """Bring the placement policy's tables in line with the pods that it has seen, and those that wait."""
+        return self.placer.rebuild_tables(self._waiting_requests())
 
     def take_over(self, held_cards_of: HeldCardsOf) -> Steps[None]:
         """Get ready to admit, once everything is known. It must end before any pod is given cards."""
@@ -101,6 +115,7 @@ class Engine:
     def step_down(self) -> Steps[None]:
         """Forget everything that the API server has not confirmed, on ceasing to lead."""
         self._late_admissions.forget()
+        yield from self.consolidator.step_down()
         for key in list(self.queues.entries):
             self.queues.forget_decisions(key)
             yield 1
@@ -112,6 +127,16 @@ class Engine:
             yield 1
         yield from self.pods.withdraw_all()
         yield from self.ledger.finish_releases()
+
+    def _waiting_requests(self) -> Iterator[PodRequest]:
+        """Yield a request for each pod that lacks room, whether it exists or its Workload is pending."""
+        for refused in self.refused_pods.by_uid.values():
+            yield refused.pod.request
+        classes = chain.from_iterable(pending.classes.values() for pending in self.queues.pending.values())
+        for peers in islice(classes, _CLASSES_LOOKED_AT):
+            if peers.no_fit is not None and peers.no_fit.waits_for_room:
+                for spec in peers.workloads[0].pod_sets:
+                    yield from repeat(spec.template.request, spec.pods * len(peers.workloads))
 
     def _restore_holds(self, key: Key, held_cards_of: HeldCardsOf) -> Steps[None]:
         try:

@@ -11,7 +11,7 @@ from extender.sync.mode import DevicePluginMode, Mode
 
 
 def engine_for(settings: Settings) -> Engine:
-    return Engine(settings.placement, settings.queueing, time.time)
+    return Engine(settings.placement, settings.queueing, time.time, consolidation=settings.consolidation)
 
 
 def mode_for(settings: Settings) -> Mode:

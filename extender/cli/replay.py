@@ -65,6 +65,8 @@ def replay(
         paths: list[Path | None] = [*config] if config else [None]
         configs = {path: load_settings(ConfigPaths(path, hami_config, kueue_config)) for path in paths}
         contenders = _contenders(policy or [], configs)
+        if plan.mode != "timed" and any(each.consolidation.enabled for each in contenders):
+            _warn(["consolidation moves pods only with --timed, since otherwise no pod waits"])
         if placements and len(contenders) * len(plan.seeds) > 1:
             raise typer.BadParameter("--placements holds one run: give one policy or config, and one seed")
         settings = next(iter(configs.values()))
@@ -138,7 +140,10 @@ def _contenders(policies: list[str], configs: dict[Path | None, Settings]) -> li
     if len({_all_but_placement(settings) for settings in files.values()}) > 1:
         raise ConfigError("config files that are compared must have the same vendors and queueing")
     short = len({path.name for path in files} - set(POLICIES)) == len(files)
-    own = [Contender(path.name if short else str(path.absolute()), s.placement) for path, s in files.items()]
+    own = [
+        Contender(path.name if short else str(path.absolute()), settings.placement, settings.consolidation)
+        for path, settings in files.items()
+    ]
     return own + [named(name) for name in dict.fromkeys(policies)] or [named("value")]
 
 

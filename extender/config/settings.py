@@ -1,12 +1,13 @@
 """Our config file, and the settings that it makes together with HAMi's and Kueue's files."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from extender.config.consolidation import ConsolidationSection
 from extender.config.files import ConfigError, read_mapping, validate
 from extender.config.kinds import KindSection, each_once
 from extender.config.kueue import read_kueue_config
@@ -20,6 +21,7 @@ from extender.config.vendors import (
     read_hami_config,
     with_sections,
 )
+from extender.consolidation.settings import ConsolidationSettings
 from extender.devices.vendors import DeviceSettings, Vendor
 from extender.placement.settings import PlacementSettings
 from extender.queueing.model.card_memory import units_per_mib
@@ -50,6 +52,7 @@ class ConfigFile(Section):
     vendors: dict[str, VendorSection] = Field(default_factory=dict)
     placement: PlacementSection = Field(default_factory=PlacementSection)
     queueing: QueueingSection = Field(default_factory=QueueingSection)
+    consolidation: ConsolidationSection = Field(default_factory=ConsolidationSection)
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Settings:
     pool: Pool | None  # None: the whole cluster is ours
     trusted_service_accounts: tuple[str, ...]
     warnings: tuple[str, ...]  # settings in HAMi's and Kueue's files that we do not use
+    consolidation: ConsolidationSettings = field(default_factory=ConsolidationSettings)
 
     @property
     def profiles(self) -> tuple[str, ...]:
@@ -89,7 +93,7 @@ def read_config_file(path: Path | None) -> ConfigFile:
     if path is None:
         return ConfigFile()
     # A section with nothing under it is null in YAML.
-    known = {field.alias for field in ConfigFile.model_fields.values()}
+    known = {each.alias for each in ConfigFile.model_fields.values()}
     content = {k: value for k, value in read_mapping(path).items() if value is not None or k not in known}
     return validate(ConfigFile, content, path)
 
@@ -139,6 +143,7 @@ def load_settings(paths: ConfigPaths) -> Settings:
         pool=pool,
         trusted_service_accounts=file.trusted_service_accounts,
         warnings=tuple(warnings),
+        consolidation=file.consolidation.settings(),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from extender.consolidation.settings import ConsolidationSettings
 from extender.devices.cards import Node
 from extender.engine import Engine
 from extender.placement.ledger.columns import Floats
@@ -26,6 +27,7 @@ class Contender:
 
     name: str
     settings: PlacementSettings = field(default_factory=PlacementSettings)
+    consolidation: ConsolidationSettings = field(default_factory=ConsolidationSettings)
 
     def engine(
         self,
@@ -45,7 +47,9 @@ class Contender:
             placer.policies["hami"] = _Hami(ledger, spread=False)
             return placer
 
-        return Engine(self.settings, queueing, clock, make_placer=make_placer)
+        return Engine(
+            self.settings, queueing, clock, make_placer=make_placer, consolidation=self.consolidation
+        )
 
 
 def named(policy: str) -> Contender:

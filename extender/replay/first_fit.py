@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from extender.placement.ledger.bookings import Placement, host_left, rooms_left
 from extender.placement.ledger.ledger import RoomChanged
 from extender.placement.pod_scheduler import PendingPod
 from extender.placement.search.containers import fits
+from extender.replay.moves import card_pod
 from extender.replay.scenario import Pod
 from extender.values.objects import key_of
 from extender.values.selectors import NodeRules
@@ -53,6 +55,7 @@ class FirstFit:
             self._remove(alike, number)
 
     def settle(self, now: float) -> Iterator[tuple[int, Placement]]:
+        yield from self._start_in_kept_room()
         while self._freed:
             self._retry_on(self._freed.pop())
         heads = sorted((-alike.priority, self._waiting[alike][0], alike) for alike in self._untried)
@@ -70,6 +73,16 @@ class FirstFit:
     def why_waiting(self, number: int) -> str:
         return "no node has room for it"
 
+    def _start_in_kept_room(self) -> Iterator[tuple[int, Placement]]:
+        """Start the pods that consolidation has made room for."""
+        engine = self._engine
+        for plan in engine.consolidator.plans:
+            for owner in engine.nominations.of(plan.work.uid):
+                number, placement = int(plan.work.uid), engine.ledger.entries[owner].placement
+                engine.pods.bound(plan.work.uid, placement.booking, None)
+                self.withdraw(number)
+                yield number, placement
+
     def _note_refusals(self, now: float) -> None:
         """Tell the engine of the new pods that found no room, as filter would."""
         for number, alike in self._arrived.items():
@@ -77,6 +90,9 @@ class FirstFit:
             rows = np.flatnonzero(self._engine.placer.eligibility.nodes(alike.rules))
             pod = PendingPod(str(number), "", alike.request)
             self._engine.refused_pods.add(key_of(source.obj), pod, alike.priority, rows, now)
+            if self._engine.consolidator.settings.enabled and alike.request.slices:
+                record = card_pod(number, self._pods[number], alike.rules, now)
+                self._engine.consolidator.set_pod(pod.uid, replace(record, is_waiting=True))
         self._arrived.clear()
 
     def _retry_on(self, name: str) -> None:
@@ -95,6 +111,7 @@ class FirstFit:
         self._waiting[alike].remove(number)
         self._arrived.pop(number, None)
         self._engine.refused_pods.discard(str(number))
+        self._engine.consolidator.set_pod(str(number), None)
         if not self._waiting[alike]:
             del self._waiting[alike]
             self._untried.discard(alike)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import orjson
 
+from extender.consolidation.pods import MOVABLE
 from extender.devices.vendors import Vendor
 from extender.queueing.keys import QUEUE_NAME
 from extender.values.objects import Json
@@ -45,7 +46,7 @@ def pod_object(
     annotations: Mapping[str, str],
     queue: str,
 ) -> Json:
-    """Build a Pod of one container."""
+    """Build a Pod of one container, which consolidation may move."""
     resources = {
         "requests": {"cpu": f"{cpu_milli}m", "memory": f"{memory_mib}Mi"},
         "limits": {resource: str(amount) for resource, amount in limits.items()},
@@ -53,7 +54,7 @@ def pod_object(
     return {
         "metadata": {
             "name": name,
-            "annotations": dict(annotations),
+            "annotations": {MOVABLE: "true", **annotations},
             "labels": {QUEUE_NAME: queue} if queue else {},
         },
         "spec": {"containers": [{"name": "main", "resources": resources}]},

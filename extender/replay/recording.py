@@ -5,6 +5,7 @@ from pathlib import Path
 
 import orjson
 
+from extender.consolidation.pods import MOVABLE
 from extender.devices import keys as device_keys
 from extender.devices.vendors import DeviceSettings
 from extender.jobs.framework.scope import gang_of
@@ -35,7 +36,12 @@ class TraceWriter:
         self._nodes: dict[str, bytes] = {}
         self._pods: dict[str, tuple[int, bool]] = {}  # by name, until they leave: id, and whether started
         self._node_annotations = [device_keys.DEVICE_CORDON]
-        self._pod_annotations = [device_keys.NODE_POLICY, device_keys.GPU_POLICY, device_keys.SCORING_WEIGHTS]
+        self._pod_annotations = [
+            device_keys.NODE_POLICY,
+            device_keys.GPU_POLICY,
+            device_keys.SCORING_WEIGHTS,
+            MOVABLE,
+        ]
         for vendor in devices.vendors:
             self._node_annotations += vendor.register_annotation, vendor.score_annotation
             self._pod_annotations += (

@@ -34,6 +34,9 @@ class Run:
     curve: dict[float, float] = field(default_factory=dict)  # allocation by load, or by second
     stranded: dict[str, float] = field(default_factory=dict)
     queues: dict[str, QueueRecord] = field(default_factory=lambda: defaultdict(QueueRecord))
+    moves: int = 0
+    lost_card_seconds: float = 0  # that moved pods had run for
+    lost: float = 0  # the part of `allocated` that was such work
 
     def refusals(self, until_cards: float = math.inf) -> tuple[Counter[str], Counter[str]]:
         """Count by size the pods offered and those refused, until this much demand had arrived."""
@@ -51,7 +54,7 @@ class Run:
 def learn(engine: Engine, pod: Pod) -> None:
     """Let the policy learn of a pod, as the server does in the background when one appears."""
     engine.placer.learn(pod.request)
-    for _ in engine.placer.rebuild_tables(r.pod.request for r in engine.refused_pods.by_uid.values()):
+    for _ in engine.rebuild_tables():
         pass
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import orjson
 
+from extender.consolidation.pods import MOVABLE
 from extender.devices.cards import Node
 from extender.devices.fit import empty_room, has_room, kind_is_eligible
 from extender.devices.inventory import read_node
@@ -41,6 +42,14 @@ class Pod:
     @property
     def priority(self) -> int:
         return int(self.source.obj["spec"].get("priority") or 0)
+
+    @property
+    def is_movable(self) -> bool:
+        """Whether consolidation may move it. A recording does not tell a ReplicaSet from a Deployment's."""
+        if (stated := annotations_of(self.source.obj).get(MOVABLE)) is not None:
+            return stated == "true"
+        owners = self.source.obj["metadata"].get("ownerReferences") or ()
+        return any(owner.get("kind") == "ReplicaSet" for owner in owners)
 
     @property
     def queue_name(self) -> str:

@@ -44,6 +44,9 @@ def summarize(name: str, runs: Sequence[Run], capacity: int | None = None) -> Js
         "bySize": {size: {"offered": mean(offered[size]), "refused": mean(refused[size])} for size in SIZES},
         "strandedPercent": {cause: _mean(run.stranded[cause] for run in runs) for cause in CAUSES},
         "queues": {queue: _queue(record) for queue, record in sorted(runs[0].queues.items())},
+        "moves": runs[0].moves,
+        "lostCardSeconds": round(runs[0].lost_card_seconds, 1),
+        "lostPercent": round(runs[0].lost, 3),
         "curve": [[round(x, 3), _mean(run.curve[x] for run in runs)] for x in shared],
     }
 

@@ -54,8 +54,18 @@ def tables(summary: Json) -> list[Table]:
                 if (offered := results[0]["bySize"][size]["offered"])
             ],
         ),
+        *([_moves(results)] if any(result.get("moves") for result in results) else []),
         *(_waits(result) for result in results if result["queues"]),
     ]
+
+
+def _moves(results: list[Json]) -> Table:
+    rows = [
+        ["pods moved", *(_count(result["moves"]) for result in results)],
+        ["work lost, card-hours", *(f"{result['lostCardSeconds'] / 3600:,.1f}" for result in results)],
+        ["its part of the cards allocated, %", *(f"{result['lostPercent']:.2f}" for result in results)],
+    ]
+    return Table("Consolidation", ["", *(result["policy"] for result in results)], rows)
 
 
 def _waits(result: Json) -> Table:

@@ -239,7 +239,7 @@ class Process:
         """Keep the placement policy's tables in line with the pods that it has seen."""
         while True:
             try:
-                for _ in self._engine.placer.rebuild_tables():
+                for _ in self._engine.rebuild_tables():
                     await asyncio.sleep(0.001)
             except Exception:
                 log.exception("cannot build the placement policy's tables; it will learn the pods anew")

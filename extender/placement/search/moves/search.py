@@ -1,0 +1,202 @@
+"""Making room for all the pods of a gang by moving running pods.
+
+A waiting pod that finds no free place gets the node on which moves cost least. A pod is moved only to room
+that is free now, never to room that another has yet to leave, so no move waits for another.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from extender.placement.ledger.bookings import Booking, Placement
+from extender.placement.ledger.entries import Owner, PodOwner
+from extender.placement.ledger.simulation import Simulation
+from extender.placement.placer import Placer
+from extender.placement.search import constrained
+from extender.placement.search.gangs import SCORED_PODS, Places, largest_first
+from extender.placement.search.moves.on_node import Candidate, RoomOnNode, nearest_to_fitting
+from extender.placement.search.pod_sets import Plan, PlannedPod, PodSet
+from extender.values.steps import Steps
+
+MAX_MOVES_FOR_A_POD = 8
+_NODES_COMPARED = 12  # of those on which moves could make room
+_SETS_PLACED = 3  # of one node, each without a pod of the last that found no new place
+
+
+class RunningPods(Protocol):
+    """Says which of the pods in a simulation need not stay where they are."""
+
+    def candidates_on(self, simulation: Simulation, node: str) -> Steps[Sequence[Candidate]]:
+        """List the pods that may be moved."""
+
+    def leaving(self, simulation: Simulation, node: str) -> Sequence[PodOwner]:
+        """List the pods that are on their way out, and need no new place."""
+
+
+class PlannedMove(NamedTuple):
+    pod: Candidate
+    placement: Placement  # its new one
+
+
+class Rearrangement(NamedTuple):
+    plan: Plan  # of the waiting pods
+    moves: Sequence[PlannedMove]  # none if they fit without any
+    leaving: Sequence[PodOwner]  # They must have gone too.
+
+
+class _Clearing(NamedTuple):
+    """One way to make room for one pod."""
+
+    row: int
+    moving: Sequence[Candidate]
+    leaving: Sequence[PodOwner]
+
+
+class MoveSearch:
+    """One search, for one gang. It leaves the simulation as it was, unless it is cut short."""
+
+    def __init__(
+        self, placer: Placer[Simulation], namespace: str, running: RunningPods, most_moves: int
+    ) -> None:
+        self._placer = placer
+        self._simulation = placer.ledger
+        self._namespace = namespace
+        self._running = running
+        self._most_moves = most_moves
+        self._plan: list[PlannedPod] = []
+        self._moving: list[Candidate] = []
+        self._gone: dict[PodOwner, Booking] = {}  # the pods that move or leave, and their old places
+
+    def run(self, pod_sets: Sequence[PodSet]) -> Steps[Rearrangement | None]:
+        start = self._simulation.checkpoint()
+        found = yield from self._search(pod_sets)
+        yield from self._simulation.rollback(start)
+        return found
+
+    def _search(self, pod_sets: Sequence[PodSet]) -> Steps[Rearrangement | None]:
+        for pod_set in constrained.needed_first(self._placer, largest_first(pod_sets)):
+            for position in range(pod_set.pods):
+                beside = self._plan[-1].placement if position >= SCORED_PODS else None
+                placement = yield from Places(self._placer, pod_set, self._namespace, beside).next()
+                if placement is not None:
+                    self._simulation.plan(placement.booking)
+                elif (placement := (yield from self._make_room(pod_set))) is None:
+                    return None
+                self._plan.append(PlannedPod(pod_set, placement))
+        # The new places are chosen last, so that they take nothing that the gang needs.
+        moves = yield from self._book_new_places(self._moving, list(self._gone.values()))
+        if isinstance(moves, Candidate) or (yield from constrained.broken_places(self._placer, pod_sets)):
+            return None
+        moving = {candidate.owner for candidate in self._moving}
+        return Rearrangement(self._plan, moves, [owner for owner in self._gone if owner not in moving])
+
+    def _make_room(self, pod_set: PodSet) -> Steps[Placement | None]:
+        """Book a place for one pod on the node where that costs least."""
+        best = yield from self._cheapest_clearing(pod_set)
+        if best is None:
+            return None
+        self._moving += best.moving
+        self._gone |= self._old_places(best)
+        return (yield from self._clear_and_book(pod_set, best))
+
+    def _cheapest_clearing(self, pod_set: PodSet) -> Steps[_Clearing | None]:
+        best, best_cost, compared = None, math.inf, 0
+        rows = nearest_to_fitting(self._placer, pod_set)
+        yield 4 * self._simulation.scan_work
+        for row in rows.tolist():
+            node = self._simulation.node_at(row)
+            candidates = yield from self._running.candidates_on(self._simulation, node.name)
+            leaving = self._running.leaving(self._simulation, node.name)
+            if not candidates and not leaving:
+                continue
+            room = RoomOnNode(node, self._bookings_but(leaving, node.name), pod_set.request)
+            if not (yield from room.fits_without(candidates)):
+                continue
+            if clearing := (
+                yield from self._clear_node(pod_set, room, _Clearing(row, candidates, leaving), best_cost)
+            ):
+                best, best_cost = clearing, sum(candidate.cost for candidate in clearing.moving)
+            compared += 1
+            if best is not None and compared >= _NODES_COMPARED:
+                break
+        return best
+
+    def _bookings_but(self, leaving: Sequence[PodOwner], node: str) -> dict[Owner, Booking]:
+        bookings = {owner: entry.booking for owner, entry in self._simulation.entries_on(node).items()}
+        for owner in leaving:
+            bookings.pop(owner, None)
+        return bookings
+
+    def _clear_node(
+        self, pod_set: PodSet, room: RoomOnNode, everyone: _Clearing, cheaper_than: float
+    ) -> Steps[_Clearing | None]:
+        """Narrow the clearing of a whole node down to the cheapest pods that will do and have new places."""
+        most = min(MAX_MOVES_FOR_A_POD, self._most_moves - len(self._moving))
+        candidates = [candidate for candidate in everyone.moving if candidate.cost < cheaper_than]
+        for _ in range(_SETS_PLACED):
+            if not (yield from room.fits_without(candidates)):
+                break
+            moving = yield from room.cheapest_to_move(candidates, most, cheaper_than)
+            if moving is None:
+                break
+            clearing = everyone._replace(moving=moving)
+            outcome = yield from self._try(pod_set, clearing)
+            if isinstance(outcome, list):
+                return clearing
+            if outcome not in candidates:
+                break
+            candidates.remove(outcome)
+        return None
+
+    def _try(self, pod_set: PodSet, clearing: _Clearing) -> Steps[list[PlannedMove] | Candidate | None]:
+        """Try a clearing out, as `_book_new_places` does. None: the waiting pod still has no place."""
+        checkpoint, outcome = self._simulation.checkpoint(), None
+        old_places = [*self._gone.values(), *self._old_places(clearing).values()]
+        if (yield from self._clear_and_book(pod_set, clearing)):
+            outcome = yield from self._book_new_places([*self._moving, *clearing.moving], old_places)
+        yield from self._simulation.rollback(checkpoint)
+        return outcome
+
+    def _old_places(self, clearing: _Clearing) -> dict[PodOwner, Booking]:
+        entries = self._simulation.entries_on(self._simulation.node_at(clearing.row).name)
+        owners = [*(candidate.owner for candidate in clearing.moving), *clearing.leaving]
+        return {owner: entries[owner].booking for owner in owners}
+
+    def _clear_and_book(self, pod_set: PodSet, clearing: _Clearing) -> Steps[Placement | None]:
+        for owner, booking in self._old_places(clearing).items():
+            self._simulation.release(owner, booking.node)
+            yield 1
+        only_there = np.zeros_like(pod_set.allowed)
+        only_there[clearing.row] = True
+        places = Places(self._placer, pod_set._replace(allowed=only_there), self._namespace)
+        placement = yield from places.next()
+        if placement is not None:
+            self._simulation.plan(placement.booking)
+        return placement
+
+    def _book_new_places(
+        self, moving: Sequence[Candidate], old_places: Sequence[Booking]
+    ) -> Steps[list[PlannedMove] | Candidate]:
+        """Book a new place for each pod that moves, the largest first, or return one that finds none."""
+        for booking in old_places:
+            # Its room is still taken, but its replacement will not count it for constraints or quota.
+            self._simulation.plan(replace(booking, namespace="", constraints=None))
+            yield 1
+        pod_sets = {candidate.owner.uid: self._as_pod_set(candidate) for candidate in moving}
+        by_uid = {candidate.owner.uid: candidate for candidate in moving}
+        moves = []
+        for pod_set in largest_first(list(pod_sets.values())):
+            candidate = by_uid[pod_set.name]
+            placement = yield from Places(self._placer, pod_set, candidate.booking.namespace).next()
+            if placement is None:
+                return candidate
+            self._simulation.plan(placement.booking)
+            moves.append(PlannedMove(candidate, placement))
+        return moves
+
+    def _as_pod_set(self, candidate: Candidate) -> PodSet:
+        allowed = self._placer.eligibility.nodes(candidate.rules)
+        return PodSet(candidate.owner.uid, candidate.request, 1, allowed, candidate.rules)
