@@ -44,6 +44,7 @@ SEARCHES_PER_ROUND = 16
 WORK_PER_SEARCH = 40_000  # in the units of `values.steps`
 MAX_MOVES_UNDER_WAY = 256
 START_SECONDS = 120  # that room is kept for after the last pod in its way should have gone
+_LONGEST_PAUSE = 60
 
 
 @dataclass(eq=False)
@@ -115,9 +116,10 @@ class Consolidator:
         self._candidates = self._new_candidates()
         waiting = yield from self._waiting.since(now - self.settings.wait_seconds, self.limits)
         searched_at = {work.uid: self._searched_at.get(work.uid, -math.inf) for work in waiting}
-        waiting = yield from sort_in_steps(waiting, key=lambda work: (searched_at[work.uid], turn_of(work)))
-        self._searched_at = searched_at | {work.uid: now for work in waiting[:most]}
-        return sorted(waiting[:most], key=turn_of)
+        due = [work for work in waiting if now - searched_at[work.uid] >= _pause_after(now - work.since)]
+        due = yield from sort_in_steps(due, key=lambda work: (searched_at[work.uid], turn_of(work)))
+        self._searched_at = searched_at | {work.uid: now for work in due[:most]}
+        return sorted(due[:most], key=turn_of)
 
     def propose(self, work: WaitingWork) -> Steps[Proposal | None]:
         """Find the least moves that let work start. None: no moves would, or it needs none."""
@@ -307,3 +309,8 @@ class Consolidator:
         self._room.release(plan.work)
         for move in plan.moves:
             self.new_places.release(move)
+
+
+def _pause_after(waited: float) -> float:
+    """Return the seconds between searches for work that has waited so long. Most of those find nothing."""
+    return min(waited / 4, _LONGEST_PAUSE)
