@@ -9,6 +9,7 @@ from extender.cli.demo import demo
 from extender.cli.doctor import doctor
 from extender.cli.explain import explain
 from extender.cli.manifests import manifests
+from extender.cli.moves import moves
 from extender.cli.record import record
 from extender.cli.replay import replay
 from extender.cli.sandbox import sandbox
@@ -22,6 +23,7 @@ app.command()(serve)
 app.add_typer(manifests, name="manifests")
 app.command()(status)
 app.command()(explain)
+app.command()(moves)
 app.command()(doctor)
 app.command()(demo)
 app.command()(sandbox)

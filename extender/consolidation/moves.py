@@ -58,6 +58,7 @@ class NewPlaces:
         self._queued = queued
         self._limits = limits
         self._evicted: dict[str, list[Move]] = {}  # by controller, those that wait for a replacement
+        self._replacements: set[Preemptor] = set()  # Each gets one place, even if it loses that.
 
     def awaits_replacement(self) -> bool:
         return bool(self._evicted)
@@ -88,7 +89,7 @@ class NewPlaces:
 
     def offer_to_pod(self, uid: str, controller: str, request: PodRequest) -> None:
         """Hand a place to a pod that may be scheduled, if it replaces one that was evicted."""
-        if self._nominations.of(uid):
+        if uid in self._replacements or self._nominations.of(uid):
             return
         for move in self._evicted.get(controller, ()):
             if move.admission is None and (placement := self._as_place_for(request, move)):
@@ -100,7 +101,7 @@ class NewPlaces:
     def offer_to_workload(self, key: Key, controller: str) -> None:
         """Hand a place and its quota to the Workload of a pod, if that replaces one that was evicted."""
         entry = self._manager.entries[key]
-        if entry.phase is not Phase.PENDING or len(entry.workload.pod_sets) != 1:
+        if entry.phase is not Phase.PENDING or len(entry.workload.pod_sets) != 1 or key in self._replacements:
             return
         request = entry.workload.pod_sets[0].template.request
         for move in self._evicted.get(controller, ()):
@@ -115,9 +116,12 @@ class NewPlaces:
     def release(self, move: Move) -> None:
         """Give up whatever is still kept for a move."""
         self._stop_keeping(move)
+        if move.replacement is None:
+            return
+        self._replacements.discard(move.replacement)
         if isinstance(move.replacement, Key):
             self._queued.release(move.replacement)
-        elif move.replacement is not None:
+        else:
             self._nominations.drop(move.replacement)
 
     def _as_place_for(self, request: PodRequest, move: Move) -> Placement | None:
@@ -129,6 +133,7 @@ class NewPlaces:
     def _hand_over(self, move: Move, replacement: Preemptor, pod_uid: str) -> None:
         self._stop_keeping(move)
         move.state, move.replacement = MoveState.REPLACED, replacement
+        self._replacements.add(replacement)
         self._limits.rest(pod_uid)
 
     def _stop_keeping(self, move: Move) -> None:

@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import (
     CollectorRegistry,
+    Counter,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
@@ -28,6 +29,7 @@ from extender.metrics.drift import Comparer
 from extender.metrics.exposition import gauge
 from extender.metrics.queues import queue_gauges
 from extender.metrics.set_aside import report_set_aside
+from extender.scheduler.moves.mover import PodMoved
 from extender.scheduler.nodelock import LockWaitEnded
 from extender.sync.cluster import Cluster
 from extender.sync.queues import QueueSync
@@ -78,6 +80,10 @@ class Exporter:
             registry=registry,
         )
         cluster.engine.bus.subscribe(LockWaitEnded, lambda notice: lock_waits.observe(notice.seconds))
+        moves = Counter(
+            "vgpu_extender_moves", "Pods that consolidation has evicted to move them.", registry=registry
+        )
+        cluster.engine.bus.subscribe(PodMoved, lambda _: moves.inc())
         report_set_aside(cluster.engine.bus, recorder, registry)
         self._time_verbs(scheduler_app)
         if queue_sync is not None:

@@ -32,10 +32,19 @@ class Evictor:
             log.info("cannot read the disruption budgets: %s", error)
             return False
 
+    async def find_protected(self, victims: list[Pod]) -> str | None:
+        """Find the UID of a pod that may not be evicted, alone or with the others."""
+        for victim in victims:
+            if not await self.evict(victim, dry_run=True):
+                return victim.uid
+        return await self.one_too_many(victims)
+
     async def one_too_many(self, victims: list[Pod]) -> str | None:
         """Find the UID of a victim too many for a budget that covers several. A dry run judges each alone."""
-        if len(victims) < 2:
-            return None
+        return await self.over_budget(victims) if len(victims) > 1 else None
+
+    async def over_budget(self, victims: list[Pod]) -> str | None:
+        """Find the UID of a victim too many for some budget, by reading alone."""
         pods = [pod for victim in victims if (pod := await self._client.find(PODS, victim.key))]
         pacer = Pacer()
         for namespace in {victim.key.namespace for victim in victims}:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from extender.consolidation.pods import controller_of
 from extender.devices.inventory import read_node
 from extender.devices.requests import RequestError, uncounted_request, unsupported_request
 from extender.engine import Engine
@@ -172,6 +173,11 @@ class ExtenderHandlers:
             reply.add(scheduler.consider(pod, rows, explain_all=True), known)
             return
         reply.refuse(Refusal(Cause.UNKNOWN_NODE), unknown)
+        new_places = self._engine.consolidator.new_places
+        if new_places.awaits_replacement():  # The pod may be one that the watch has not shown yet.
+            with reading("Pod"):
+                controller = controller_of(call.pod)
+            new_places.offer_to_pod(pod.uid, controller, pod.request)
         is_small = len(call.names) <= SMALL_CALL
         found = None if is_small else scheduler.feasibility(pod, rows)
         if found is not None and found.fits.any():

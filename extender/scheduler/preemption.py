@@ -187,6 +187,9 @@ class PodPreemptor:
 
     async def _preempt(self, uid: str) -> None:
         """Search for victims, and evict them once their budgets have allowed the whole set."""
+        if self._engine.consolidator.is_making_room_for(uid):
+            self._queue.add_after(uid, _RETRY_SECONDS)
+            return
         protected: set[str] = set()
         cleared: set[str] = set()
         while len(protected) < _MAX_PROTECTED and (waiting := await self._still_waiting(uid)):

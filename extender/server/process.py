@@ -27,6 +27,7 @@ from extender.kube.lease import LeasePoller
 from extender.kube.pacing import run_paced
 from extender.metrics.exporter import Exporter, ReplicaState
 from extender.modes import engine_for, mode_for, watch_cluster
+from extender.scheduler.moves.mover import Mover
 from extender.scheduler.stage import SchedulingStage
 from extender.server.gc_tuning import keep_pauses_short
 from extender.server.leadership import STEP_SECONDS, Leadership, Restriction, Role
@@ -120,6 +121,9 @@ class Process:
             leading=self._is_scheduling,
         )
         self._scheduler.app.middlewares.append(self._await_takeover)
+        self._mover: Mover | None = None
+        if settings.consolidation.enabled:
+            self._mover = Mover(writer, self._cluster, self._recorder, options.namespace)
         pods = PodHook(settings, self._cluster.mode)
         self._hooks: dict[str, Hook] = {"/mutate-pod": answering_probes(pods.mutate, self._probe_answer)}
         self._queue: QueueStage | None = None
@@ -221,9 +225,14 @@ class Process:
         try:
             await self._take_over(relist=relist)
             async with asyncio.TaskGroup() as group:
-                if self._queue is not None and role.admitting:
-                    await self._queue.prepare()
-                    group.create_task(self._queue.run(), name="queue")
+                queue = self._queue if role.admitting else None
+                if queue is not None:
+                    await queue.prepare()
+                if self._mover is not None:
+                    await _until_it_succeeds(partial(self._mover.prepare, admitting=role.admitting))
+                    group.create_task(self._mover.run(), name="moves")
+                if queue is not None:
+                    group.create_task(queue.run(), name="queue")
                 group.create_task(self._scheduler.run(), name="scheduler")
                 await asyncio.sleep(0)
                 self._scheduling = self._ready = True

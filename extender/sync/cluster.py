@@ -11,6 +11,7 @@ from extender.placement.resource_quotas import read_enforced_limits, requested
 from extender.placement.unplaced_pods import PodKind, UnplacedPod
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.keys import ADMISSION_GATE
+from extender.sync.card_pods import as_card_pod
 from extender.sync.mode import Mode
 from extender.sync.nodes import NodeSync
 from extender.sync.pods import Pod, read_pod
@@ -74,8 +75,15 @@ class Cluster:
             self.engine.pods.release(before.uid)
         if self.engine.charges.settings.enabled:
             self._count_if_unplaced(key, pod, obj)
+        if self.engine.consolidator.settings.enabled and (latest := pod or before):
+            self._tell_consolidator(latest, obj)
         self.mode.pod_changed(before, pod)
         self.engine.bus.publish(PodChanged(before, pod))
+
+    def _tell_consolidator(self, pod: Pod, obj: Json | None) -> None:
+        volumes_known = self.engine.placer.checker.volumes.are_known
+        record = as_card_pod(pod, obj, self.mode.gates, volumes_known=volumes_known) if obj else None
+        self.engine.consolidator.set_pod(pod.uid, record)
 
     def _count_if_unplaced(self, key: Key, pod: Pod | None, obj: Json | None) -> None:
         quotas, queues = self.engine.placer.quotas, self.engine.queues

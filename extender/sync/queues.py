@@ -46,6 +46,7 @@ class QueueSync:
     def __init__(self, informers: Informers, cluster: Cluster, settings: QueueingSettings) -> None:
         self.settings = settings
         self._queues = cluster.engine.queues
+        self._consolidator = cluster.engine.consolidator
         self._bus = cluster.engine.bus
         self._templates = TemplateReader(
             cluster.devices, cluster.mode.as_written, kueue_arithmetic=settings.kueue_arithmetic
@@ -111,6 +112,7 @@ class QueueSync:
             if obj is not None and (known is None or known.waiting):
                 self._queues.set_workload(key, unreadable_workload(obj))
             self._queues.set_aside_for(key, error)
+        self._consolidator.workload_seen(key)
         self._bus.publish(WorkloadSeen(key))
 
     def _read_workload(self, obj: Json, known: Workload | None, *, afresh: bool) -> Workload:

@@ -2,6 +2,7 @@
 
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
+from extender.consolidation.pods import MOVABLE
 from extender.devices import keys
 from extender.devices.requests import (
     PodRequest,
@@ -98,6 +99,8 @@ class PodHook:
             raise DeniedError(unsupported)
         if request.slices:
             _check_placeable(spec)
+            if annotations_of(pod).get(MOVABLE) not in (None, "true", "false"):
+                warnings.append(f'{MOVABLE} must be "true" or "false", so this pod will not be moved')
             if not self._settings.allow_privileged:
                 _check_unprivileged(spec)
         return request

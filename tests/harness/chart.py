@@ -44,7 +44,14 @@ def one(objects: list[Json], kind: str) -> Json:
 @cache
 def chart_account(control_plane: ControlPlane) -> Path:
     """A kubeconfig with the chart's RBAC for all features. The roles are renamed, to spare a release's."""
-    everything = {"config": {"mode": "dra", "podPreemption": True, "queueing": {"kinds": [DECLARED]}}}
+    everything = {
+        "config": {
+            "mode": "dra",
+            "podPreemption": True,
+            "consolidation": {"enabled": True},
+            "queueing": {"kinds": [DECLARED]},
+        }
+    }
     objects = render(everything, "kube-system", "--show-only=templates/rbac.yaml")
     for obj in objects:
         for named in (obj["metadata"], obj.get("roleRef", {})):

@@ -22,7 +22,7 @@ rules:
     resources: [leases]
     resourceNames: [hami-scheduler, c1f6bfd2.kueue.x-k8s.io]
     verbs: [list, watch]
-  {{- if .Values.config.podPreemption }}
+  {{- if or .Values.config.podPreemption (.Values.config.consolidation).enabled }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
@@ -73,6 +73,10 @@ rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [vgpu-extender-webhook], verbs: [get, list, watch, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vgpu-extender], verbs: [get, update]}
+  {{- if (.Values.config.consolidation).enabled }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [vgpu-extender-moves], verbs: [get, update]}
+  {{- end }}
 ---
 # The node lock reads a node's Lease to see that its kubelet is running.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,1 @@
+"""Carrying out consolidation's moves on a cluster."""
