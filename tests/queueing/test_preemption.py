@@ -72,6 +72,27 @@ def test_within_a_cohort(preemption, gpus, priority, cause):
     assert not cause or world.condition("z", "Preempted") == ("True", cause)
 
 
+@pytest.mark.parametrize(
+    ("policy", "priority", "idle", "order"),
+    [
+        ("Any", 9, 0, ["x", "y", "z"]),
+        ("LowerPriority", 0, 0, ["x", "y", "z"]),
+        ("LowerPriority", 5, 0, ["x", "guest", "y"]),  # It could not be evicted, so it keeps its turn.
+        ("Never", 0, 0, ["x", "guest", "y"]),
+        ("Any", 0, 1, ["x", "guest", "y", "z"]),  # There is enough for all.
+    ],
+)
+def test_nobody_borrows_quota_that_its_owner_would_reclaim_in_the_next_round(policy, priority, idle, order):
+    world = world_with(8, 3, cohortName="all", preemption={"reclaimWithinCohort": policy})
+    world.queue("other", {"t4": 0}, cohortName="all")
+    world.queue("idle", {"t4": idle}, cohortName="all")
+    for name in "xyz":
+        world.submit(name, gpu=1, priority=5)
+    world.submit("guest", queue="other", gpu=1, priority=priority)
+    admitted = [name for attempt in iter(world.attempt, None) for name in attempt.admitted]
+    assert (admitted, world.evictions) == (order, [])
+
+
 def test_nobody_is_evicted_when_the_quota_would_be_free_but_no_card():
     world = world_with(2, 4, preemption=OWN)
     for name, priority in (("low-1", 0), ("top-1", 9), ("low-2", 0), ("top-2", 9)):

@@ -15,6 +15,7 @@ from extender.queueing.admission.class_labels import label_keys_that_matter
 from extender.queueing.admission.commit.fit import FitCommitter
 from extender.queueing.admission.commit.preempt import PreemptCommitter
 from extender.queueing.admission.judge import Judge
+from extender.queueing.admission.next_in_line import NextInLine
 from extender.queueing.admission.ordering import Attempt, classical_order
 from extender.queueing.admission.outcomes import Assignment, Fit, NoFit, Preempt
 from extender.queueing.admission.pending import EquivalenceClass
@@ -57,10 +58,12 @@ class Cycle:
         self._bus = bus
         self._clock = clock
         self._decisions = 0
+        self._next_in_line = NextInLine(manager.reservations)
 
     def run_round(self) -> Steps[bool]:
         """Run one round, and say whether it had anything to try. If not, wait for a change or a `tick`."""
         # 1. Finish what the changes since the last round have left to do.
+        self._next_in_line.begin_round()
         yield from self._catch_up.run()
         self._judge.kept_for_heads.drop_outdated()
         if self._manager.is_blocked() and not self._manager.recoveries:
@@ -146,9 +149,13 @@ class Cycle:
         self._bus.publish(AttemptEnded(attempt.workload.key, admitted, self._clock() - attempt.began_at))
 
     def _gives_way(self, attempt: Attempt) -> bool:
-        """Let the classes ahead of a Workload that fits try again first, but only once."""
+        """Leave a Workload that fits to the next round: for the quota's owners, or once for those ahead."""
         peers = attempt.peers
-        if peers.gave_way or attempt.workload.key in self._manager.nominated:
+        if attempt.workload.key in self._manager.nominated:
+            return False
+        if self._next_in_line.would_reclaim_from(attempt):
+            return True
+        if peers.gave_way:
             return False
         peers.gave_way = self._manager.pending[attempt.queue.name].wake_ahead_of(peers)
         return peers.gave_way
@@ -165,6 +172,7 @@ class Cycle:
         yield from self._catch_up.repair_holds()  # The room may have come free during this round.
         if not (yield from self._fits.commit(attempt, assignment)):
             return False
+        self._next_in_line.admitted(attempt, assignment.admission.usage())
         self._decisions += 1
         self._judge.kept_for_heads.served(attempt.queue.name, attempt.peers)
         if assignment.borrowing:  # What is borrowed can be reclaimed.
