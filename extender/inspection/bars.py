@@ -7,6 +7,7 @@ from rich.text import Text
 
 from extender.inspection.wording import amount, counted, some
 from extender.values.objects import Json
+from extender.values.quantities import CARDS, parse_amount
 
 _WIDTH = 24
 _WAITING_SHOWN = 5
@@ -80,6 +81,8 @@ def _queue(queue: Json) -> Iterator[Text]:
         yield Text(f"    inactive: {queue['inactive']}", "red")
     for quota in queue["quotas"]:
         resource, used, nominal = quota["resource"], quota["used"], quota["nominal"]
+        if resource == CARDS:
+            used, nominal = parse_amount(CARDS, used), parse_amount(CARDS, nominal)
         over = max(0, used - nominal)
         beyond = f", {amount(resource, over)} {'borrowed' if queue['cohort'] else 'over'}" if over else ""
         yield Text.assemble(

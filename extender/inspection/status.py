@@ -10,6 +10,7 @@ from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.workloads import Workload
 from extender.values.conditions import find_condition
 from extender.values.objects import Json
+from extender.values.quantities import CARDS, to_number
 from extender.values.timestamps import format_time
 
 
@@ -81,12 +82,17 @@ def _queue(listed: ListedCluster, queue: ClusterQueue) -> Json:
             {
                 "flavor": flavor,
                 "resource": resource,
-                "used": totals.reserved.get((flavor, resource), 0),
-                "nominal": quota.nominal,
+                "used": _figure(resource, totals.reserved.get((flavor, resource), 0)),
+                "nominal": _figure(resource, quota.nominal),
             }
             for (flavor, resource), quota in queue.quotas.items()
         ],
     }
+
+
+def _figure(resource: str, amount: int) -> int | float:
+    """Give cards as a fraction. Cpu stays in thousandths, as it was released."""
+    return to_number(resource, amount) if resource == CARDS else amount
 
 
 def _waiting(listed: ListedCluster, workload: Workload) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from extender.values.quantities import format_amount
+from extender.values.quantities import CARDS, format_amount, to_number
 
 _NAMES_SHOWN = 5
 
@@ -12,7 +12,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def amount(resource: str, value: int) -> str:
-    """MiB and cores read better as 4000 than as Kubernetes' 4k."""
+    """MiB and cores read better as 4000 than as Kubernetes' 4k, and cards as 1.5 than as 1500m."""
+    if resource == CARDS:
+        return f"{to_number(resource, value):.3f}".rstrip("0").removesuffix(".")
     return str(value) if "/" in resource else format_amount(resource, value)
 
 

@@ -8,6 +8,7 @@ from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
 from extender.values.objects import Key
+from extender.values.quantities import to_number
 
 ROLE = {"replica_role": "leader"}
 
@@ -108,4 +109,4 @@ def _add_quotas(samples: _Samples, queues: QueueManager, queue: ClusterQueue) ->
         }
         for name, amount in amounts.items():
             if amount is not None:
-                samples[f"cluster_queue_{name}"].append((text, amount / 1000 if pair[1] == "cpu" else amount))
+                samples[f"cluster_queue_{name}"].append((text, to_number(pair[1], amount)))

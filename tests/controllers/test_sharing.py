@@ -1,5 +1,8 @@
 """Preemption that knows the cards, and starvation."""
 
+import re
+
+import orjson
 import pytest
 
 from extender.kube.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES
@@ -10,6 +13,7 @@ from extender.values.quantities import CARDS
 from tests.controllers.admission import add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
 from tests.harness import job, pod, stays
+from tests.inspection.commands import explain, run
 from tests.queueing.objects import HALF
 
 HIGH = {"labels": {keys.PRIORITY_CLASS: "high"}}
@@ -61,6 +65,13 @@ def test_a_quota_in_cards_takes_fractions(cluster):
     usage(cluster, "q", {("any", CARDS): "1500m"})
     cluster.create(job("more", queue="q", gpu=1, gpumem_percentage=10, gpucores=30))
     pending(cluster, "more", f"insufficient unused quota for {CARDS} in flavor any, 50m more needed")
+    figures = "needs 0.3, 0.25 free, 0.05 short (the queue uses 1.5 of 1.75)"
+    assert explain(cluster, "more")["Quota"] == f"{CARDS} in any: {figures}"
+    assert f" 1.5/1.75 {CARDS} in any" in run(cluster.kubeconfig, "status")
+    [queue] = orjson.loads(run(cluster.kubeconfig, "status", "--json"))["clusterQueues"]
+    assert queue["quotas"] == [{"flavor": "any", "resource": CARDS, "used": 1.5, "nominal": 1.75}]
+    metrics = cluster.extender.get("/metrics").text
+    assert re.search(rf'^kueue_cluster_queue_nominal_quota{{.*"{CARDS}".*}} 1\.75$', metrics, re.MULTILINE)
 
 
 def test_nobody_is_evicted_when_the_victims_are_spread_over_cards(cluster):
