@@ -16,7 +16,7 @@ from extender.placement.search.victims.evictions import Evictions, Victim
 from extender.placement.search.victims.sparing import Preemption, Sparing
 from extender.values.steps import Steps, WorkLimitError, in_batches, sort_in_steps, within_budget
 
-MAX_EXHAUSTIVE = 10  # Of up to this many candidates, every cheaper set is tried.
+MAX_EXHAUSTIVE = 16  # Of up to this many candidates, every cheaper set is tried while the work allows.
 MAX_EXCHANGES = 8
 BASE_WORK = 1000  # The best set so far is taken after this much work, in the units of `values.steps`.
 WORK_PER_VICTIM = 20
