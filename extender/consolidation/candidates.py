@@ -1,10 +1,14 @@
 """Which running pods may be moved now, and what moving each would cost."""
 
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from copy import copy
+from typing import NamedTuple
 
 from extender.consolidation.limits import Limits
 from extender.consolidation.pods import CardPod
 from extender.consolidation.queued_pods import QueuedPods
+from extender.devices.cards import Node
 from extender.placement.ledger.entries import BookingState, Entry, Owner, PodOwner
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger
@@ -13,12 +17,20 @@ from extender.placement.ledger.worth import cards_worth
 from extender.placement.placer import Placer
 from extender.placement.search.gangs import rows_with_room
 from extender.placement.search.moves.on_node import Candidate
+from extender.placement.search.moves.search import RunningPods
 from extender.placement.search.pod_sets import PodSet
 from extender.values.steps import Steps
 
-_COST_OF_ANY_MOVE = 1.0  # in cards, so that fewer moves are better than smaller ones
-_COST_DOUBLES_AFTER = 20 * 60  # seconds of running, since a moved pod may have to start its work again
-_OLDEST = 4 * 3600  # Beyond this age all pods count alike.
+# Costs are in card-seconds. A pod that starts again from the beginning loses its cards' worth times its age.
+_RESTART_SECONDS = 600  # what any move costs, for one card and again for the pod's own cards' worth
+_OLDEST = 4 * 3600  # Older pods count as this old, so that a long enough wait moves any.
+_SMALL_LOSS = 300  # It is accepted for any work that waits.
+_LOSS_PER_WAIT = 0.5  # and this much more, for each card-second that the work has waited
+
+
+class _Priced(NamedTuple):
+    candidate: Candidate
+    loss: float  # of the work that its pod has done
 
 
 class Candidates:
@@ -45,23 +57,25 @@ class Candidates:
         self._limits = limits
         self._now = now
         self._evicted_next = evicted_next
-        self._by_node: dict[str, tuple[Mapping[Owner, Entry], list[Candidate]]] = {}
+        self._most_loss = math.inf
+        self._by_node: dict[str, tuple[Mapping[Owner, Entry], list[_Priced]]] = {}
         self._has_room: dict[Hashable, bool] = {}  # for each kind of pod
+
+    def for_wait(self, card_seconds: float) -> RunningPods:
+        """Return the candidates for work that has waited so long. A longer wait justifies a greater loss."""
+        limited = copy(self)
+        limited._most_loss = _SMALL_LOSS + _LOSS_PER_WAIT * card_seconds
+        return limited
 
     def candidates_on(self, simulation: Simulation, node: str) -> Steps[Sequence[Candidate]]:
         entries = simulation.entries_on(node)
-        if node in self._by_node and self._by_node[node][0] is entries:
-            return self._by_node[node][1]
+        if node not in self._by_node or self._by_node[node][0] is not entries:
+            self._by_node[node] = entries, self._price(simulation.node_at(simulation.rows[node]), entries)
+            yield 1 + len(entries) // 8
         candidates = []
-        for owner, entry in entries.items():
-            pod = self._pods.get(owner.uid) if isinstance(owner, PodOwner) else None
-            if pod is not None and self.may_move(pod, entry) and (yield from self._fits_somewhere(pod)):
-                worth = cards_worth(simulation.node_at(simulation.rows[node]), entry.booking)
-                age = min(max(self._now - pod.since, 0), _OLDEST)
-                cost = (_COST_OF_ANY_MOVE + worth) * (1 + age / _COST_DOUBLES_AFTER)
-                candidates.append(Candidate(PodOwner(pod.uid), entry.booking, pod.request, pod.rules, cost))
-        yield 1 + len(entries) // 8
-        self._by_node[node] = entries, candidates
+        for candidate, loss in self._by_node[node][1]:
+            if loss <= self._most_loss and (yield from self._fits_somewhere(candidate)):
+                candidates.append(candidate)
         return candidates
 
     def leaving(self, simulation: Simulation, node: str) -> Sequence[PodOwner]:
@@ -80,11 +94,23 @@ class Candidates:
             return False
         return pod.pod_set is None or self._queued.would_be_replaced(pod)
 
-    def _fits_somewhere(self, pod: CardPod) -> Steps[bool]:
+    def _price(self, node: Node, entries: Mapping[Owner, Entry]) -> list[_Priced]:
+        priced = []
+        for owner, entry in entries.items():
+            pod = self._pods.get(owner.uid) if isinstance(owner, PodOwner) else None
+            if pod is not None and self.may_move(pod, entry):
+                worth = cards_worth(node, entry.booking)
+                loss = 0 if pod.is_serving else worth * min(max(self._now - pod.since, 0), _OLDEST)
+                cost = _RESTART_SECONDS * (1 + worth) + loss
+                candidate = Candidate(PodOwner(pod.uid), entry.booking, pod.request, pod.rules, cost)
+                priced.append(_Priced(candidate, loss))
+        return priced
+
+    def _fits_somewhere(self, pod: Candidate) -> Steps[bool]:
         """Whether any node has room for another such pod. In a full cluster that rules out most."""
         kind = pod.request, pod.rules
-        if kind not in self._has_room:
+        if (has_room := self._has_room.get(kind)) is None:
             placer = self._placer
             pod_set = PodSet("", pod.request, 1, placer.eligibility.nodes(pod.rules))
-            self._has_room[kind] = bool(len((yield from rows_with_room(placer, pod_set, ""))))
-        return self._has_room[kind]
+            has_room = self._has_room[kind] = bool(len((yield from rows_with_room(placer, pod_set, ""))))
+        return has_room

@@ -237,7 +237,9 @@ class Consolidator:
             if judged is None:
                 return None
             for pod_sets, admission in judged.ways:
-                search = MoveSearch(judged.placer, work.key.namespace, candidates, most_moves)
+                cards = sum(each.pods * wanted.count for each in pod_sets for wanted in each.request.slices)
+                running = candidates.for_wait(cards * (self._clock() - work.since))
+                search = MoveSearch(judged.placer, work.key.namespace, running, most_moves)
                 if found := (yield from search.run(pod_sets)):
                     return Proposal(work, judged, admission, found)
             return None
@@ -255,7 +257,7 @@ class Consolidator:
     def _deadline(self, proposal: Proposal) -> float:
         now, found = self._clock(), proposal.found
         moving = filter(None, (self.pods.get(move.pod.owner.uid) for move in found.moves))
-        leaving = filter(None, (self._bookings.entry(owner.uid) for owner in found.leaving))
+        leaving = filter(None, (self._bookings.entry(owner.uid) for owner in found.gone))
         ends = [*(now + pod.grace_seconds for pod in moving), *(entry.leaving_until for entry in leaving)]
         return max(ends, default=now) + START_SECONDS
 

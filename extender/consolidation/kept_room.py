@@ -51,8 +51,7 @@ class KeptRoom:
             return False
         self._nominations.drop(work.name)
         if proposal.admission is not None:
-            moved = [move.pod.owner.uid for move in proposal.found.moves]
-            self._queued.nominate(work.key, proposal.admission, moved)
+            self._queued.nominate(work.key, proposal.admission, [pod.uid for pod in proposal.found.gone])
         if (yield from self._nominate_places(work, plan)) and (yield from self._are_free(proposal)):
             return self.is_kept(work)
         self.release(work)
@@ -97,7 +96,7 @@ class KeptRoom:
     def _are_free(self, proposal: Proposal) -> Steps[bool]:
         """Whether only pods that move or leave are in the way of the proposal's places."""
         ledger, found = self._placer.ledger, proposal.found
-        gone = {*found.leaving, *(move.pod.owner for move in found.moves)}
+        gone = set(found.gone)
         left_out = {proposal.work.name, *proposal.judged.left_out}
 
         def stays(owner: Owner) -> bool:

@@ -26,6 +26,7 @@ class CardPod:
     pod_set: PodSetKey | None = None
     is_waiting: bool = False  # It has no node, and no gate keeps it from being scheduled.
     is_movable: bool = False
+    is_serving: bool = False  # It is a Deployment's, and so loses no work by starting again.
     grace_seconds: float = 0  # that it may take to terminate
 
 
@@ -39,6 +40,10 @@ def is_movable(pod: Json) -> bool:
     """Whether a pod's annotation lets it be moved or, if it has none, whether it is a Deployment's."""
     if (stated := annotations_of(pod).get(MOVABLE)) is not None:
         return stated == "true"
+    return is_of_deployment(pod)
+
+
+def is_of_deployment(pod: Json) -> bool:
     controller = _controller_reference(pod)
     is_of_replica_set = controller is not None and controller.get("kind") == "ReplicaSet"
     return is_of_replica_set and _DEPLOYMENT_LABEL in labels_of(pod)

@@ -51,9 +51,13 @@ class QueueStage:
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
 
-    async def prepare(self) -> None:
-        """Hold the cards of admitted Workloads again, before any pod can be given them."""
-        await self._dry_runs.catch_up(Urgency.HOLDS, _DRY_RUN_SECONDS)
+    async def prepare(self, *, for_pending_too: bool = False) -> None:
+        """Hold the cards of admitted Workloads again, before any pod can be given them.
+
+        With `for_pending_too`, the real pods of pending Workloads are also found out first.
+        """
+        urgency = Urgency.ADMISSION if for_pending_too else Urgency.HOLDS
+        await self._dry_runs.catch_up(urgency, _DRY_RUN_SECONDS)
         await run_paced(self._sync.reread())
         await run_paced(self._engine.take_over(self._sync.held_cards_of))
 

@@ -54,10 +54,10 @@ def describe_wait(no_fit: NoFit, nomination: Nomination | None = None) -> str:
         return message
     if nomination.collecting:
         return f"{message}. Collecting room as it frees, after a long wait"
-    if nomination.moving and not message:
+    if nomination.moving and not nomination.awaited:
         return "Its pod replaces one that is being moved, and gets that one's quota"
     if nomination.moving:
-        return f"{message}. Pods are being moved to make room"
+        return ". ".join(filter(None, (message, "Pods are being moved to make room")))
     return f"{message}. Pending the preemption of {len(nomination.awaited)} workload(s)"
 
 

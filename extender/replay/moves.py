@@ -50,7 +50,9 @@ class Moves:
         pod, entry = self._pods[number], self._engine.pods.entry(str(number))
         if self._settings.enabled and pod.request.slices and entry is not None:
             record = card_pod(number, pod, self._rules_of(pod, entry.pod_set), now)
-            running = replace(record, pod_set=entry.pod_set, is_movable=pod.is_movable)
+            running = replace(
+                record, pod_set=entry.pod_set, is_movable=pod.is_movable, is_serving=pod.is_serving
+            )
             self._consolidator.set_pod(record.uid, running)
         self._changed_at = now
 

@@ -45,9 +45,14 @@ class Pod:
 
     @property
     def is_movable(self) -> bool:
-        """Whether consolidation may move it. A recording does not tell a ReplicaSet from a Deployment's."""
+        """Whether consolidation may move it."""
         if (stated := annotations_of(self.source.obj).get(MOVABLE)) is not None:
             return stated == "true"
+        return self.is_serving
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it is a Deployment's. A recording does not tell that from any other ReplicaSet's."""
         owners = self.source.obj["metadata"].get("ownerReferences") or ()
         return any(owner.get("kind") == "ReplicaSet" for owner in owners)
 

@@ -220,17 +220,19 @@ class Process:
             for informer in self._informers:
                 if relist and informer is not nodes:
                     group.create_task(_until_it_succeeds(informer.relist))
+            if self._mover is not None:
+                group.create_task(_until_it_succeeds(self._mover.load))
 
     async def _lead(self, role: Role, *, relist: bool) -> None:
         try:
             await self._take_over(relist=relist)
             async with asyncio.TaskGroup() as group:
-                queue = self._queue if role.admitting else None
+                queue, mover = self._queue if role.admitting else None, self._mover
                 if queue is not None:
-                    await queue.prepare()
-                if self._mover is not None:
-                    await _until_it_succeeds(partial(self._mover.prepare, admitting=role.admitting))
-                    group.create_task(self._mover.run(), name="moves")
+                    await queue.prepare(for_pending_too=mover is not None and mover.has_stored_plans())
+                if mover is not None:
+                    await mover.prepare(admitting=role.admitting)
+                    group.create_task(mover.run(), name="moves")
                 if queue is not None:
                     group.create_task(queue.run(), name="queue")
                 group.create_task(self._scheduler.run(), name="scheduler")

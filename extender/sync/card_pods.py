@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from extender.consolidation.pods import CardPod, controller_of, is_movable
+from extender.consolidation.pods import CardPod, controller_of, is_movable, is_of_deployment
 from extender.sync.pods import Pod
 from extender.values.objects import Json
 from extender.values.selectors import NodeRules, NodeRulesError, parse_node_rules
@@ -41,6 +41,7 @@ def as_card_pod(pod: Pod, obj: Json, own_gates: tuple[str, ...], *, volumes_know
         pod_set=pod.pod_set,
         is_waiting=not pod.node and not is_gated,
         is_movable=is_movable(obj),
+        is_serving=is_of_deployment(obj),
         grace_seconds=spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS),
     )
 

@@ -61,6 +61,8 @@ class World:
     Whatever the server would do in one step of its event loop is done inside `measuring()`.
     """
 
+    consolidation = DEFAULTS.consolidation
+
     def __init__(self, **settings):
         self.settings = replace(DEFAULTS.queueing, **settings)
         self.now = 1_800_000_000.0
@@ -76,7 +78,9 @@ class World:
 
     def restart(self):
         """Build a new engine. Nothing survives but the objects."""
-        self.engine = engine = Engine(DEFAULTS.placement, self.settings, lambda: self.now)
+        self.engine = engine = Engine(
+            DEFAULTS.placement, self.settings, lambda: self.now, consolidation=self.consolidation
+        )
         self.ledger, self.placer, self.queues = engine.ledger, engine.placer, engine.queues
         self.round = None  # the steps of the round that is under way
         self.unwritten = {}

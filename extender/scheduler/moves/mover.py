@@ -42,15 +42,23 @@ class Mover:
         self._evictor = Evictor(client, cluster)
         self._budgets = WithinBudgets(cluster, self._evictor.find_protected)
         self._store = MoveStore(client, namespace, cluster.devices)
+        self._stored: tuple[list[MovePlan], History] = [], History()
 
-    async def prepare(self, *, admitting: bool) -> None:
-        """Hold again what the last leader's moves had held, before any pod can be given it."""
+    async def load(self) -> None:
+        """Read what the last leader has stored."""
         try:
-            plans, history = await self._store.load()
+            self._stored = await self._store.load()
         except ForbiddenError as error:  # It must not keep us from scheduling.
             log.error("cannot read the moves that are under way: %s", error)
-            plans, history = [], History()
-        await run_paced(self._consolidator.take_over(plans, history, admitting=admitting))
+            self._stored = [], History()
+
+    def has_stored_plans(self) -> bool:
+        plans, _ = self._stored
+        return bool(plans)
+
+    async def prepare(self, *, admitting: bool) -> None:
+        """Hold again what the stored moves had held, before any pod can be given it."""
+        await run_paced(self._consolidator.take_over(*self._stored, admitting=admitting))
 
     async def run(self) -> None:
         round_at = 0.0

@@ -44,7 +44,7 @@ class PlannedMove(NamedTuple):
 class Rearrangement(NamedTuple):
     plan: Plan  # of the waiting pods
     moves: Sequence[PlannedMove]  # none if they fit without any
-    leaving: Sequence[PodOwner]  # They must have gone too.
+    gone: Sequence[PodOwner]  # all that must have left: those that move, and those that are leaving anyway
 
 
 class _Clearing(NamedTuple):
@@ -90,8 +90,7 @@ class MoveSearch:
         moves = yield from self._book_new_places(self._moving, list(self._gone.values()))
         if isinstance(moves, Candidate) or (yield from constrained.broken_places(self._placer, pod_sets)):
             return None
-        moving = {candidate.owner for candidate in self._moving}
-        return Rearrangement(self._plan, moves, [owner for owner in self._gone if owner not in moving])
+        return Rearrangement(self._plan, moves, list(self._gone))
 
     def _make_room(self, pod_set: PodSet) -> Steps[Placement | None]:
         """Book a place for one pod on the node where that costs least."""
