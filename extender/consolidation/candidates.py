@@ -71,7 +71,7 @@ class Candidates:
         entries = simulation.entries_on(node)
         if node not in self._by_node or self._by_node[node][0] is not entries:
             self._by_node[node] = entries, self._price(simulation.node_at(simulation.rows[node]), entries)
-            yield 1 + len(entries) // 8
+        yield 1 + len(entries) // 16
         candidates = []
         for candidate, loss in self._by_node[node][1]:
             if loss <= self._most_loss and (yield from self._fits_somewhere(candidate)):
