@@ -11,7 +11,7 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
 ---
 {{- end }}
-# Bound to nobody. It is what `status` and the full `explain` need.
+# Bound to nobody. It is what `status`, `moves` and the full `explain` need.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -25,6 +25,7 @@ rules:
     resourceNames: [vgpu-extender]
     verbs: [get]
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- range (include "vgpu-extender.inputs" . | fromJson).lists.customCreations }}
   - {{ dict "apiGroups" .apiGroups "resources" .resources "verbs" (list "get") | toJson }}
   {{- end }}
