@@ -77,7 +77,7 @@ class AdmissionChecksStrategy(Model):
 
 
 class AdmissionScope(Model):
-    """Kept, but admission fair sharing is not implemented."""
+    """Whether the LocalQueues that have consumed least go first."""
 
     admission_mode: Literal["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]
 

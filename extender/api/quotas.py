@@ -73,7 +73,7 @@ def limits_need(field: str, noun: str) -> list[Keywords]:
 
 
 class FairSharing(Model):
-    """Kept, but fair sharing is not implemented."""
+    """How much this gets of what it competes for: a weight of 2 earns twice the share of a weight of 1."""
 
     weight: Annotated[
         Quantity,
@@ -87,11 +87,13 @@ class FairSharing(Model):
 
 class AdmissionFairSharingStatus(Model):
     consumed_resources: dict[str, Quantity] | None = None
+    """A decaying average of what a LocalQueue's Workloads were charged."""
     last_update: Time | None = None
 
 
 class FairSharingStatus(Model):
     weighted_share: Int64 | None = None
+    """What it borrows, in thousandths of what could be lent to it, divided by its weight."""
     admission_fair_sharing_status: AdmissionFairSharingStatus | None = None
 
 

@@ -15,6 +15,9 @@ from extender.config.files import ConfigError, read_mapping, unwrap_config_map, 
 from extender.queueing.model.coverage import DISABLE_WAIT_GATE, FEATURE_GATES
 from extender.queueing.settings import (
     FRAMEWORKS,
+    AdmissionFairSharing,
+    FairSharing,
+    PreemptionStrategy,
     QueueingSettings,
     Retention,
     Transformation,
@@ -131,6 +134,43 @@ class _RetentionPolicies(_Section):
     workloads: _WorkloadRetention = _WorkloadRetention()
 
 
+class _FairSharing(_Section):
+    preemption_strategies: tuple[str, ...] = FairSharing.strategies
+
+    @field_validator("preemption_strategies")
+    @classmethod
+    def _in_kueues_order(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        final, initial = PreemptionStrategy
+        if names not in ((final,), (initial,), (final, initial)):
+            raise ValueError(f"expected [{final}], [{initial}], or both in that order")
+        return names
+
+    def settings(self) -> FairSharing | None:
+        return FairSharing(tuple(map(PreemptionStrategy, self.preemption_strategies)))
+
+
+class _FairSharingV1Beta1(_FairSharing):
+    enable: bool = False
+
+    @field_validator("preemption_strategies", mode="before")
+    @classmethod
+    def _empty_is_both(cls, names: object) -> object:
+        return FairSharing.strategies if names == [] else names
+
+    def settings(self) -> FairSharing | None:
+        return super().settings() if self.enable else None
+
+
+class _AdmissionFairSharing(_Section):
+    usage_half_life_time: _Duration = 0
+    usage_sampling_interval: _Duration = 0
+    resource_weights: dict[str, Annotated[float, Field(ge=0, le=1e100)]] = Field(default_factory=dict)
+
+    def settings(self) -> AdmissionFairSharing:
+        interval = self.usage_sampling_interval or AdmissionFairSharing.interval
+        return AdmissionFairSharing(self.usage_half_life_time, interval, self.resource_weights)
+
+
 class _Configuration(_Section):
     api_version: Literal["config.kueue.x-k8s.io/v1beta1", "config.kueue.x-k8s.io/v1beta2"]
     kind: Literal["Configuration"]
@@ -141,10 +181,10 @@ class _Configuration(_Section):
     managed_jobs_namespace_selector: LabelSelector | None = None
     feature_gates: dict[str, bool] = Field(default_factory=dict)
     object_retention_policies: Any = None  # A mistake in it costs a warning, not the start.
-    admission_fair_sharing: _Unused = None
+    fair_sharing: _FairSharing | None = None
+    admission_fair_sharing: _AdmissionFairSharing | None = None
     client_connection: _Unused = None
     controller: _Unused = None
-    fair_sharing: _Unused = None
     health: _Unused = None
     internal_cert_management: _Unused = None
     leader_election: _Unused = None
@@ -171,6 +211,7 @@ class _Configuration(_Section):
 
 class _ConfigurationV1Beta1(_Configuration):
     wait_for_pods_ready: _WaitV1Beta1 = _WaitV1Beta1()
+    fair_sharing: _FairSharingV1Beta1 | None = None
 
 
 class Unused(NamedTuple):
@@ -209,6 +250,7 @@ def _read(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, lis
     config = validate(model, content, path)
     resources, integrations = config.resources, config.integrations
     selector = config.managed_jobs_namespace_selector
+    fair, by_usage = config.fair_sharing, config.admission_fair_sharing
     transformations = defaults.transformations
     if "transformations" in (content.get("resources") or {}):
         transformations = tuple(
@@ -231,6 +273,8 @@ def _read(path: Path, defaults: QueueingSettings) -> tuple[QueueingSettings, lis
         label_keys_to_copy=integrations.label_keys_to_copy,
         external_frameworks=external_frameworks,
         retention=retention,
+        fair_sharing=fair.settings() if fair else None,
+        admission_fair_sharing=by_usage.settings() if by_usage else None,
     )
     unused = list(_warnings(config, settings))
     unused += [Unused("integrations.externalFrameworks", mistake) for mistake in framework_mistakes]
@@ -290,6 +334,12 @@ def _warnings(config: _Configuration, settings: QueueingSettings) -> Iterator[Un
             else "it lacks enable: true"
         )
         yield Unused("waitForPodsReady", f"waitForPodsReady is not used, because {cause}")
+    if (
+        config.fair_sharing
+        and not settings.fair_sharing
+        and "enable" not in config.fair_sharing.model_fields_set
+    ):
+        yield Unused("fairSharing", "fairSharing is not used, because it lacks enable: true")
 
 
 def _why_gate_is_unused(gate: str) -> str:

@@ -1,8 +1,10 @@
-"""The statuses of ClusterQueues and LocalQueues. Each function changes the object in place."""
+"""The statuses of ClusterQueues, LocalQueues and Cohorts. Each function changes the object in place."""
 
 from extender.queueing.manager import QueueManager
+from extender.queueing.model.consumed import consumed_json
 from extender.queueing.model.queues import ClusterQueue, Usage
 from extender.queueing.quota.reservations import Totals
+from extender.queueing.quota.shares import share_of
 from extender.values.conditions import set_condition
 from extender.values.objects import Json, key_of
 from extender.values.quantities import MAX_AMOUNT, format_amount
@@ -21,6 +23,7 @@ def write_cluster_queue_status(obj: Json, queues: QueueManager, now: float) -> N
     _write_figures(
         obj, queue, queues.reservations.totals(queue.name), _pending_in(queues, queue.name), borrowed=True
     )
+    _write_share(obj, queues, is_cohort=False)
     if inactive := queues.catalog.why_inactive(queue):
         set_condition(obj, "Active", False, inactive[0], f"Can't admit new workloads: {inactive[1]}.", now)
     else:
@@ -31,6 +34,12 @@ def write_local_queue_status(obj: Json, queues: QueueManager, now: float) -> Non
     key, catalog = key_of(obj), queues.catalog
     queue = catalog.cluster_queues.get(catalog.cluster_queue_of(key))
     _write_figures(obj, queue, queues.reservations.totals(key), queues.waiting[key], borrowed=False)
+    if queues.consumption is not None and (consumed := queues.consumption.consumed(key)):
+        # Kueue's own CRD requires a `weightedShare`, and Kueue leaves a LocalQueue's at 0.
+        obj["status"]["fairSharing"] = {
+            "weightedShare": 0,
+            "admissionFairSharingStatus": consumed_json(consumed),
+        }
     if catalog.local_queues[key].stop_policy != "None":
         set_condition(obj, "Active", False, "Stopped", "LocalQueue is stopped", now)
     elif queue is None or catalog.why_inactive(queue):
@@ -38,6 +47,20 @@ def write_local_queue_status(obj: Json, queues: QueueManager, now: float) -> Non
         set_condition(obj, "Active", False, reason, "Can't submit new workloads to clusterQueue", now)
     else:
         set_condition(obj, "Active", True, "Ready", "Can submit new workloads to localQueue", now)
+
+
+def write_cohort_status(obj: Json, queues: QueueManager, _now: float) -> None:
+    _write_share(obj, queues, is_cohort=True)
+
+
+def _write_share(obj: Json, queues: QueueManager, *, is_cohort: bool) -> None:
+    """Write `status.fairSharing`, or remove it if fair sharing is off or the cohorts form a cycle."""
+    (obj.get("status") or {}).pop("fairSharing", None)
+    if queues.settings.fair_sharing is None:
+        return
+    tree = queues.reservations.stored_tree
+    if node := (tree.cohorts if is_cohort else tree.queues).get(obj["metadata"]["name"]):
+        obj.setdefault("status", {})["fairSharing"] = {"weightedShare": share_of(tree, node).rounded()}
 
 
 def _write_figures(

@@ -6,7 +6,11 @@ import time
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 
-from extender.controllers.queue_statuses import write_cluster_queue_status, write_local_queue_status
+from extender.controllers.queue_statuses import (
+    write_cluster_queue_status,
+    write_cohort_status,
+    write_local_queue_status,
+)
 from extender.controllers.retention import RetentionController
 from extender.engine import Engine
 from extender.kube.client import Client
@@ -18,6 +22,7 @@ from extender.kube.workqueue import WorkQueue
 from extender.queueing.keys import RESOURCE_IN_USE
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.queue_warnings import queue_warnings
+from extender.queueing.model.queues import Cohort
 from extender.queueing.notices import QueueFiguresChanged
 from extender.sync.queues import QueueObjectSeen, QueueSync
 from extender.values.events import Event
@@ -47,6 +52,7 @@ class QueueController:
         self._recorder = recorder
         self._reported: dict[tuple[str, Key], tuple[str, list[Event]]] = {}  # each with its object's UID
         self._handled: dict[Key, object] = {}  # by queue, the last setup that its Workloads were told of
+        self._handled_cohorts: dict[str, Cohort] = {}
         self._flavors: WorkQueue[Key] = WorkQueue("flavor", self._reconcile_flavor, workers=1)
         self._cluster_queues: WorkQueue[Key] = WorkQueue(
             "cluster-queue", self._reconcile_cluster_queue, workers=2
@@ -59,6 +65,7 @@ class QueueController:
 
     async def run(self) -> None:
         self._handled.clear()
+        self._handled_cohorts.clear()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._flavors.run(lambda: list(self._sync.flavors)))
             group.create_task(self._cohorts.run(lambda: list(self._sync.cohorts)))
@@ -84,6 +91,19 @@ class QueueController:
     def _add_cluster_queues(self) -> None:
         for key in self._sync.cluster_queues:
             self._cluster_queues.add(key)
+
+    def _add_shares(self) -> None:
+        """Have every share written again. Each depends on the quotas of its whole tree."""
+        if self._queues.settings.fair_sharing is not None:
+            self._add_cluster_queues()
+            for key in self._sync.cohorts:
+                self._cohorts.add(key)
+
+    def _add_cohorts_above(self, name: str) -> None:
+        if self._queues.settings.fair_sharing is not None:
+            queue = self._queues.reservations.stored_tree.queues.get(name)
+            for cohort in queue.path[1:] if queue else ():
+                self._cohorts.add_after(Key("", cohort.name), _COALESCE_SECONDS)
 
     def _setup_of(self, key: Key) -> object:
         """Return all about a queue that its Workloads' statuses, or other queues', depend on."""
@@ -126,7 +146,17 @@ class QueueController:
 
     async def _reconcile_cohort(self, key: Key) -> None:
         self._report_warnings(self._sync.cohorts, key)
-        self._add_cluster_queues()
+        handled, cohort = (
+            self._handled_cohorts.pop(key.name, None),
+            self._queues.catalog.cohorts.get(key.name),
+        )
+        if cohort is not None:
+            self._handled_cohorts[key.name] = cohort
+        if cohort != handled:
+            self._add_cluster_queues()
+            self._add_shares()
+        if obj := self._sync.cohorts.get(key):
+            await self._write_status(self._sync.cohorts, obj, write_cohort_status)
 
     async def _reconcile_flavor(self, key: Key) -> None:
         self._report_warnings(self._sync.flavors, key)
@@ -137,7 +167,9 @@ class QueueController:
     async def _reconcile_cluster_queue(self, key: Key) -> None:
         self._report_warnings(self._sync.cluster_queues, key)
         reservations = self._queues.reservations
+        self._add_cohorts_above(key.name)
         if self._take_new_setup(key):
+            self._add_shares()
             for flavor in self._sync.flavors:
                 self._flavors.add(flavor)
             local_queues = [
@@ -163,7 +195,7 @@ class QueueController:
     ) -> None:
         before = deepcopy(obj.get("status"))
         write(obj, self._queues, time.time())
-        if obj["status"] != before:
+        if obj.get("status") != before:
             informer.observe(await self._client.replace(informer.resource, obj, "status"))
 
     async def _keep_finalizer(self, informer: Informer, obj: Json, *, in_use: bool) -> bool:

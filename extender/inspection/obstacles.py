@@ -1,11 +1,13 @@
 """What stands in the way of a waiting Workload or an unbound pod, by the server's own judgement."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from extender.devices.requests import RequestError, uncounted_request, unsupported_request
+from extender.inspection.fair_sharing import fair_sharing_facts
 from extender.inspection.listed_cluster import ListedCluster
 from extender.inspection.wording import amount, counted, some
 from extender.placement.ledger.entries import PodOwner, Preemptor
@@ -18,7 +20,8 @@ from extender.placement.search.shortages import find_shortage
 from extender.placement.search.victims.evictions import NoQuota, Victim
 from extender.placement.search.victims.search import VictimSearch
 from extender.queueing.admission.candidates import names_of
-from extender.queueing.admission.outcomes import Fit, NoFit, Preempt
+from extender.queueing.admission.outcomes import Fit, NoFit, Preempt, PreemptionCause
+from extender.queueing.admission.pending import Pending
 from extender.queueing.admission.reasons import NoPlace, QuotaShortage
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.workloads import Workload
@@ -29,6 +32,7 @@ from extender.values.selectors import NodeRulesError, parse_node_rules
 from extender.values.steps import WorkLimitError, run_to_end, within_budget
 
 _HOPELESS = "nothing would help: it does not fit even when all other work has ended"
+_ORDER = attrgetter("order")
 
 
 class Fact(NamedTuple):
@@ -36,10 +40,12 @@ class Fact(NamedTuple):
     text: str
 
 
-def place_among(workload: Workload, waiting: Iterable[Workload], where: str) -> Fact:
+def place_among(
+    workload: Workload, waiting: Iterable[Workload], where: str, place_of: Callable[[Workload], Any] = _ORDER
+) -> Fact:
     """Give the Workload's position among those that wait."""
-    others = sorted((each for each in waiting if each.key != workload.key), key=lambda each: each.order)
-    ahead = [each.key for each in others if each.order < workload.order]
+    others = sorted((each for each in waiting if each.key != workload.key), key=place_of)
+    ahead = [each.key for each in others if place_of(each) < place_of(workload)]
     behind = f", behind {some(ahead)}" if ahead else ""
     return Fact(
         "Place", f"{len(ahead) + 1} of {len(others) + 1} {where}, priority {workload.priority}{behind}"
@@ -55,9 +61,11 @@ def workload_obstacles(listed: ListedCluster, workload: Workload) -> Iterator[Fa
         yield Fact("Blocked", reason + (f": {inactive[1]}" if inactive else ""))
     if reason or queue is None:
         return
-    line = queues.pending[queue.name].in_order() if queue.name in queues.pending else []
+    pending = queues.pending.get(queue.name) or Pending()
+    line = pending.in_order()
     strategy = "StrictFIFO" if queue.strict_fifo else "BestEffortFIFO"
-    yield place_among(workload, line, f"in ClusterQueue {queue.name} ({strategy})")
+    yield place_among(workload, line, f"in ClusterQueue {queue.name} ({strategy})", pending.place_of)
+    yield from (Fact(*each) for each in fair_sharing_facts(queues, workload, queue))
     try:
         yield from _judgement(listed, workload, queue, line)
     except WorkLimitError:
@@ -81,7 +89,11 @@ def _judgement(
         for pod_set in option.pod_sets:
             yield from _closest_card(nominator.snapshot.placer, pod_set)
     if isinstance(outcome, Preempt):
-        yield Fact("Preempts", _names(listed, outcome.awaited))
+        by_share = any(
+            each.eviction.cause is PreemptionCause.IN_COHORT_FAIR_SHARING for each in outcome.targets
+        )
+        unless = ", unless that would close a circle of earlier preemptions" if by_share else ""
+        yield Fact("Preempts", _names(listed, outcome.awaited) + unless)
         return
     collecting = run_to_end(within_budget(nominator.collect(no_fit), judge.work_budget(workload)))
     yield Fact("Must finish", _names(listed, collecting.awaited) if collecting else _HOPELESS)
@@ -91,7 +103,8 @@ def _why_not_yet(listed: ListedCluster, workload: Workload, queue: ClusterQueue,
     queues, waiting = listed.queues, listed.settings.queueing.wait_for_pods_ready
     if waiting and waiting.block_admission and queues.unready:
         return f"waitForPodsReady blocks admission until these are ready: {some(sorted(queues.unready))}"
-    if queue.strict_fifo and line and line[0].order < workload.order:
+    place_of = (queues.pending.get(queue.name) or Pending()).place_of
+    if queue.strict_fifo and line and place_of(line[0]) < place_of(workload):
         return f"the queue is StrictFIFO, so {line[0].key} must be admitted first"
     return "it is not admitted yet. The room may be kept for work ahead of it; if not, run `doctor`"
 

@@ -32,8 +32,6 @@ _OF_KUEUES_PROCESS = frozenset(
 # These only allow a feature. Other checks find the queues and the jobs that use it.
 _SHOWN_BY_OBJECTS = frozenset(
     {
-        "admissionFairSharing",
-        "featureGates.AdmissionFairSharing",
         "featureGates.ConcurrentAdmission",
         "featureGates.MultiKueue",
         "featureGates.SparkApplicationIntegration",

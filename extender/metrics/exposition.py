@@ -4,8 +4,9 @@ The client library builds a whole reply at once, which for 40,000 cards would st
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
-Sample = tuple[str, float]  # the text of its labels, and its value
+Sample = tuple[str, float | Literal["NaN", "+Inf"]]  # the text of its labels, and its value
 
 
 def labels(**values: object) -> str:

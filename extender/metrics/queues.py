@@ -1,5 +1,6 @@
 """Kueue's gauges."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ from extender.metrics.exposition import Sample, gauge, labels
 from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.quota.shares import share_of
 from extender.values.objects import Key
 from extender.values.quantities import to_number
 
@@ -25,6 +27,9 @@ _GAUGES = {
     "local_queue_pending_workloads": "Waiting Workloads of a LocalQueue.",
     "local_queue_reserving_active_workloads": "Unfinished Workloads of a LocalQueue that have quota.",
     "local_queue_admitted_active_workloads": "Unfinished Workloads of a LocalQueue that are admitted.",
+    "cluster_queue_weighted_share": "A ClusterQueue's share; NaN if it borrows with a weight of 0.",
+    "cohort_weighted_share": "A cohort's share; NaN if it borrows with a weight of 0.",
+    "local_queue_admission_fair_sharing_usage": "A LocalQueue's weighted usage, entry penalties included.",
 }
 
 _Samples = dict[str, list[Sample]]
@@ -49,6 +54,12 @@ def queue_gauges(queues: QueueManager) -> Iterator[str]:
         active[local.cluster_queue] += (own := min(in_line[key], count))
         text = labels(name=key.name, namespace=key.namespace, **ROLE)
         _add_counts(samples, "local_queue_", text, queues, key, own, count)
+        if queues.consumption is not None:
+            usage = queues.consumption.usage(key)
+            text = labels(name=key.name, namespace=key.namespace, cluster_queue=local.cluster_queue, **ROLE)
+            samples["local_queue_admission_fair_sharing_usage"].append(
+                (text, "+Inf" if math.isinf(usage) else usage)
+            )
         yield ""
     for name, queue in list(catalog.cluster_queues.items()):
         _add_counts(
@@ -56,8 +67,21 @@ def queue_gauges(queues: QueueManager) -> Iterator[str]:
         )
         _add_quotas(samples, queues, queue)
         yield ""
+    if queues.settings.fair_sharing is not None:
+        yield from _add_shares(samples, queues)
     for name, description in _GAUGES.items():
         yield from gauge(f"kueue_{name}", description, samples[name])
+
+
+def _add_shares(samples: _Samples, queues: QueueManager) -> Iterator[str]:
+    tree = queues.reservations.stored_tree
+    for kind, nodes in (("cluster_queue", tree.queues), ("cohort", tree.cohorts)):
+        for name, node in nodes.items():
+            own = {"cohort": node.parent.name if node.parent else ""} | {kind: name}
+            share = share_of(tree, node)
+            sample: Sample = labels(**own, **ROLE), "NaN" if share.is_infinite else share.thousandths
+            samples[f"{kind}_weighted_share"].append(sample)
+            yield ""
 
 
 def _is_active(queues: QueueManager, queue: ClusterQueue, peers: EquivalenceClass) -> bool:

@@ -17,6 +17,7 @@ from extender.queueing.admission.pending import EquivalenceClass, Pending
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.entries import Assumption, Nomination, Setback, WorkloadEntry
 from extender.queueing.model.catalog import Catalog
+from extender.queueing.model.consumed import Consumed
 from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
 from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from extender.queueing.model.real_pods import DryRunState
@@ -30,6 +31,8 @@ from extender.queueing.notices import (
     WorkloadAdopted,
     WorkloadChanged,
 )
+from extender.queueing.quota.consumption import Consumption
+from extender.queueing.quota.preemption_history import PreemptionHistory
 from extender.queueing.quota.reservations import Reservation, Reservations
 from extender.queueing.settings import QueueingSettings
 from extender.values.bus import Bus, SetAside
@@ -57,6 +60,12 @@ class QueueManager:
         self.settings = settings
         self.catalog = Catalog()
         self.reservations = Reservations(self.catalog)
+        self.history = PreemptionHistory(self.catalog, self.reservations)  # empty without fair sharing
+        self.consumption: Consumption | None = None
+        if settings.admission_fair_sharing is not None:
+            self.consumption = Consumption(
+                settings.admission_fair_sharing, self.catalog, self.reservations, clock
+            )
         self.entries: dict[Key, WorkloadEntry] = {}
         self.took_over_at = 0.0  # when this process last began to admit
         # Read these, but leave changing them to this class.
@@ -85,19 +94,26 @@ class QueueManager:
     def set_cohort(self, name: str, cohort: Cohort | None) -> None:
         if _update(self.catalog.cohorts, name, cohort):
             self.reservations.quotas_changed()
+            self.history.clear()
             self.wake(self.pending, Wake.SETUP)
 
     def set_cluster_queue(self, name: str, queue: ClusterQueue | None) -> None:
+        before = self.catalog.cluster_queues.get(name)
         if _update(self.catalog.cluster_queues, name, queue):
             self.reservations.quotas_changed()
+            self.history.clear()
+            if self.consumption is not None and any(each and each.usage_based for each in (before, queue)):
+                self.consumption.changed.update(self.members)
             self.wake(self.pending, Wake.SETUP)
             self._bus.publish(SetupChanged())
 
-    def set_local_queue(self, key: Key, queue: LocalQueue | None) -> None:
+    def set_local_queue(self, key: Key, queue: LocalQueue | None, consumed: Consumed | None = None) -> None:
         """Record the queue. Its Workloads follow in `reindex`, since there can be thousands."""
         if _update(self.catalog.local_queues, key, queue):
             self._to_reindex |= self.members.get(key, set())
             self._bus.publish(WorkDue())
+        if self.consumption is not None:
+            self.consumption.observe(key, consumed)
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if _update(self.catalog.namespaces, name, labels):
@@ -105,6 +121,8 @@ class QueueManager:
 
     def set_workload(self, key: Key, workload: Workload | None) -> None:
         entry = self.entries.get(key)
+        if entry is not None and self.history:
+            self.wake(self.history.follow(entry.workload, workload), Wake.QUOTA)
         if entry is not None and (workload is None or workload.uid != entry.workload.uid):
             self._remove(entry)
             entry = None
@@ -247,6 +265,17 @@ class QueueManager:
         finally:
             self._to_reindex |= keys_to_move
 
+    def reorder(self) -> Steps[None]:
+        """Give the LocalQueues whose usage has changed their new places, and have their statuses written."""
+        while self.consumption is not None and self.consumption.changed:
+            local_queue = self.consumption.changed.pop()
+            name = self.catalog.cluster_queue_of(local_queue)
+            if name in self.pending:
+                self.pending[name].reorder(local_queue)
+                self._due.add(name)  # A StrictFIFO queue may have another head now.
+            self._bus.publish(QueueFiguresChanged(local_queue, name))
+            yield 1
+
     def revise_holds(self, key: Key) -> None:
         """Tell a Workload's holds what its record now says of its pods."""
         entry = self.entries[key]
@@ -359,7 +388,7 @@ class QueueManager:
         if phase in (Phase.PENDING, Phase.NOMINATED):
             name = entry.pending_in = self.catalog.cluster_queue_of(workload.queue)
             if name not in self.pending:
-                self.pending[name] = Pending()
+                self.pending[name] = Pending(self.consumption.rank if self.consumption else None)
             self.pending[name].add(workload, nominated=phase is Phase.NOMINATED)
             self._due.add(name)
         self._publish_figures(workload)
@@ -376,6 +405,8 @@ class QueueManager:
     def _set_reservation(self, key: Key, after: Reservation | None) -> None:
         """Replace a reservation, give back the holds that it no longer needs, and wake its cohort."""
         before = self.reservations.get(key)
+        if self.consumption is not None:
+            self.consumption.follow(before, after)
         self.reservations.set(key, after)
         if after is not None and not after.nominated:
             for pod_set in after.workload.pod_set_keys():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
 
 from extender.queueing.kind_rows import KindRow
@@ -48,6 +49,25 @@ class Retention:
     after_deactivated: float | None = None
 
 
+class PreemptionStrategy(StrEnum):
+    """What a preemptor's share is compared with: the other side's after an eviction, or before it."""
+
+    LESS_THAN_OR_EQUAL_TO_FINAL_SHARE = "LessThanOrEqualToFinalShare"
+    LESS_THAN_INITIAL_SHARE = "LessThanInitialShare"
+
+
+@dataclass(frozen=True)
+class FairSharing:
+    strategies: tuple[PreemptionStrategy, ...] = tuple(PreemptionStrategy)  # the more lenient one last
+
+
+@dataclass(frozen=True)
+class AdmissionFairSharing:
+    half_life: float = 0  # in seconds. 0 keeps no history.
+    interval: float = 300  # between samples
+    resource_weights: Mapping[str, float] = field(default_factory=dict)  # Others weigh 1.
+
+
 @dataclass(frozen=True)
 class QueueingSettings:
     # From Kueue's Configuration.
@@ -61,6 +81,8 @@ class QueueingSettings:
     label_keys_to_copy: tuple[str, ...] = ()
     external_frameworks: frozenset[tuple[str, str]] = frozenset()  # each an apiVersion and a kind
     retention: Retention = Retention()
+    fair_sharing: FairSharing | None = None
+    admission_fair_sharing: AdmissionFairSharing | None = None
     # From ours.
     enabled: bool = True
     check_fit: bool = True

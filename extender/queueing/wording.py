@@ -29,6 +29,7 @@ _WITHOUT_FIT_CHECK = f'annotate the ClusterQueue with {keys.CHECK_FIT}: "false"'
 _CAUSES = {
     PreemptionCause.IN_CLUSTER_QUEUE: "prioritization in the ClusterQueue",
     PreemptionCause.IN_COHORT_RECLAMATION: "reclamation within the cohort",
+    PreemptionCause.IN_COHORT_FAIR_SHARING: "Fair Sharing within the cohort",
     PreemptionCause.IN_COHORT_RECLAIM_WHILE_BORROWING: "reclamation within the cohort while borrowing",
 }
 

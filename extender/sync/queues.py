@@ -7,6 +7,7 @@ from extender.kube import resources
 from extender.kube.informers import Informers
 from extender.kube.resources import Resource
 from extender.queueing.dry_runs import DryRuns
+from extender.queueing.model.consumed import read_consumed
 from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
 from extender.queueing.model.status import ConditionType, HeldCards
 from extender.queueing.model.status_json import read_status
@@ -94,7 +95,7 @@ class QueueSync:
         self._bus.publish(QueueObjectSeen(resources.CLUSTER_QUEUES, key))
 
     def _on_local_queue(self, key: Key, obj: Json | None) -> None:
-        self._queues.set_local_queue(key, read_local_queue(obj) if obj else None)
+        self._queues.set_local_queue(key, read_local_queue(obj) if obj else None, read_consumed(obj or {}))
         self._bus.publish(QueueObjectSeen(resources.LOCAL_QUEUES, key))
 
     def _on_namespace(self, key: Key, obj: Json | None) -> None:

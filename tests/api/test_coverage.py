@@ -1,6 +1,7 @@
 """Each of Kueue's keys and fields is honoured, warned of or refused by name, as the manual says."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from extender.queueing.model.coverage import (
 )
 from extender.queueing.model.queue_warnings import queue_warnings
 from extender.queueing.model.unsupported import why_unsupported, workload_warnings
+from extender.queueing.settings import AdmissionFairSharing, FairSharing
 from extender.values.conditions import find_condition, is_true
 from extender.webhooks.queue_objects import warn_of_queue
 from extender.webhooks.review import Review
@@ -109,7 +111,27 @@ async def test_the_writer_of_a_queue_is_warned():
     await warn_of_queue(DEFAULTS, review := Review("CREATE", "ClusterQueue", "", {}, obj, None))
     assert [each.partition(" is ")[2] for each in review.warnings] == ["taken as 15360"]
     (warning,) = queue_warnings(make("LocalQueue", "{fairSharing: {weight: 2}}"), DEFAULTS)
-    assert warning.message == "fairSharing.weight has no effect, because fair sharing is not supported"
+    assert warning.message.startswith("fairSharing.weight has no effect, because Kueue's Configuration")
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "needs"),
+    [
+        ("ClusterQueue", "{fairSharing: {weight: 0}}", "fair_sharing"),
+        ("Cohort", "{fairSharing: {weight: 500m}}", "fair_sharing"),
+        ("LocalQueue", "{fairSharing: {weight: 2}}", "admission_fair_sharing"),
+        (
+            "ClusterQueue",
+            "{admissionScope: {admissionMode: UsageBasedAdmissionFairSharing}}",
+            "admission_fair_sharing",
+        ),
+    ],
+)
+def test_a_field_of_fair_sharing_gets_a_warning_only_while_its_kind_is_off(kind, spec, needs):
+    both = replace(DEFAULTS, fair_sharing=FairSharing(), admission_fair_sharing=AdmissionFairSharing(60))
+    assert not queue_warnings(make(kind, spec), both)
+    (warning,) = queue_warnings(make(kind, spec), replace(both, **{needs: None}))
+    assert warning.reason == "NotConfigured"
 
 
 def test_the_cluster_refuses_demands_and_warns_of_preferences(cluster):

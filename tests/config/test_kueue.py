@@ -10,6 +10,7 @@ from extender.config.files import ConfigError
 from extender.config.kueue import read_kueue_config
 from extender.queueing.settings import (
     FRAMEWORKS,
+    AdmissionFairSharing,
     QueueingSettings,
     Retention,
     Transformation,
@@ -18,6 +19,7 @@ from extender.queueing.settings import (
 from extender.values.selectors import Requirement
 
 DEFAULTS = QueueingSettings(transformations=(Transformation("a", {"b": Fraction(1)}),), check_fit=False)
+FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 EXAMPLES = Path(__file__).parents[2] / "deploy" / "examples"
 
 
@@ -161,7 +163,7 @@ def test_a_feature_gate_gets_a_warning_unless_we_behave_as_it_says(read, gate, w
 def test_each_thing_without_effect_gets_one_warning(read):
     body = """
 health: {healthProbeBindAddress: ":8081"}
-fairSharing: {enable: true}
+fairSharing: {preemptionStrategies: [LessThanInitialShare]}
 featureGates: {TopologyAwareScheduling: true}
 waitForPodsReady: {timeout: 1m}
 integrations: {frameworks: [batch/job, example.com/thing, example.com/thing], podOptions: {}}
@@ -170,15 +172,47 @@ integrations: {frameworks: [batch/job, example.com/thing, example.com/thing], po
     assert settings.frameworks == {"batch/job"}
     assert [warning.partition("kueue.yaml: ")[2].split(" is not ")[0] for warning in warnings] == [
         "integrations.podOptions",
-        "fairSharing",
         "health",
         "featureGates.TopologyAwareScheduling",
         "integrations.frameworks: example.com/thing",
         "waitForPodsReady",
+        "fairSharing",
     ]
 
 
+@pytest.mark.parametrize(
+    ("version", "section", "strategies"),
+    [
+        ("v1beta2", "null", None),
+        ("v1beta2", "{}", [FINAL, INITIAL]),
+        ("v1beta2", f"{{preemptionStrategies: [{INITIAL}]}}", [INITIAL]),
+        ("v1beta2", f"{{preemptionStrategies: [{FINAL}, {INITIAL}]}}", [FINAL, INITIAL]),
+        ("v1beta1", "{enable: false}", None),
+        ("v1beta1", "{enable: true}", [FINAL, INITIAL]),
+        ("v1beta1", "{enable: true, preemptionStrategies: []}", [FINAL, INITIAL]),
+        ("v1beta1", f"{{enable: true, preemptionStrategies: [{FINAL}]}}", [FINAL]),
+    ],
+)
+def test_fair_sharing(read, version, section, strategies):
+    settings, warnings = read(configuration(f"fairSharing: {section}", version))
+    assert (settings.fair_sharing and list(settings.fair_sharing.strategies), warnings) == (strategies, [])
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_admission_fair_sharing(read, version):
+    body = "admissionFairSharing: {usageHalfLifeTime: 168h, resourceWeights: {cpu: 0, nvidia.com/gpu: 2.5}}"
+    settings, warnings = read(configuration(body, version))
+    expected = AdmissionFairSharing(168 * 3600, 300, {"cpu": 0, "nvidia.com/gpu": 2.5})
+    assert (settings.admission_fair_sharing, warnings) == (expected, [])
+
+
 MISTAKES = {
+    "fairSharing: {enable: true}": "fairSharing.enable: unknown key",
+    "fairSharing: {preemptionStrategies: []}": "fairSharing.preemptionStrategies: expected",
+    f"fairSharing: {{preemptionStrategies: [{INITIAL}, {FINAL}]}}": "or both in that order",
+    "admissionFairSharing: {usageHalfLifeTime: -1h}": "usageHalfLifeTime: expected a duration",
+    "admissionFairSharing: {resourceWeights: {cpu: -1}}": "admissionFairSharing.resourceWeights.cpu",
+    "admissionFairSharing: {resourceWeights: {cpu: .nan}}": "admissionFairSharing.resourceWeights.cpu",
     "resource: {}": "resource: unknown key; allowed here: apiVersion, kind, resources",
     "waitForPodsReady: {enable: true}": "waitForPodsReady.enable: unknown key; allowed here: timeout",
     "waitForPodsReady: {timeout: 30}": "waitForPodsReady.timeout: expected a duration such as 90s",

@@ -43,7 +43,8 @@ def test_unsupported_fields_are_named(cluster):
     assert "admissionChecks (provision)" in active(
         cluster, CLUSTER_QUEUES, "checked", "AdmissionCheckNotFound"
     )
-    assert "admissionScope" in active(cluster, CLUSTER_QUEUES, "by-usage", "NotSupported")
+    active(cluster, CLUSTER_QUEUES, "by-usage", "Ready")
+    assert "does not turn on admissionFairSharing" in until(lambda: cluster.events("by-usage"))[0]["message"]
     assert "topologyName" in active(cluster, CLUSTER_QUEUES, "topology", "TopologyNotFound")
 
     weight = {"fairSharing": {"weight": 2}}

@@ -70,7 +70,11 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
     api.add_node("silent", cards=0, labels={"gpu": "on"})
     api.patch(NODES, "silent", {"status": {"allocatable": {"cambricon.com/vmlu": "4"}}}, "status")
     api.create(pod("foreign", scheduler="hami-scheduler", limits={"cambricon.com/vmlu": 1}))
-    add_kueue_config(api, fairSharing={"preemptionStrategies": ["LessThanInitialShare"]})
+    add_kueue_config(
+        api,
+        fairSharing={"preemptionStrategies": ["LessThanInitialShare"]},
+        featureGates={"AdmissionFairSharing": False},
+    )
     start_peer(api, HAMI)
     add_queue(api, "q", 10000, cohortName="lab")
     add_queue(api, "empty", 1000, namespaceSelector=None)
@@ -94,7 +98,10 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
         ("BLOCKS", "SparkApplication (sparkoperator.k8s.io/v1beta2)"),
         ("BLOCKS", "ClusterQueue checked can admit nothing: depends on admissionChecks"),
         ("BLOCKS", f"ClusterQueue raw covers nvidia.com/gpumem, but that is charged as {MEMORY}"),
-        ("Warning", "kueue-manager-config, controller_manager_config.yaml: fairSharing is not used"),
+        (
+            "Warning",
+            "controller_manager_config.yaml: featureGates.AdmissionFairSharing is not used",
+        ),
         ("Warning", "the Cambricon cards of nodes silent"),
         ("Warning", "silent: node unregistered"),
         ("Warning", "ClusterQueue empty can admit nothing: it selects no namespace"),

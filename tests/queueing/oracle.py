@@ -46,6 +46,22 @@ class Tree:
         limit = self.field(name, pair, "borrowingLimit", math.inf) if self.parent(name) else 0
         return self.used(name, pair) <= self.total(name, pair) + limit
 
+    def share(self, name, pairs):
+        """Return whether the share is infinite, and its figure."""
+        idle, weight = Tree(self._specs, {}, {}), self._specs[name].get("fairSharing", {}).get("weight", 1)
+        largest = 0
+        for resource in {resource for _, resource in pairs} if self.parent(name) else ():
+            own = [pair for pair in pairs if pair[1] == resource]
+            borrowed = sum(max(0, self.used(name, pair) - self.total(name, pair)) for pair in own)
+            if lendable := sum(idle.available(self.parent(name), pair) for pair in own):
+                largest = max(largest, 1000 * borrowed / lendable)
+        return (False, largest / weight) if weight else (largest > 0, largest)
+
+    def sides(self, ours, theirs):
+        """Return the two children of the lowest cohort that two queues share."""
+        pairs = zip(reversed(self.path(ours)), reversed(self.path(theirs)), strict=False)
+        return next(pair for pair in pairs if pair[0] != pair[1])
+
     def available(self, name, pair):
         total, used, kept = self.total(name, pair), self.used(name, pair), self.kept(name, pair)
         if not self.parent(name):

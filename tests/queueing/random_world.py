@@ -5,13 +5,16 @@ from collections import Counter
 from typing import NamedTuple
 
 from extender.queueing.model.workloads import object_key, top_up_key
+from extender.queueing.settings import AdmissionFairSharing, FairSharing
 from extender.values.conditions import is_true
+from tests.queueing.fair_world import BY_USAGE, FINAL, INITIAL, weight
 from tests.queueing.objects import GPU, MEMORY
 from tests.queueing.oracle import Tree
 from tests.queueing.world import World, key
 
 SIZES = {"t4": 15360, "a10": 23028}
 SLOTS = 10
+WEIGHTS = [0, 0.5, 1, 1, 1, 1, 2, 3]
 PAIRS = [(flavor, resource) for flavor in SIZES for resource in (GPU, MEMORY)]
 
 
@@ -29,10 +32,14 @@ class Job(NamedTuple):
 
 
 class RandomWorld(World):
-    def __init__(self, seed):
+    def __init__(self, seed, *, fair=False):
         self.rng = rng = random.Random(seed)
         self.jobs = {}
-        super().__init__(starvation_seconds=rng.choice([None, None, 5]))
+        settings = {"starvation_seconds": rng.choice([None, None, 5])}
+        if fair:
+            settings["fair_sharing"] = FairSharing(rng.choice([(FINAL,), (INITIAL,), (FINAL, INITIAL)]))
+            settings["admission_fair_sharing"] = rng.choice([None, AdmissionFairSharing(20, 5)])
+        super().__init__(**settings)
         for number in range(rng.randint(1, 4)):
             flavor = rng.choice(["t4", "t4", "a10"])
             self.node(f"n{number}", rng.randint(1, 3), flavor, SIZES[flavor])
@@ -41,6 +48,29 @@ class RandomWorld(World):
             self.cohort(name, rng.choice([None, self.random_quotas(limits=True)]), parentName="root")
         for number in range(rng.randint(1, 4)):
             self.random_queue(f"q{number}")
+        if fair:
+            self._compete_for_quota()
+
+    def _compete_for_quota(self):
+        """Make fair preemption common: queues that own little, in one tree that has much to lend."""
+        choice = self.rng.choice
+        most = choice([3, 6, 40])
+        self.cohort("root", {flavor: {GPU: 2 * most, MEMORY: 8000 * most} for flavor in SIZES})
+        for name in ("left", "right"):
+            self.cohort(name, **self.cohorts[name], **weight(choice(WEIGHTS)))
+        for name in dict.fromkeys([*self.specs, "q1", "q2"]):
+            if name not in self.specs:
+                self.random_queue(name)
+            reclaim = {"reclaimWithinCohort": choice(["LowerPriority", "Any", "Any", "Any"])}
+            self.queue(
+                name,
+                choice([None, *[{flavor: {GPU: 0, MEMORY: 0} for flavor in SIZES}] * 3]),
+                cohortName=choice(["root", "root", "left", "right"]),
+                preemption=self.specs[name]["preemption"] | reclaim,
+                **weight(choice(WEIGHTS)),
+                **BY_USAGE,
+            )
+            self.local_queue(f"{name}-second", name, **weight(choice(WEIGHTS)))
 
     def random_quotas(self, *, limits):
         def quota(unit):
@@ -77,7 +107,18 @@ class RandomWorld(World):
     def submit_job(self, job):
         name = f"w{len(self.jobs)}"
         self.jobs[name] = job
-        self.submit(name, job.queue, job.pods, job.priority, job.min_pods, gpu=job.cards, gpumem=job.mib)
+        has_two = f"{job.queue}-second" in self.local_queues
+        queue = f"{job.queue}-second" if has_two and len(self.jobs) % 3 == 0 else job.queue
+        self.submit(name, queue, job.pods, job.priority, job.min_pods, gpu=job.cards, gpumem=job.mib)
+
+    def submit_random_job(self):
+        choice = self.rng.choice
+        pods = choice([1, 1, 1, 2, 3])
+        sizes = [None, 4000, 7680, 7680, 12000]
+        job = Job(
+            choice(list(self.specs)), choice([0, 0, 1, 2]), pods, choice([None, None, 1]), choice(sizes)
+        )
+        self.submit_job(job)
 
     def charges(self):
         """By Workload that has a stored admission."""

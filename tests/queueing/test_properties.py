@@ -4,9 +4,10 @@ from collections import Counter
 
 import pytest
 
+from extender.queueing.quota.shares import share_of
 from tests.queueing.objects import GPU
 from tests.queueing.oracle import Tree
-from tests.queueing.random_world import PAIRS, Job, RandomWorld
+from tests.queueing.random_world import PAIRS, RandomWorld
 from tests.queueing.world import key
 
 
@@ -18,7 +19,7 @@ class CheckedWorld(RandomWorld):
         stopping = self.stopping()
         match rng.choices(range(8), [8, 4, 1, 2, 2, 1, 1, 0.5])[0]:
             case 0:
-                self._random_job()
+                self.submit_random_job()
             case 1 if admitted:
                 self.bind(rng.choice(admitted))
             case 2 if admitted:
@@ -33,15 +34,6 @@ class CheckedWorld(RandomWorld):
                 self.wait(4)
             case 7:
                 self.restart()
-
-    def _random_job(self):
-        choice = self.rng.choice
-        pods = choice([1, 1, 1, 2, 3])
-        sizes = [None, 4000, 7680, 7680, 12000]
-        job = Job(
-            choice(list(self.specs)), choice([0, 0, 1, 2]), pods, choice([None, None, 1]), choice(sizes)
-        )
-        self.submit_job(job)
 
     def _running(self):
         """The charges and the bookings of Workloads that are admitted and not evicted."""
@@ -102,6 +94,7 @@ class CheckedWorld(RandomWorld):
             other = self.jobs[victim]
             if victim in foreign:
                 tree = self.tree(running)
+                self._check_shares(name, victim, tree, charges | {name: job.charge(flavor, assignment.pods)})
                 ours = tree.path(job.queue)
                 assert ours[-1] == tree.path(other.queue)[-1]
                 for node in set(tree.path(other.queue)) - set(ours):
@@ -116,6 +109,12 @@ class CheckedWorld(RandomWorld):
                 assert any(tree.borrows(job.queue, pair) for pair in PAIRS), f"{victim} went for nothing"
                 assert set(foreign) - {victim} or self.has_strict_queue(), f"{victim} went for nothing"
 
+    def _check_shares(self, name, victim, before, charges_after):
+        """A preemptor that borrows ends with a lower share than its victim's side had."""
+        if self.condition(victim, "Preempted")[1] == "InCohortFairSharing":
+            ours, theirs = before.sides(self.jobs[name].queue, self.jobs[victim].queue)
+            assert self.tree(charges_after).share(ours, PAIRS) < before.share(theirs, PAIRS)
+
     def check_when_settled(self):
         if self.nominations():  # They are planned again after a while.
             self.wait(10)
@@ -123,9 +122,12 @@ class CheckedWorld(RandomWorld):
         self.check_nobody_waits_for_nothing()
 
 
-@pytest.mark.parametrize("seed", [*range(40), 101, 118, 136])
-def test_limits_hold_evictions_are_needed_and_everything_settles(seed):
-    world = CheckedWorld(seed)
+@pytest.mark.parametrize(
+    ("seed", "fair"),
+    [(seed, False) for seed in (*range(40), 101, 118, 136)] + [(seed, True) for seed in range(4)],
+)
+def test_limits_hold_evictions_are_needed_and_everything_settles(seed, fair):
+    world = CheckedWorld(seed, fair=fair)
     for _ in range(50):
         world.random_event()
         world.decide()
@@ -141,7 +143,7 @@ def test_limits_hold_evictions_are_needed_and_everything_settles(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_quota_tree_agrees_with_the_formulas(seed):
-    world = CheckedWorld(seed)
+    world = CheckedWorld(seed, fair=seed % 2)
     tree, usage = world.queues.reservations.tree, Counter()
     for _ in range(30):
         name, pair = world.rng.choice(list(tree.queues)), world.rng.choice(PAIRS)
@@ -153,3 +155,5 @@ def test_the_quota_tree_agrees_with_the_formulas(seed):
         for other in tree.queues:
             assert tree.available(other, pair) == busy.available(other, pair)
             assert tree.available(other, pair, when_idle=True) == idle.available(other, pair)
+        for other, node in (tree.queues | tree.cohorts).items():
+            assert share_of(tree, node) == busy.share(other, PAIRS)

@@ -23,10 +23,12 @@ from extender.devices.vendors import NVIDIA
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import BookingState, PodOwner
 from extender.queueing.admission import retries
+from extender.queueing.admission.outcomes import PreemptionCause
 from extender.queueing.model.phases import Phase
 from extender.queueing.notices import WorkloadChanged
+from tests.queueing.fair_world import weight
 from tests.queueing.objects import as_kueue_left
-from tests.queueing.random_world import SIZES, SLOTS, Job, RandomWorld
+from tests.queueing.random_world import SIZES, SLOTS, WEIGHTS, Job, RandomWorld
 from tests.queueing.world import Pod, key
 
 PICK = st.integers(0, 11)  # which of the candidates that there are at the time
@@ -46,11 +48,11 @@ def pick(number, candidates):
 class EventfulWorld(RandomWorld):
     """Checks each admission and eviction, and knows which Workloads may have lost their places."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, fair=False):
         self.at_risk = set()
         self.reprioritized, self.adopted_at = set(), {}
         self.disturbed_round = None
-        super().__init__(seed)
+        super().__init__(seed, fair=fair)
         self.shapes = {name: (len(node.cards), node.labels["flavor"]) for name, node in self.nodes.items()}
 
     def restart(self):
@@ -136,6 +138,8 @@ class EventfulWorld(RandomWorld):
             assert name in self.reprioritized or self.may_evict(preemptor, name)
             assert tree.path(self.jobs[name].queue)[-1] == tree.path(self.jobs[preemptor].queue)[-1]
             SEEN["evictions"] += 1
+            if self.queues.entries[notice.key].eviction.cause is PreemptionCause.IN_COHORT_FAIR_SHARING:
+                SEEN["fair evictions"] += 1
 
 
 class EngineMachine(RuleBasedStateMachine):
@@ -379,6 +383,36 @@ class EngineMachine(RuleBasedStateMachine):
                 break
         assert not world.ledger.entries
         assert not world.queues.reservations.all()
+
+
+class FairEngineMachine(EngineMachine):
+    """The same with fair sharing. One queue begins with all the cards, and the others ask for some."""
+
+    @initialize(seed=st.integers(0, 2**16), mib=SLICES)
+    def set_up(self, seed, mib):
+        self.world, self.unqueued = EventfulWorld(seed, fair=True), 0
+        for _ in range(6):
+            self.world.submit_job(Job("q0", 0, 1, None, None))
+        self.world.decide()
+        for queue in ("q1", "q2"):
+            self.world.submit_job(Job(queue, 1, 1, None, mib))
+
+    @rule(which=PICK, value=st.sampled_from(WEIGHTS), steps=STEPS)
+    def change_weight(self, which, value, steps):
+        (name,) = pick(which, self.world.specs)
+        self.world.queue(name, **weight(value))
+        self.go_on(steps)
+
+
+@pytest.mark.usefixtures("untraced")
+def test_the_engine_is_safe_and_settles_with_fair_sharing():
+    SEEN.clear()
+    examples = settings.default.max_examples // 5
+    run_state_machine_as_test(
+        FairEngineMachine, settings=settings(stateful_step_count=40, max_examples=examples)
+    )
+    print(SEEN)
+    assert SEEN["fair evictions"] >= 10
 
 
 @pytest.mark.usefixtures("untraced")  # The other tests must reach the coverage floor without it.

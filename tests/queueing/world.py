@@ -14,6 +14,7 @@ from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_scheduler import PendingPod
 from extender.queueing.keys import ELASTIC_JOB
 from extender.queueing.lifecycle import next_status
+from extender.queueing.model.consumed import read_consumed
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
 from extender.queueing.model.status_changes import release_quota
@@ -67,6 +68,7 @@ class World:
         self.settings = replace(DEFAULTS.queueing, **settings)
         self.now = 1_800_000_000.0
         self.nodes, self.flavors, self.cohorts, self.specs, self.objects, self.pods = {}, {}, {}, {}, {}, {}
+        self.local_queues = {}  # those beside the ones of the ClusterQueues' own names
         self.evictions = []
         self.preemptor_of = {}
         self.attempts = 0
@@ -99,6 +101,8 @@ class World:
             self.cohort(name, **spec)
         for name, spec in self.specs.items():
             self.queue(name, **spec)
+        for name, obj in self.local_queues.items():
+            self.queues.set_local_queue(key(name), read_local_queue(obj), read_consumed(obj))
         for uid in self.pods:
             self.show_pod(uid)
         for name in self.objects:
@@ -133,6 +137,11 @@ class World:
         obj = {"metadata": {"name": name}, "spec": self.specs[name]}
         self.queues.set_cluster_queue(name, read_cluster_queue(obj))
         self.queues.set_local_queue(key(name), read_local_queue({"spec": {"clusterQueue": name}}))
+
+    def local_queue(self, name, cluster_queue="q", **spec):
+        obj = {"metadata": key(name)._asdict(), "spec": {"clusterQueue": cluster_queue} | spec}
+        self.local_queues[name] = obj
+        self.queues.set_local_queue(key(name), read_local_queue(obj))
 
     def submit(self, name, queue="q", pods=1, priority=0, min_pods=None, also=(), **template):
         """Create a Workload. `also` are further pod sets."""

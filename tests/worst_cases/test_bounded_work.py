@@ -7,7 +7,16 @@ import pytest
 
 from extender.placement.search.victims.search import VictimSearch
 from tests.harness.meter import Meter
-from tests.worst_cases import admitted, backfill, constraints, custom_jobs, filter_calls, moves, searches
+from tests.worst_cases import (
+    admitted,
+    backfill,
+    constraints,
+    custom_jobs,
+    fair_sharing,
+    filter_calls,
+    moves,
+    searches,
+)
 
 # A call costs about a microsecond with the work around it, so this is about the 50 ms that a step may take.
 MOST_CALLS_IN_A_STEP = 60_000
@@ -23,6 +32,7 @@ CASES = [
         | admitted.CASES
         | custom_jobs.CASES
         | backfill.CASES
+        | fair_sharing.CASES
         | moves.CASES
     ).values()
     if case is not searches.job_of_the_most_pods

@@ -9,7 +9,16 @@ from bench.speed.report import Report
 from bench.speed.worst_case import backlog_churn, inputs, served
 from bench.speed.worst_case.pod_group import pod_group
 from bench.speed.worst_case.timing import Cost, StepTimer, collecting_as_the_server_does
-from tests.worst_cases import admitted, backfill, constraints, custom_jobs, filter_calls, moves, searches
+from tests.worst_cases import (
+    admitted,
+    backfill,
+    constraints,
+    custom_jobs,
+    fair_sharing,
+    filter_calls,
+    moves,
+    searches,
+)
 
 STEP_SECONDS = 0.05
 VICTIMS_SECONDS = 2.0
@@ -31,6 +40,7 @@ def measure(report: Report) -> None:
         | admitted.CASES
         | custom_jobs.CASES
         | backfill.CASES
+        | fair_sharing.CASES
         | moves.CASES
     ).items():
         full = _compare(report, name, partial(_time_engine, case))

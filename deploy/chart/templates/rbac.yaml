@@ -49,7 +49,9 @@ rules:
     verbs: [get, list, watch]
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, resourceflavors], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, update, patch, delete]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues/status, localqueues/status, workloads/status], verbs: [update]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
+    verbs: [update]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [clusterqueues.kueue.x-k8s.io, localqueues.kueue.x-k8s.io]

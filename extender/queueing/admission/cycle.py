@@ -7,7 +7,7 @@ Its decisions take effect in the `QueueManager` and the ledger at once, and are 
 driver writes them onto the Workload objects (`queueing.lifecycle`), and passes those back to the manager.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from extender.queueing.admission.catch_up import CatchUp
@@ -16,7 +16,7 @@ from extender.queueing.admission.commit.fit import FitCommitter
 from extender.queueing.admission.commit.preempt import PreemptCommitter
 from extender.queueing.admission.judge import Judge
 from extender.queueing.admission.next_in_line import NextInLine
-from extender.queueing.admission.ordering import Attempt, classical_order
+from extender.queueing.admission.ordering import Attempt, FairOrder, classical_order
 from extender.queueing.admission.outcomes import Assignment, Fit, NoFit, Preempt
 from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.admission.reasons import Wake
@@ -69,6 +69,7 @@ class Cycle:
         if self._manager.is_blocked() and not self._manager.recoveries:
             return False
         # 2. Take the head of each ClusterQueue.
+        yield from self._manager.reorder()
         heads = yield from self._manager.heads(only_recoveries=self._manager.is_blocked())
         # 3. Judge each on a snapshot.
         attempts = []
@@ -77,16 +78,26 @@ class Cycle:
             if attempt is not None:
                 attempts.append(attempt)
         # 4. Put them in order.
-        for attempt in classical_order(attempts):
+        for attempt in (yield from self._in_order(attempts)):
             # 5. Admit, preempt for or requeue each.
             yield from self._contained(attempt.peers, self._carry_out(attempt))
+            if self._settings.fair_sharing is not None:
+                yield 1  # for choosing the next
         return bool(heads)
 
     def tick(self) -> Steps[None]:
         """Do what depends on time alone. Call it between rounds, about once a second."""
         yield from self._catch_up.expire()
+        if self._manager.consumption is not None:
+            yield from self._manager.consumption.sample_all()
+            yield from self._manager.reorder()
         if self._settings.starvation_seconds is not None:
             yield from self._judge.starvation.choose(self._clock() - self._settings.starvation_seconds)
+
+    def _in_order(self, attempts: list[Attempt]) -> Steps[Iterable[Attempt]]:
+        if self._settings.fair_sharing is None or len(attempts) <= 1:
+            return classical_order(attempts)
+        return (yield from FairOrder(self._manager.reservations).of(attempts))
 
     def _nominate(self, name: str, peers: EquivalenceClass) -> Steps[Attempt | None]:
         """Judge the first Workload of a class. None: it is gone, or has been requeued as it was."""
@@ -175,7 +186,8 @@ class Cycle:
         self._next_in_line.admitted(attempt, assignment.admission.usage())
         self._decisions += 1
         self._judge.kept_for_heads.served(attempt.queue.name, attempt.peers)
-        if assignment.borrowing:  # What is borrowed can be reclaimed.
+        # What is borrowed can be reclaimed, and any admission can raise the share of a cohort.
+        if assignment.borrowing or self._settings.fair_sharing is not None:
             queues = self._manager.catalog.cluster_queues
             cohort = self._manager.reservations.tree.cohort_members(attempt.queue.name)
             self._manager.wake(

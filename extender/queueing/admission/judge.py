@@ -55,7 +55,7 @@ class Judge:
         self._clock = clock
 
     def nominator(self, snapshot: Snapshot, workload: Workload, queue: ClusterQueue) -> Nominator:
-        return Nominator(snapshot, self._manager.reservations, self._finder, self._charges, workload, queue)
+        return Nominator(snapshot, self._manager, self._finder, self._charges, workload, queue)
 
     def work_budget(self, workload: Workload) -> int:
         pods = min(sum(spec.pods for spec in workload.pod_sets), MAX_PODS)

@@ -7,16 +7,17 @@ from functools import partial
 from extender.placement.search.gangs import Shortfall, count_gang, place_gang
 from extender.placement.search.shortages import find_shortage
 from extender.queueing.admission.candidates import BookingFinder
+from extender.queueing.admission.fair_preemption import FairPreemptionSearch
 from extender.queueing.admission.flavors import MAX_OPTIONS, FlavorAssigner, Option
 from extender.queueing.admission.outcomes import Assignment, Fit, NoFit, Outcome, Preempt
 from extender.queueing.admission.preemption import PreemptionSearch, Victims
 from extender.queueing.admission.reasons import NoPlace, Reason, TooManyPods, Wake, wake_of
 from extender.queueing.admission.snapshot import Snapshot
+from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue, Usage
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import PodSetSpec, Workload
 from extender.queueing.quota.charges import Charges
-from extender.queueing.quota.reservations import Reservations
 from extender.values.steps import Steps
 
 MAX_PODS = 50_000  # that are given places for one Workload
@@ -29,14 +30,14 @@ class Nominator:
     def __init__(
         self,
         snapshot: Snapshot,
-        reservations: Reservations,
+        manager: QueueManager,
         finder: BookingFinder,
         charges: Charges,
         workload: Workload,
         queue: ClusterQueue,
     ) -> None:
         self.snapshot = snapshot
-        self._reservations = reservations
+        self._manager = manager
         self._finder = finder
         self._charges = charges
         self._workload = workload
@@ -240,9 +241,10 @@ class Nominator:
 
     def _preemption(self, option: Option) -> PreemptionSearch:
         pod_sets = option.pod_sets if self._checks_fit else ()
-        return PreemptionSearch(
+        search = PreemptionSearch if self._manager.settings.fair_sharing is None else FairPreemptionSearch
+        return search(
             self.snapshot,
-            self._reservations,
+            self._manager,
             self._finder,
             self._workload,
             self._queue,

@@ -9,17 +9,19 @@ only when the sweep is over, or else a busy cluster would keep it from ever reac
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from collections.abc import Callable, Hashable, Iterable
+from itertools import islice
 from operator import attrgetter
 
-from extender.queueing.admission.class_labels import LabelValues, label_values, rules_of
+from extender.queueing.admission.class_labels import label_values, rules_of
+from extender.queueing.admission.class_lists import ClassList, EquivalenceClass, Place, UsageBasedClassList
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.reasons import Wake
-from extender.queueing.model.workloads import Order, Workload
+from extender.queueing.model.workloads import Workload
 from extender.values.objects import Key
 from extender.values.steps import Steps, in_batches
+
+__all__ = ["EquivalenceClass", "Pending"]
 
 MAX_WOKEN_AHEAD = 32
 
@@ -27,32 +29,18 @@ _ORDER = attrgetter("order")
 _NOTHING = Wake(0)
 
 
-@dataclass(eq=False)
-class EquivalenceClass:
-    key: Hashable
-    order: Order  # of its first Workload
-    workloads: list[Workload] = field(default_factory=list)
-    inadmissible: bool = False
-    no_fit: NoFit | None = None  # from the last try
-    tried_at: int | None = None  # `Pending.wakes` when that try began; None if it is no guide to the next
-    ledger_revision: int = 0  # that it was tried on
-    label_keys: frozenset[str] = frozenset()  # Its Workloads agree in these; see `class_labels`.
-    label_values: LabelValues = ()
-    gave_way: bool = False  # Its first Workload fitted, and let those ahead of it try once more.
-    collections: int = 0  # times that it was chosen to collect room
-    never_fits_at: int | None = None  # `Pending.wakes` when it was found not to fit even an empty cluster
-
-
 class Pending:
     """Keeps the classes sorted: the active ones in one list, and the others by what would wake them."""
 
-    def __init__(self) -> None:
+    def __init__(self, usage_of: Callable[[Key], float] | None = None) -> None:
+        """With admission fair sharing, `usage_of` gives the figure by which a LocalQueue's Workloads go."""
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.wakes = 0  # counts the calls of `wake`
+        self._usage_of = usage_of
         self._class_of: dict[Key, EquivalenceClass] = {}
         self._nominated: dict[EquivalenceClass, None] = {}
-        self._active: list[EquivalenceClass] = []
-        self._inadmissible: dict[tuple[Wake, bool], list[EquivalenceClass]] = {}  # see `_list_of`
+        self._active = self._new_list()
+        self._inadmissible: dict[tuple[Wake, bool], ClassList | UsageBasedClassList] = {}  # see `_list_of`
         self._last_wake = dict.fromkeys(Wake, 0)
         self._deferred = _NOTHING
         self._tries_left = 0  # until the sweep counts as over, even if classes are still active
@@ -64,15 +52,24 @@ class Pending:
         return self._class_of.get(key)
 
     def in_order(self) -> list[Workload]:
-        return list(heapq.merge(*(each.workloads for each in self.classes.values()), key=_ORDER))
+        return list(heapq.merge(*(each.workloads for each in self.classes.values()), key=self.place_of))
+
+    def place_of(self, workload: Workload) -> Place:
+        return self._usage_of(workload.queue) if self._usage_of else 0, workload.order
+
+    def reorder(self, local_queue: Key) -> None:
+        """Move a LocalQueue's classes to where its usage now puts them."""
+        for classes in (self._active, *self._inadmissible.values()):
+            if isinstance(classes, UsageBasedClassList):
+                classes.move(local_queue)
 
     def add(self, workload: Workload, *, nominated: bool) -> None:
         """Add a Workload. One that is nominated is a class of its own, since room is kept for it alone."""
         key = workload.key if nominated or workload.top_up else self._class_key(workload)
         peers = self.classes.get(key)
         if peers is None:
-            peers = self.classes[key] = EquivalenceClass(key, workload.order)
-            insort(self._active, peers, key=_ORDER)
+            peers = self.classes[key] = EquivalenceClass(key, workload.order, workload.queue)
+            self._active.add(peers)
         insort(peers.workloads, workload, key=_ORDER)
         self._class_of[workload.key] = peers
         if nominated:
@@ -151,8 +148,9 @@ class Pending:
                 changes |= change
         return changes
 
-    def inadmissible_ahead_of(self, peers: EquivalenceClass) -> int:
-        return sum(bisect_left(classes, peers.order, key=_ORDER) for classes in self._inadmissible.values())
+    def inadmissible_ahead_of(self, peers: EquivalenceClass, limit: int) -> int:
+        """Count the inadmissible classes ahead of this one. The count is exact only up to the limit."""
+        return sum(len(classes.ahead_of(peers, limit)) for classes in self._inadmissible.values())
 
     def wake_ahead_of(self, peers: EquivalenceClass) -> bool:
         """Wake at once the first few classes ahead of one that fits, and say whether there were any.
@@ -160,7 +158,10 @@ class Pending:
         What it is about to take may have been freed during the sweep, after they had their try.
         """
         lists = [classes for (wake, _), classes in self._inadmissible.items() if wake & self._deferred]
-        ahead = takewhile(lambda other: other.order < peers.order, heapq.merge(*lists, key=_ORDER))
+        ahead = heapq.merge(
+            *(classes.ahead_of(peers, MAX_WOKEN_AHEAD) for classes in lists),
+            key=lambda other: self.place_of(other.workloads[0]),
+        )
         woken = [other for other in islice(ahead, MAX_WOKEN_AHEAD) if self._has_news(other)]
         for other in woken:
             self._unlist(other)
@@ -170,7 +171,8 @@ class Pending:
 
     def _class_key(self, workload: Workload) -> Hashable:
         asked = workload.pod_sets, rules_of(workload), workload.has_pods
-        key: Hashable = workload.key.namespace, workload.priority, asked
+        submitter = workload.key.namespace if self._usage_of is None else workload.queue
+        key: Hashable = submitter, workload.priority, asked
         while (peers := self.classes.get(key)) is not None and peers.label_keys:
             values = label_values(workload, peers.label_keys)
             if values == peers.label_values:
@@ -191,34 +193,39 @@ class Pending:
         return bool(peers.no_fit.wake & self.changes_since(peers.tried_at))
 
     def _begin_sweep(self) -> None:
+        woken = []
         for (wake, _), classes in self._inadmissible.items():
             if wake & self._deferred:
-                for peers in classes:
-                    peers.inadmissible = False
-                self._active += classes
-                classes.clear()
-        self._active.sort(key=_ORDER)
+                woken += classes.take_all()
+        for peers in woken:
+            peers.inadmissible = False
+        self._active.add_all(woken)
         self._deferred = _NOTHING
 
     def _first_active(self, *, strict: bool) -> EquivalenceClass | None:
-        if not self._active:
-            return None
-        first = self._active[0]
-        blockers = [classes[0] for (_, blocks), classes in self._inadmissible.items() if blocks and classes]
-        if not strict or all(first.order < blocker.order for blocker in blockers):
+        first = self._active.first()
+        if first is None or not strict:
+            return first
+        blockers = [classes for (_, blocks), classes in self._inadmissible.items() if blocks]
+        if not any(classes.ahead_of(first, 1) for classes in blockers):
             return first
         # The blocker may be waiting for the very room that is nominated, so a nominee may pass it.
         return next((each for each in self._nominated if not each.inadmissible), None)
 
-    def _list_of(self, peers: EquivalenceClass) -> list[EquivalenceClass]:
+    def _new_list(self) -> ClassList | UsageBasedClassList:
+        return ClassList() if self._usage_of is None else UsageBasedClassList(self._usage_of)
+
+    def _list_of(self, peers: EquivalenceClass) -> ClassList | UsageBasedClassList:
         if not peers.inadmissible or peers.no_fit is None:
             return self._active
-        return self._inadmissible.setdefault((peers.no_fit.wake, peers.no_fit.blocks_strict_fifo), [])
+        key = peers.no_fit.wake, peers.no_fit.blocks_strict_fifo
+        if key not in self._inadmissible:
+            self._inadmissible[key] = self._new_list()
+        return self._inadmissible[key]
 
     def _list(self, peers: EquivalenceClass) -> None:
         peers.order = peers.workloads[0].order
-        insort(self._list_of(peers), peers, key=_ORDER)
+        self._list_of(peers).add(peers)
 
     def _unlist(self, peers: EquivalenceClass) -> None:
-        classes = self._list_of(peers)
-        del classes[classes.index(peers, bisect_left(classes, peers.order, key=_ORDER))]
+        self._list_of(peers).remove(peers)

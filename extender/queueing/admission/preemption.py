@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from extender.placement.ledger.entries import Owner, Preemptor
 from extender.placement.search.gangs import PodSet
-from extender.placement.search.victims.evictions import Victim
+from extender.placement.search.victims.evictions import QuotaRules, Victim
 from extender.placement.search.victims.search import VictimSearch
 from extender.queueing.admission.candidates import BookingFinder, Worths
 from extender.queueing.admission.outcomes import Assignment, Target
@@ -16,10 +16,11 @@ from extender.queueing.admission.preemption_rules import (
     policy_allows,
 )
 from extender.queueing.admission.snapshot import Snapshot
+from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload, object_key
-from extender.queueing.quota.reservations import Reservation, Reservations
+from extender.queueing.quota.reservations import Reservation
 from extender.values.objects import Key
 from extender.values.steps import Steps, in_batches, sort_in_steps
 
@@ -32,7 +33,7 @@ class Victims(NamedTuple):
     awaited: Sequence[Preemptor]
 
 
-class _Candidates(NamedTuple):
+class Candidates(NamedTuple):
     reservations: list[Reservation]
     reclaimed: set[Key]  # those that may go only if the Workload then borrows nothing
 
@@ -49,7 +50,7 @@ class PreemptionSearch:
     def __init__(
         self,
         snapshot: Snapshot,
-        reservations: Reservations,
+        manager: QueueManager,
         finder: BookingFinder,
         workload: Workload,
         queue: ClusterQueue,
@@ -58,7 +59,8 @@ class PreemptionSearch:
     ) -> None:
         """`pod_sets` is empty for a queue that admits on quota alone."""
         self._snapshot = snapshot
-        self._reservations = reservations
+        self._manager = manager
+        self._reservations = manager.reservations
         self._finder = finder
         self._workload = workload
         self._queue = queue
@@ -66,6 +68,7 @@ class PreemptionSearch:
         self._pod_sets = pod_sets
         self._policy = PreemptionPolicy(snapshot.quota, queue, workload, admission.usage())
         self._nominated_or_evicted: list[Reservation] = []
+        self._usage_ranks: dict[Key, int] = {}  # by LocalQueue, with admission fair sharing
 
     def could_help(self) -> Steps[bool]:
         """Whether evictions could be enough, by counting alone."""
@@ -87,10 +90,23 @@ class PreemptionSearch:
         for batch in in_batches(self._reservations.all()):
             running += [each for each in batch if not each.nominated and each.workload.key != own]
             yield 1
-        return (yield from self._search(_Candidates(running, set()), collecting=True))
+        return (yield from self._search(Candidates(running, set()), collecting=True))
 
-    def _candidate_sets(self) -> Steps[list[_Candidates]]:
+    def _candidate_sets(self) -> Steps[list[Candidates]]:
         """List the sets of candidates to try. As in Kueue, one lets the Workload borrow and one does not."""
+        leaving, own = (yield from self._leaving()), (yield from self._own_candidates())
+        while_borrowing, only_reclaimed = yield from self._foreign_candidates()
+        sets = [Candidates([*leaving, *while_borrowing, *own], set())]
+        if only_reclaimed:
+            everyone = Candidates([*sets[0].reservations, *only_reclaimed.values()], set(only_reclaimed))
+            sets = [sets[0], everyone] if while_borrowing else [everyone, sets[0]]
+        return [each for each in sets if each.reservations or self._may_wait_for_pods()]
+
+    def _may_wait_for_pods(self) -> bool:
+        return bool(self._pod_sets) and self._finder.any_pod_is_leaving()
+
+    def _leaving(self) -> Steps[list[Reservation]]:
+        """Find the Workloads of the cohort that have been evicted already."""
         cohort = set(self._snapshot.quota.cohort_members(self._queue.name))
         self._nominated_or_evicted, leaving = [], []
         for batch in in_batches(self._reservations.nominated_or_evicted()):
@@ -100,19 +116,16 @@ class PreemptionSearch:
             self._nominated_or_evicted += in_cohort
             leaving += [each for each in in_cohort if each.evicted]
             yield 1
+        return leaving
+
+    def _own_candidates(self) -> Steps[list[Reservation]]:
         own = []
         if self._queue.within_cluster_queue != "Never":
             for batch in in_batches(self._reservations.of_queue(self._queue.name)):
                 staying = self._staying(batch)
                 own += [each for each in staying if policy_allows(self._queue, self._workload, each)]
                 yield 1
-        while_borrowing, only_reclaimed = yield from self._foreign_candidates()
-        sets = [_Candidates([*leaving, *while_borrowing, *own], set())]
-        if only_reclaimed:
-            everyone = _Candidates([*sets[0].reservations, *only_reclaimed.values()], set(only_reclaimed))
-            sets = [sets[0], everyone] if while_borrowing else [everyone, sets[0]]
-        waits_for_pods = bool(self._pod_sets) and self._finder.any_pod_is_leaving()
-        return [each for each in sets if each.reservations or waits_for_pods]
+        return own
 
     def _foreign_candidates(self) -> Steps[tuple[list[Reservation], dict[Key, Reservation]]]:
         """Find other queues' candidates: those that may go in any case, and those that are reclaimed."""
@@ -137,7 +150,7 @@ class PreemptionSearch:
     def _is_in_snapshot(self, reservation: Reservation) -> bool:
         return reservation.workload.key not in self._snapshot.left_out
 
-    def _search(self, candidates: _Candidates, *, collecting: bool) -> Steps[Victims | None]:
+    def _search(self, candidates: Candidates, *, collecting: bool) -> Steps[Victims | None]:
         search, quota, reservations = yield from self._prepare(candidates, collecting=collecting)
         found = yield from search.run()
         if found is None or not found.victims:
@@ -153,9 +166,24 @@ class PreemptionSearch:
         assignment = Assignment(self._admission, found.plan, quota.borrowing())
         return Victims(assignment, targets, [victim.name for victim in found.victims])
 
-    def _prepare(self, candidates: _Candidates, *, collecting: bool) -> Steps[_Prepared]:
+    def _prepare(self, candidates: Candidates, *, collecting: bool) -> Steps[_Prepared]:
+        victims, reservations = yield from self._as_victims(candidates, collecting=collecting)
+        rules = CollectingQuota if collecting else PreemptionQuota
+        quota = rules(self._policy, reservations, candidates.reclaimed)
+        yield from quota.discount(self._nominated_or_evicted)
+        return _Prepared(self._victim_search(victims, quota), quota, reservations)
+
+    def _victim_search(self, victims: Sequence[Victim], quota: QuotaRules) -> VictimSearch:
+        namespace = self._workload.key.namespace
+        return VictimSearch(self._snapshot.placer, self._pod_sets, namespace, victims, quota)
+
+    def _as_victims(
+        self, candidates: Candidates, *, collecting: bool
+    ) -> Steps[tuple[list[Victim], dict[Victim, Reservation]]]:
         """Put the candidates into the order in which they should go, each with its bookings."""
         simulation = self._snapshot.placer.ledger
+        if self._manager.consumption is not None and not collecting:
+            self._usage_ranks = yield from self._manager.consumption.heaviest_first(candidates.reservations)
         ordered = yield from sort_in_steps(
             candidates.reservations,
             key=lambda each: (self._tier(each, collecting=collecting), -each.since, -each.workload.arrival),
@@ -167,18 +195,11 @@ class PreemptionSearch:
         unqueued = []
         if collecting and self._pod_sets:
             unqueued = yield from self._finder.unqueued_pods(simulation, taken)
-        reservations = evicted | staying
-        rules = CollectingQuota if collecting else PreemptionQuota
-        quota = rules(self._policy, reservations, candidates.reclaimed)
-        yield from quota.discount(self._nominated_or_evicted)
-        victims = [*leaving_pods, *evicted, *unqueued, *staying]
-        namespace = self._workload.key.namespace
-        search = VictimSearch(self._snapshot.placer, self._pod_sets, namespace, victims, quota)
-        return _Prepared(search, quota, reservations)
+        return [*leaving_pods, *evicted, *unqueued, *staying], evicted | staying
 
     def _victims(
         self,
-        candidates: _Candidates,
+        candidates: Candidates,
         ordered: list[Reservation],
         taken: set[Owner],
         *,
@@ -215,4 +236,5 @@ class PreemptionSearch:
         if collecting:
             return ()
         is_own = reservation.cluster_queue == self._queue.name
-        return not reservation.nominated, is_own, reservation.workload.priority
+        usage_rank = self._usage_ranks.get(reservation.workload.queue, 0)
+        return not reservation.nominated, is_own, usage_rank, reservation.workload.priority

@@ -53,14 +53,14 @@ class PreemptionPolicy:
             self._height = max((self._height_of_use(pair) for pair in asked), default=0)
         short = [pair for pair in asked if usage[pair] > max(0, quota.available(queue.name, pair))]
         # When only cards are short, another queue is in the way if it borrows them.
-        self._contested = short or [pair for pair in asked if pair[1] not in _HOST_RESOURCES] or asked
+        self.contested = short or [pair for pair in asked if pair[1] not in _HOST_RESOURCES] or asked
 
     def may_reclaim_from(self, name: str) -> bool:
         """Whether another ClusterQueue could have any victims for it."""
-        if name == self.queue.name or not borrows(self.quota, self.queue.name, name, self._contested):
+        if name == self.queue.name or not borrows(self.quota, self.queue.name, name, self.contested):
             return False
         own = self._path[0]
-        under_nominal = all(self.quota.used(own, pair) < own.total.get(pair, 0) for pair in self._contested)
+        under_nominal = all(self.quota.used(own, pair) < own.total.get(pair, 0) for pair in self.contested)
         return under_nominal or self.queue.borrow_within_cohort or self._has_advantage_over(name)
 
     def may_reclaim(self, reservation: Reservation) -> bool:
@@ -89,13 +89,14 @@ class PreemptionPolicy:
             cause = PreemptionCause.IN_COHORT_RECLAMATION
         else:
             cause = PreemptionCause.IN_COHORT_RECLAIM_WHILE_BORROWING
+        return Target(victim, self.eviction(victim, cause), reclaimed, self._contested_with(victim))
+
+    def eviction(self, victim: Reservation, cause: PreemptionCause) -> Eviction:
         own, other = (
             tuple(node.name for node in reversed(self.quota.queues[name].path))
             for name in (self.queue.name, victim.cluster_queue)
         )
-        return Target(
-            victim, Eviction(cause, self._workload, own, other), reclaimed, self._contested_with(victim)
-        )
+        return Eviction(cause, self._workload, own, other)
 
     def _height_of_use(self, pair: FlavorResource) -> int:
         """Count how far up the tree the quota that the queue uses comes from."""
@@ -103,7 +104,7 @@ class PreemptionPolicy:
         return next(within, len(self._path) - 1)
 
     def _contested_with(self, reservation: Reservation) -> list[FlavorResource]:
-        return [pair for pair in self._contested if reservation.usage.get(pair)]
+        return [pair for pair in self.contested if reservation.usage.get(pair)]
 
     def _has_advantage_over(self, name: str) -> bool:
         """Whether the Workload fits within the quota of a part of the tree that the queue is outside."""

@@ -45,8 +45,8 @@ class Retries:
         if Wake.SETUP in changes or workload.key in self._manager.nominated:
             return False
 
-        is_far_back = not queue.strict_fifo and pending.inadmissible_ahead_of(peers) >= CLASSES_REFRESHED
-        if is_far_back and no_fit.waits_for_room:
+        ahead = pending.inadmissible_ahead_of(peers, CLASSES_REFRESHED)
+        if not queue.strict_fifo and ahead >= CLASSES_REFRESHED and no_fit.waits_for_room:
             if (yield from self._may_have_victims(queue, workload)):
                 return False
             if (yield from self._exceeds_all_room(workload)):

@@ -20,6 +20,11 @@ class Catalog:
     def cluster_queue_of(self, queue: Key) -> str:
         return self.local_queues[queue].cluster_queue if queue in self.local_queues else ""
 
+    def is_usage_based(self, queue: Key) -> bool:
+        """Whether a LocalQueue's ClusterQueue asks for admission fair sharing."""
+        cluster_queue = self.cluster_queues.get(self.cluster_queue_of(queue))
+        return cluster_queue is not None and cluster_queue.usage_based
+
     def why_inactive(self, queue: ClusterQueue) -> tuple[str, str] | None:
         """Return the reason and the message for the Active condition, if the queue cannot admit."""
         if queue.terminating:

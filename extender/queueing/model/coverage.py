@@ -93,11 +93,9 @@ TOPOLOGY_REQUEST_FIELDS = {
 
 # Other fields of a spec.
 FIELDS = {
-    "fairSharing.weight": Coverage(Support.WARNING, "fair sharing"),
     "concurrentAdmissionPolicy": Coverage(Support.WARNING, _CONCURRENT),
     "preemptionGates": Coverage(Support.WARNING, "gating preemption"),
     "admissionChecks": Coverage(Support.REFUSED, "checking admissions"),
-    "admissionScope.admissionMode": Coverage(Support.REFUSED, "admission fair sharing"),
     "topologyName": Coverage(Support.REFUSED, _TOPOLOGY),
     "managedBy": Coverage(Support.REFUSED, "MultiKueue"),
 }
@@ -105,14 +103,15 @@ FIELDS = {
 DISABLE_WAIT_GATE = "DisableWaitForPodsReady"  # the only gate that can be switched
 
 _GATES_ALWAYS_ON = """
-    AdmissionGatedBy AssignQueueLabelsForPods ElasticJobsViaWorkloadSlices FinishOrphanedWorkloads
+    AdmissionFairSharing AdmissionGatedBy AssignQueueLabelsForPods ElasticJobsViaWorkloadSlices
+    FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing FinishOrphanedWorkloads
     FlavorFungibility HierarchicalCohorts LocalQueueMetrics ManagedJobsNamespaceSelectorAlwaysRespected
     ObjectRetentionPolicies PartialAdmission PrioritySortingWithinCohort PropagateBatchJobLabelsToWorkload
     QuotaCheckStrategy ReclaimablePods SchedulingEquivalenceHashing SkipFinalizersForPodsSuspendedByParent
     WorkloadIdentifierAnnotations WorkloadValidateResourcesAreNonNegative
 """
 _GATES_ALWAYS_OFF = """
-    AdmissionFairSharing ConcurrentAdmission CustomMetricLabels FailureRecoveryPolicy KueueDRAIntegration
+    ConcurrentAdmission CustomMetricLabels FailureRecoveryPolicy KueueDRAIntegration
     MetricForWorkloadCreationLatency MetricsForCohorts MultiKueue PriorityBoost ShortWorkloadNames
     SparkApplicationIntegration TLSOptions TopologyAwareScheduling UnadmittedWorkloadsExplicitStatus
     UnadmittedWorkloadsObservability VisibilityOnDemand WorkloadPriorityClassDefaulting
@@ -120,7 +119,7 @@ _GATES_ALWAYS_OFF = """
 # These tune Kueue's own code, or a feature that we lack.
 _GATES_NOT_USED = """
     CleanupProvisioningRequestsOnEviction DeferRayServiceFinalizationForRedisCleanup
-    ElasticJobsViaWorkloadSlicesWithTAS FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing
+    ElasticJobsViaWorkloadSlicesWithTAS
     FastQuotaReleaseInPodIntegration FlavorFungibilityPreserveScanProgress
     KueueDRAIntegrationConsumableCapacity KueueDRAIntegrationExtendedResource
     KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled LWSImmutableGroupSize

@@ -5,16 +5,20 @@ from itertools import islice
 
 from extender.queueing.model.card_memory import quota_warnings
 from extender.queueing.model.coverage import FIELDS, MAX_WARNINGS, key_warnings
+from extender.queueing.model.queues import is_usage_based, read_weight
 from extender.queueing.settings import QueueingSettings
 from extender.values.events import Event
 from extender.values.objects import Json
-from extender.values.quantities import NANOS, parse_nanos
 
 
 def queue_warnings(obj: Json, settings: QueueingSettings) -> list[Event]:
     """List the warnings for a ResourceFlavor, a ClusterQueue, a LocalQueue or a Cohort."""
     spec = obj.get("spec") or {}
-    by_reason = {"CardMemoryUnit": quota_warnings(spec, settings), "NotSupported": _without_effect(obj, spec)}
+    by_reason = {
+        "CardMemoryUnit": quota_warnings(spec, settings),
+        "NotConfigured": _not_configured(obj, spec, settings),
+        "NotSupported": _not_supported(obj, spec),
+    }
     return [
         Event(reason, message, warning=True)
         for reason, messages in by_reason.items()
@@ -22,9 +26,20 @@ def queue_warnings(obj: Json, settings: QueueingSettings) -> list[Event]:
     ]
 
 
-def _without_effect(obj: Json, spec: Json) -> Iterator[str]:
-    if parse_nanos((spec.get("fairSharing") or {}).get("weight", 1)) != NANOS:
-        yield FIELDS["fairSharing.weight"].warning("fairSharing.weight")
+def _not_configured(obj: Json, spec: Json, settings: QueueingSettings) -> Iterator[str]:
+    """Name the fields that need a kind of fair sharing which is off."""
+    message = "{} has no effect, because Kueue's Configuration does not turn on {}"
+    is_local, is_weighted = obj.get("kind") == "LocalQueue", read_weight(spec) != 1
+    if is_weighted and not is_local and settings.fair_sharing is None:
+        yield message.format("fairSharing.weight", "fairSharing")
+    if is_weighted and is_local and settings.admission_fair_sharing is None:
+        yield message.format("fairSharing.weight", "admissionFairSharing")
+    by_usage = settings.admission_fair_sharing
+    if is_usage_based(spec) and not (by_usage and by_usage.half_life):
+        yield message.format("admissionScope.admissionMode", "admissionFairSharing with a usageHalfLifeTime")
+
+
+def _not_supported(obj: Json, spec: Json) -> Iterator[str]:
     if spec.get("concurrentAdmissionPolicy"):
         yield FIELDS["concurrentAdmissionPolicy"].warning("concurrentAdmissionPolicy")
     yield from key_warnings(obj)

@@ -8,6 +8,7 @@ from extender.queueing import keys
 from extender.queueing.model.card_memory import quotas_in, read_quota
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, annotations_of
+from extender.values.quantities import NANOS, parse_nanos
 from extender.values.selectors import (
     NodeRules,
     Selector,
@@ -49,6 +50,7 @@ class Cohort:
     name: str
     parent: str
     quotas: Mapping[FlavorResource, Quota]
+    weight: float = 1
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class ClusterQueue:
     reclaim_within_cohort: str
     borrow_within_cohort: bool
     max_priority_threshold: int | None
+    weight: float
+    usage_based: bool  # `admissionScope` asks for admission fair sharing
     check_fit: bool
     terminating: bool
     unsupported: tuple[str, str] | None  # the Active condition's reason, and the field that we lack
@@ -85,6 +89,7 @@ class ClusterQueue:
 class LocalQueue(NamedTuple):
     cluster_queue: str
     stop_policy: str
+    weight: float = 1
 
 
 def rules_on(rules: NodeRules, flavors: Iterable[Flavor]) -> NodeRules:
@@ -116,12 +121,13 @@ def read_flavor(obj: Json) -> Flavor:
 
 def read_cohort(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> Cohort:
     spec = obj.get("spec") or {}
-    return Cohort(obj["metadata"]["name"], spec.get("parentName") or "", _quotas(spec, settings))
+    parent = spec.get("parentName") or ""
+    return Cohort(obj["metadata"]["name"], parent, _quotas(spec, settings), read_weight(spec))
 
 
 def read_local_queue(obj: Json) -> LocalQueue:
     spec = obj.get("spec") or {}
-    return LocalQueue(spec.get("clusterQueue") or "", spec.get("stopPolicy") or "None")
+    return LocalQueue(spec.get("clusterQueue") or "", spec.get("stopPolicy") or "None", read_weight(spec))
 
 
 def read_cluster_queue(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> ClusterQueue:
@@ -150,10 +156,21 @@ def read_cluster_queue(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> C
         reclaim_within_cohort=preemption.get("reclaimWithinCohort") or "Never",
         borrow_within_cohort=borrow.get("policy") == "LowerPriority",
         max_priority_threshold=borrow.get("maxPriorityThreshold"),
+        weight=read_weight(spec),
+        usage_based=is_usage_based(spec),
         check_fit=annotations_of(obj).get(keys.CHECK_FIT, "true").lower() != "false",
         terminating="deletionTimestamp" in obj["metadata"],
         unsupported=_unsupported(obj, spec),
     )
+
+
+def read_weight(spec: Json) -> float:
+    weight = (spec.get("fairSharing") or {}).get("weight")
+    return 1 if weight is None else max(0, parse_nanos(weight)) / NANOS
+
+
+def is_usage_based(spec: Json) -> bool:
+    return (spec.get("admissionScope") or {}).get("admissionMode") == "UsageBasedAdmissionFairSharing"
 
 
 def _quotas(spec: Json, settings: QueueingSettings) -> dict[FlavorResource, Quota]:
@@ -178,8 +195,6 @@ def _unsupported(obj: Json, spec: Json) -> tuple[str, str] | None:
             "AdmissionCheckNotFound",
             f"depends on admissionChecks ({','.join(checks)}), which are not supported",
         )
-    if (spec.get("admissionScope") or {}).get("admissionMode") == "UsageBasedAdmissionFairSharing":
-        return "NotSupported", "depends on admissionScope.admissionMode, which is not supported"
     if annotations_of(obj).get(keys.CHECK_FIT, "true").lower() not in ("true", "false"):
         return "InvalidAnnotation", f"the annotation {keys.CHECK_FIT} must be true or false"
     return None

@@ -67,6 +67,7 @@ class Reservations:
         self._totals: dict[str | Key, Totals] = {}
         self._kept: dict[Key, Admission] = {}
         self._tree: QuotaTree | None = None
+        self._stored_tree: QuotaTree | None = None
 
     @property
     def tree(self) -> QuotaTree:
@@ -77,6 +78,15 @@ class Reservations:
             for admission in self._kept.values():
                 self._tree.add(admission.cluster_queue, admission.usage())
         return self._tree
+
+    @property
+    def stored_tree(self) -> QuotaTree:
+        """A tree with only the admissions that the API server has stored, for reporting shares."""
+        if self._stored_tree is None:
+            self._stored_tree = QuotaTree(self._catalog.cluster_queues.values(), self._catalog.cohorts)
+            for name in self._by_queue:
+                self._stored_tree.add(name, self.totals(name).reserved)
+        return self._stored_tree
 
     def get(self, key: Key) -> Reservation | None:
         return self._by_key.get(key)
@@ -104,7 +114,7 @@ class Reservations:
         return self._totals.get(queue) or Totals()
 
     def quotas_changed(self) -> None:
-        self._tree = None
+        self._tree = self._stored_tree = None
 
     def keep(self, name: Key, admission: Admission | None) -> Admission | None:
         """Charge the tree with quota that no Workload has yet, and return what was kept under the name."""
@@ -137,6 +147,8 @@ class Reservations:
         if self._tree is not None:
             self._tree.add(reservation.cluster_queue, reservation.usage, sign)
         if reservation.workload.admission is not None:
+            if self._stored_tree is not None:
+                self._stored_tree.add(reservation.cluster_queue, reservation.usage, sign)
             for queue in (reservation.cluster_queue, reservation.workload.queue):
                 totals = self._totals.setdefault(queue, Totals())
                 totals.add(reservation, sign)

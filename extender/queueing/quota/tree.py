@@ -4,15 +4,16 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Self
 
-from extender.queueing.model.queues import ClusterQueue, Cohort, FlavorResource, Quota, Usage, reaches_cycle
+from extender.queueing.model.queues import ClusterQueue, Cohort, FlavorResource, Usage, reaches_cycle
 
 
 class QuotaNode:
     """One ClusterQueue or cohort. It does not change once the tree is built."""
 
-    def __init__(self, name: str, quotas: Mapping[FlavorResource, Quota], parent: "QuotaNode | None") -> None:
-        self.name = name
-        self.quotas = quotas
+    def __init__(self, owner: ClusterQueue | Cohort, parent: "QuotaNode | None") -> None:
+        self.name = owner.name
+        self.quotas = quotas = owner.quotas
+        self.weight = owner.weight
         self.parent = parent
         self.path: list[QuotaNode] = [self, *parent.path] if parent else [self]  # from here to the root
         self.total: Usage = {pair: quota.nominal for pair, quota in quotas.items()}  # with what children lend
@@ -28,17 +29,24 @@ class QuotaTree:
 
     def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> None:
         """Build the tree with no usage. Queues under a cycle of cohorts are left out."""
-        self.queues = _build_nodes(queues, cohorts)
+        self.queues, self.cohorts = _build_nodes(queues, cohorts)
         self._members: dict[QuotaNode, list[str]] = {}  # by root
         for name, node in self.queues.items():
             self._members.setdefault(node.path[-1], []).append(name)
         # A cohort's usage is what its children use beyond what they keep. A node's usage is replaced as a
         # whole, never edited, so that copies can share it.
         self._used: dict[QuotaNode, Usage] = {}
+        self._lendable: dict[QuotaNode, dict[str, int]] = {}  # filled on demand, and shared by copies
 
     def copy(self) -> Self:
         tree = copy(self)
         tree._used = self._used.copy()
+        return tree
+
+    def copy_of_path(self, queue: str) -> Self:
+        """Copy only the usage of one ClusterQueue and its cohorts, which is quicker in a large tree."""
+        tree = copy(self)
+        tree._used = {node: self._used[node] for node in self.queues[queue].path if node in self._used}
         return tree
 
     def cohort_members(self, queue: str) -> list[str]:
@@ -58,12 +66,26 @@ class QuotaTree:
     def used(self, node: QuotaNode, pair: FlavorResource) -> int:
         return self._used[node].get(pair, 0) if node in self._used else 0
 
+    def usage_of(self, node: QuotaNode) -> Mapping[FlavorResource, int]:
+        return self._used.get(node, {})
+
     def is_borrowing(self, node: QuotaNode, pair: FlavorResource) -> bool:
         return self.used(node, pair) > node.total.get(pair, 0)
 
     def available(self, queue: str, pair: FlavorResource, *, when_idle: bool = False) -> int:
         """Work out what a ClusterQueue could still use, borrowing included. Kueue has the same formula."""
-        *below, root = self.queues[queue].path
+        return self._available(self.queues[queue], pair, when_idle=when_idle)
+
+    def lendable(self, cohort: QuotaNode) -> Mapping[str, int]:
+        """Work out by resource the most that a cohort could get in an idle tree, over all flavors."""
+        if cohort not in self._lendable:
+            amounts = self._lendable[cohort] = {}
+            for pair in cohort.path[-1].total:
+                amounts[pair[1]] = amounts.get(pair[1], 0) + self._available(cohort, pair, when_idle=True)
+        return self._lendable[cohort]
+
+    def _available(self, user: QuotaNode, pair: FlavorResource, *, when_idle: bool) -> int:
+        *below, root = user.path
         available = root.total.get(pair, 0) - (0 if when_idle else self.used(root, pair))
         for node in reversed(below):
             total, kept = node.total.get(pair, 0), node.kept(pair)
@@ -97,20 +119,23 @@ class QuotaTree:
         return sum(heights.values())
 
 
-def _build_nodes(queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> dict[str, QuotaNode]:
+def _build_nodes(
+    queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]
+) -> tuple[dict[str, QuotaNode], dict[str, QuotaNode]]:
+    """Return the nodes of the ClusterQueues, and those of the cohorts."""
     inner: dict[str, QuotaNode] = {}
 
     def cohort_node(name: str) -> QuotaNode | None:
         if name and name not in inner:
             cohort = cohorts.get(name) or Cohort(name, "", {})  # Naming a cohort is enough to create it.
-            inner[name] = QuotaNode(name, cohort.quotas, cohort_node(cohort.parent))
+            inner[name] = QuotaNode(cohort, cohort_node(cohort.parent))
         return inner.get(name)
 
     for name in cohorts:
         if not reaches_cycle(name, cohorts):
             cohort_node(name)
     leaves = {
-        queue.name: QuotaNode(queue.name, queue.quotas, cohort_node(queue.cohort))
+        queue.name: QuotaNode(queue, cohort_node(queue.cohort))
         for queue in queues
         if not reaches_cycle(queue.cohort, cohorts)
     }
@@ -118,4 +143,4 @@ def _build_nodes(queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) 
         if node.parent is not None:
             for pair, total in node.total.items():
                 node.parent.total[pair] = node.parent.total.get(pair, 0) + total - node.kept(pair)
-    return leaves
+    return leaves, inner

@@ -10,11 +10,13 @@ from extender.placement.ledger.nominations import Nominations
 from extender.placement.placer import Placer
 from extender.placement.search.gangs import Plan
 from extender.queueing.admission.commit.checks import LiveChecks, batches_by_node
+from extender.queueing.admission.fair_preemption import fair_rules_hold
 from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Preempt, Target
 from extender.queueing.admission.preemption_rules import borrows
 from extender.queueing.entries import Nomination
 from extender.queueing.manager import QueueManager
+from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
 from extender.values.selectors import NodeRules
@@ -67,7 +69,7 @@ class PreemptCommitter:
         for target in preempt.targets:
             if not checks.is_current():
                 return False
-            self._evict(target)
+            self._evict(attempt.workload, target)
             yield 1
         if not checks.is_current():
             return False
@@ -168,16 +170,21 @@ class PreemptCommitter:
         reclaims = any(target.reclaimed for own in by_queue.values() for target in own)
         if not after.fits(name, usage) or (reclaims and after.borrowing(name, usage)):
             return False
+        if self._manager.settings.fair_sharing is not None:
+            victims = [target for own in by_queue.values() for target in own]
+            return (yield from fair_rules_hold(self._manager, attempt, usage, victims))
         for other, own in by_queue.items():
             if other != name and not (yield from _borrows_to_the_last(before.copy(), name, other, own)):
                 return False
         return True
 
-    def _evict(self, target: Target) -> None:
+    def _evict(self, preemptor: Workload, target: Target) -> None:
         workload = target.reservation.workload
         reservation = self._manager.reservations.get(workload.key)
         if reservation is None or reservation.evicted or reservation.workload.uid != workload.uid:
             return
+        if self._manager.settings.fair_sharing is not None:
+            self._manager.history.add(preemptor, workload)
         if reservation.nominated:
             self._manager.undo(workload.key)
         else:

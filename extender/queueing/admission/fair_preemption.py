@@ -1,0 +1,169 @@
+"""Finding whom a Workload would evict when fair sharing is on, and checking that again at the commit."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from extender.placement.search.victims.evictions import Victim
+from extender.queueing.admission.fair_order import Candidate, in_turns
+from extender.queueing.admission.fair_rules import FairQuota, FairShares, read_shares
+from extender.queueing.admission.ordering import Attempt
+from extender.queueing.admission.outcomes import Assignment, PreemptionCause, Target
+from extender.queueing.admission.preemption import Candidates, PreemptionSearch, Victims
+from extender.queueing.admission.preemption_rules import policy_allows
+from extender.queueing.manager import QueueManager
+from extender.queueing.model.queues import Usage
+from extender.queueing.quota.preemption_history import likeness_of
+from extender.queueing.quota.reservations import Reservation
+from extender.queueing.settings import PreemptionStrategy
+from extender.values.steps import Steps, in_batches, sort_in_steps
+
+
+class FairPreemptionSearch(PreemptionSearch):
+    """Takes victims from the queues with the highest shares. Collecting room is as without fair sharing."""
+
+    def could_help(self) -> Steps[bool]:
+        gathered = yield from self._gather()
+        return gathered is not None and (yield from self._could_help(*gathered))
+
+    def run(self) -> Steps[Victims | None]:
+        if (gathered := (yield from self._gather())) is None:
+            return None
+        shares, victims, reservations = gathered
+        strategies = _strategies(self._manager)
+        if not (yield from self._could_help(*gathered)):
+            return None
+        for count in range(1, len(strategies) + 1):
+            ordered, by_victim = yield from _in_fair_order(victims, reservations, shares, strategies[:count])
+            if found := (yield from self._search_under(strategies[count - 1], shares, ordered, by_victim)):
+                return found
+        return None
+
+    def _gather(self) -> Steps[tuple[FairShares, list[Victim], dict[Victim, Reservation]] | None]:
+        """Read the shares, and find the candidates with their bookings. None: there are none."""
+        name, policy = self._queue.name, self._policy
+        shares = yield from read_shares(
+            self._reservations, self._snapshot.left_out, name, policy.usage, policy.contested
+        )
+        if shares is None:
+            return None
+        displacers = yield from self._manager.history.displacers_of(self._workload)
+        candidates = yield from self._leaving()
+        reclaims = self._queue.reclaim_within_cohort != "Never"
+        others = (yield from shares.others_nearest_first()) if reclaims else []
+        at_best = shares.promised.copy()
+        for queue in [name, *others]:
+            yield 1
+            if queue == name or (
+                queue in self._snapshot.quota.queues and shares.may_take_from(queue, at_best)
+            ):
+                for batch in in_batches(self._reservations.of_queue(queue), 8):
+                    for victim in self._staying(batch):
+                        if self._may_evict(victim, shares, displacers):
+                            candidates.append(victim)
+                            at_best.add(queue, victim.usage, -1)
+                    yield 1
+        if not candidates and not self._may_wait_for_pods():
+            return None
+        return shares, *(yield from self._as_victims(Candidates(candidates, set()), collecting=False))
+
+    def _could_help(
+        self, shares: FairShares, victims: list[Victim], reservations: Mapping[Victim, Reservation]
+    ) -> Steps[bool]:
+        quota = self._rules(shares, _strategies(self._manager)[-1], reservations)
+        return (yield from self._victim_search(victims, quota).could_help())
+
+    def _may_evict(self, victim: Reservation, shares: FairShares, displacers: set[Hashable]) -> bool:
+        """Whether the queue's policy allows it, and it would not close a circle of preemptions.
+
+        Priority within the queue and the queue's own quota are promises, so for those it may, but only once.
+        """
+        if not policy_allows(self._queue, self._workload, victim):
+            return False
+        if not displacers or likeness_of(victim.workload) not in displacers:
+            return True
+        is_promised = _cause(victim, shares) is not PreemptionCause.IN_COHORT_FAIR_SHARING
+        return is_promised and not self._manager.history.has_preempted(self._workload, victim.workload)
+
+    def _search_under(
+        self,
+        strategy: PreemptionStrategy,
+        shares: FairShares,
+        victims: list[Victim],
+        reservations: Mapping[Victim, Reservation],
+    ) -> Steps[Victims | None]:
+        """Search under one strategy.
+
+        A victim on the preemptor's own side lowers its share, and so allows others. If it is then spared,
+        they are no longer allowed, and a second search goes without such credit.
+        """
+        for counted in (shares, shares.without_credit()):
+            quota = self._rules(counted, strategy, reservations)
+            found = yield from self._victim_search(victims, quota).run()
+            if found is None or not found.victims:
+                return None
+            targets = []
+            for victim in found.victims:
+                quota.evict(victim)
+                if (reservation := reservations.get(victim)) and not reservation.evicted:
+                    eviction = self._policy.eviction(reservation, _cause(reservation, shares))
+                    targets.append(Target(reservation, eviction, False, shares.contested))
+                yield 1
+            if (yield from shares.allows_together([each.reservation for each in targets], strategy)):
+                assignment = Assignment(self._admission, found.plan, quota.borrowing())
+                return Victims(assignment, targets, [victim.name for victim in found.victims])
+        return None
+
+    def _rules(
+        self, shares: FairShares, strategy: PreemptionStrategy, reservations: Mapping[Victim, Reservation]
+    ) -> FairQuota:
+        return FairQuota(self._snapshot.quota, self._policy.usage, shares, strategy, reservations)
+
+
+def fair_rules_hold(
+    manager: QueueManager, attempt: Attempt, usage: Usage, targets: Sequence[Target]
+) -> Steps[bool]:
+    """Whether the shares, as they are now, still allow these evictions."""
+    if not targets:
+        return True
+    left_out = {attempt.workload.key, *attempt.left_out}
+    shares = yield from read_shares(
+        manager.reservations, left_out, attempt.queue.name, usage, targets[0].contested
+    )
+    victims = [target.reservation for target in targets]
+    return shares is not None and (yield from shares.allows_together(victims, _strategies(manager)[-1]))
+
+
+def _strategies(manager: QueueManager) -> Sequence[PreemptionStrategy]:
+    return manager.settings.fair_sharing.strategies if manager.settings.fair_sharing else ()
+
+
+def _cause(victim: Reservation, shares: FairShares) -> PreemptionCause:
+    if victim.cluster_queue == shares.queue:
+        return PreemptionCause.IN_CLUSTER_QUEUE
+    if shares.is_within_nominal:
+        return PreemptionCause.IN_COHORT_RECLAMATION
+    return PreemptionCause.IN_COHORT_FAIR_SHARING
+
+
+def _in_fair_order(
+    victims: list[Victim],
+    reservations: Mapping[Victim, Reservation],
+    shares: FairShares,
+    strategies: Sequence[PreemptionStrategy],
+) -> Steps[tuple[list[Victim], dict[Victim, Reservation]]]:
+    """Give each running Workload its turn as its tier. Those that leave, and nominations, stay in front."""
+    ordered, running, by_victim = [], [], dict(reservations)
+    for batch in in_batches(victims):
+        for victim in batch:
+            if victim.leaving or reservations[victim].nominated:
+                ordered.append(victim)
+            else:
+                running.append(Candidate(victim, reservations[victim]))
+        yield 1
+    running = yield from sort_in_steps(running, key=lambda each: (each.victim.tier, each.victim.worth))
+    for turns in in_batches((yield from in_turns(running, shares, strategies)), 32):
+        for turn, (victim, reservation) in turns:
+            ordered.append(replace(victim, tier=(True, turn)))
+            by_victim[ordered[-1]] = reservation
+        yield 1
+    return ordered, by_victim
