@@ -8,14 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from bench.faults.work import MEMORY, NAMESPACE
+from bench.faults.work import MEMORY, NAMESPACE, SERVICES
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ExpiredError
 from extender.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS, WORKLOADS, Resource
 from extender.sandbox import hami
 from extender.sandbox.audit import find_problems, pod_usage
 from extender.sandbox.pods import is_finished
-from extender.values.conditions import is_true
+from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, annotations_of, key_of, labels_of
 from extender.values.quantities import parse_amount
 
@@ -33,6 +33,8 @@ class Auditor:
         self._quotas = {key_of(queue).name: _quota(queue) for queue in queues}
         self._admitted: dict[str, tuple[str, int]] = {}
         self._evictions: set[tuple[str, int]] = set()
+        self._fair_preemptions: set[tuple[str, str]] = set()
+        self._moved: set[str] = set()
         self._locks: dict[str, tuple[str, float]] = {}
 
     async def run(self) -> None:
@@ -65,8 +67,12 @@ class Auditor:
 
     def _on_pod(self, pod: Json, gone: bool) -> None:
         uid, node = pod["metadata"]["uid"], pod["spec"].get("nodeName")
-        if pod["status"]["phase"] == "Succeeded":
+        if pod["status"]["phase"] == "Succeeded" and not _service_of(pod):
             self.succeeded.add(uid)
+        if (find_condition(pod, "DisruptionTarget") or {}).get("reason") == "EvictionByEvictionAPI":
+            self._moved.add(uid)
+            self.figures["moves"] = len(self._moved)
+            self._report([] if _service_of(pod) else [f"{key_of(pod)} was moved, and is not movable"])
         before = self.running.pop(uid, None)
         if node and not gone and not is_finished(pod):
             self.running[uid] = pod
@@ -96,6 +102,10 @@ class Auditor:
         for entry in (status.get("schedulingStats") or {}).get("evictions") or ():
             self._evictions.add((uid, entry["count"]))
             self.figures["preemptions"] = len(self._evictions)
+        preempted = find_condition(workload, "Preempted") or {}
+        if preempted.get("reason") == "InCohortFairSharing" and preempted["status"] == "True":
+            self._fair_preemptions.add((uid, preempted["lastTransitionTime"]))
+            self.figures["fair preemptions"] = len(self._fair_preemptions)
         if not gone and "admission" in status and not is_true(workload, "Finished"):
             done = {each["name"]: each["count"] for each in status.get("reclaimablePods") or ()}
             sizes = {each["name"]: each["count"] for each in workload["spec"]["podSets"]}
@@ -128,6 +138,10 @@ class Auditor:
             self._report([f"node {name} kept the lock {before} for {now - since:.0f} s"])
         self._locks[name] = lock, since if lock == before else now
 
+    def services_down(self) -> set[str]:
+        running = [pod for pod in list(self.running.values()) if "deletionTimestamp" not in pod["metadata"]]
+        return SERVICES.keys() - set(map(_service_of, running))
+
     def _report(self, problems: Iterable[str]) -> None:
         self.problems.update(dict.fromkeys(problems))
 
@@ -148,6 +162,11 @@ class Auditor:
             *(f"node {key_of(n)} is locked" for n in nodes if hami.LOCK in annotations_of(n)),
             *(f"ClusterQueue {key_of(q)} reports {figure}" for q in queues for figure in _in_use(q)),
         ]
+
+
+def _service_of(pod: Json) -> str:
+    name = labels_of(pod).get("app", "")
+    return name if name in SERVICES else ""
 
 
 def _memory(pod: Json) -> int:

@@ -5,17 +5,20 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import dataclass, field
+
+import orjson
 
 from bench.faults import work
 from bench.faults.auditor import Auditor
 from bench.faults.mishaps import Deck, Mishaps
 from bench.faults.proxy import CALM, FaultyProxy
 from extender.kube.errors import ApiError, ConflictError
-from extender.kube.resources import CLUSTER_QUEUES, JOBS, NODES, PODS
+from extender.kube.resources import CLUSTER_QUEUES, DEPLOYMENTS, JOBS, NODES, PODS
 from extender.sandbox.cluster import Sandbox
-from extender.values.objects import Json
+from extender.sandbox.control_plane import ControlPlane
+from extender.values.objects import Json, Key
 from tests.harness import until
 from tests.harness.replicas import Replicas
 
@@ -37,11 +40,12 @@ def run(sandbox: Sandbox, seed: int, pods: int, *, brief: bool, say: Callable[[s
         serving = AsyncExitStack()
         api.run(serving.enter_async_context(proxy.serving()))
         stack.callback(lambda: api.run(serving.aclose()))
-        replicas = stack.enter_context(closing(Replicas(plane, kubeconfig=proxy.kubeconfig)))
+        replicas = stack.enter_context(closing(Replicas(plane, _config_flags(plane), proxy.kubeconfig)))
         replicas.deploy()
         sandbox.add_nodes([work.NODES])
         plane.add_namespace(work.NAMESPACE)
         plane.apply(work.queues(), work.NAMESPACE)
+        plane.apply(work.services(), work.NAMESPACE)
         trial = _Trial(sandbox, list(work.submissions(random.Random(seed), pods)), pods, say)
         stack.callback(lambda: api.run(trial.stop()))
         rng = random.Random(f"faults {seed}")
@@ -62,7 +66,20 @@ def run(sandbox: Sandbox, seed: int, pods: int, *, brief: bool, say: Callable[[s
             result.figures["terms as leader"] += log.count("leading, with")
         result.figures.update(proxy.injected + trial.auditor.figures)
         result.figures["pods run"] = len(trial.auditor.succeeded)
+        untried = (
+            [] if brief else [name for name in ("moves", "fair preemptions") if not result.figures[name]]
+        )
+        result.problems += [f"the run had no {name}" for name in untried]
         return result
+
+
+def _config_flags(plane: ControlPlane) -> list[str]:
+    flags = []
+    for name, content in (("config", work.CONFIG), ("kueue-config", work.KUEUE_CONFIG)):
+        path = plane.workspace.folder / f"faults-{name}.json"
+        path.write_bytes(orjson.dumps(content))
+        flags += f"--{name}", str(path)
+    return flags
 
 
 class _Trial:
@@ -85,6 +102,7 @@ class _Trial:
         self._await_pods(self._pods)
 
     def verdict(self, *, probe: bool) -> list[str]:
+        down = self._stop_services(_SETTLE_SECONDS * probe)
         deadline = time.monotonic() + _SETTLE_SECONDS * probe
         while (left := self._api.run(self.auditor.leftovers(self._objects))) and time.monotonic() < deadline:
             time.sleep(1)
@@ -95,12 +113,21 @@ class _Trial:
             except AssertionError:
                 left = [f"a leak: only {len(self.auditor.running)} of {work.CARDS} whole cards can be had"]
         crashes = [repr(task.exception()) for task in self._tasks if task.done() and task.exception()]
-        return [*crashes, *self.auditor.problems, *left]
+        return [*crashes, *self.auditor.problems, *down, *left]
 
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _stop_services(self, seconds: float) -> list[str]:
+        """Delete the Deployments, and report those whose moved pods had not been replaced in time."""
+        with suppress(AssertionError):
+            until(lambda: not self.auditor.services_down(), seconds)
+        down = [f"Deployment {name} has no running pod" for name in self.auditor.services_down()]
+        for name in work.SERVICES:
+            self._api.run(self._api.client.delete(DEPLOYMENTS, Key(work.NAMESPACE, name)))
+        return down
 
     def _await_pods(self, count: int) -> None:
         succeeded = self.auditor.succeeded

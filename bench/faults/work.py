@@ -8,14 +8,21 @@ from extender.queueing import keys
 from extender.sandbox.description import Card, NodeGroup
 from extender.sandbox.keys import RUN_SECONDS
 from extender.values.objects import Json
-from tests.harness import job, pod
+from tests.harness import deployment, job, pod
 
 NAMESPACE = "faults"
 CARD_MIB = 16000
 CARDS = 12
 NODES = NodeGroup(name="node", replicas=CARDS // 2, cards=[Card(memory=CARD_MIB, count=2)])
-QUEUES = ("a", "b")
-NOMINAL_CARDS = 4
+QUEUES = ("a", "b")  # that are sent work. Both borrow from a third, and fair sharing divides that.
+NOMINAL_CARDS = {"a": 3, "b": 3, "lender": 2}
+SERVICES = {"service": "", "service-a": "a", "service-b": "b"}  # Deployments, with their queues
+CONFIG = {"consolidation": {"enabled": True, "waitSeconds": 0, "restSeconds": 5, "movesPerMinute": 30}}
+KUEUE_CONFIG = {
+    "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+    "kind": "Configuration",
+    "fairSharing": {"preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]},
+}
 MEMORY = "nvidia.com/total-gpumem"
 _LOW = "low"
 
@@ -24,27 +31,35 @@ def queues() -> list[Json]:
     def kueue(kind: str, name: str, **fields: object) -> Json:
         return {"apiVersion": f"{keys.GROUP}/v1beta2", "kind": kind, "metadata": {"name": name}, **fields}
 
+    return [
+        kueue("ResourceFlavor", "any"),
+        kueue("WorkloadPriorityClass", _LOW, value=-10),
+        *(kueue("ClusterQueue", name, spec=_queue_spec(cards)) for name, cards in NOMINAL_CARDS.items()),
+        *(kueue("LocalQueue", name, spec={"clusterQueue": name}) for name in NOMINAL_CARDS),
+    ]
+
+
+def _queue_spec(cards: int) -> Json:
     quotas = [
         {"name": "nvidia.com/gpu", "nominalQuota": 100},
         {"name": "nvidia.com/total-gpucores", "nominalQuota": 10000},
-        {"name": MEMORY, "nominalQuota": NOMINAL_CARDS * CARD_MIB, "borrowingLimit": CARD_MIB},
+        {"name": MEMORY, "nominalQuota": cards * CARD_MIB, "borrowingLimit": 2 * CARD_MIB},
     ]
     group = {
         "coveredResources": [each["name"] for each in quotas],
         "flavors": [{"name": "any", "resources": quotas}],
     }
-    spec = {
+    return {
         "cohortName": "all",
         "namespaceSelector": {},
         "resourceGroups": [group],
-        "preemption": {"withinClusterQueue": "LowerPriority"},
+        "preemption": {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "LowerPriority"},
     }
-    return [
-        kueue("ResourceFlavor", "any"),
-        kueue("WorkloadPriorityClass", _LOW, value=-10),
-        *(kueue("ClusterQueue", name, spec=spec) for name in QUEUES),
-        *(kueue("LocalQueue", name, spec={"clusterQueue": name}) for name in QUEUES),
-    ]
+
+
+def services() -> list[Json]:
+    """Deployments that run throughout. Their pods are the only ones that may be moved."""
+    return [deployment(name, queue=queue, gpu=1, gpumem=6000) for name, queue in SERVICES.items()]
 
 
 def submissions(rng: random.Random, pods: int) -> Iterator[Json]:
@@ -61,7 +76,7 @@ def submissions(rng: random.Random, pods: int) -> Iterator[Json]:
             "gpucores": rng.choice((None, 10, 30)),
         }
         if kind == "job":
-            labels = {keys.PRIORITY_CLASS: _LOW} if rng.random() < 0.15 else {}
+            labels = {keys.PRIORITY_CLASS: _LOW} if rng.random() < 0.4 else {}
             yield job(name, parallelism=size, queue=queue, labels=labels, annotations=annotations, **request)
         elif kind == "group":
             annotations[TOTAL_COUNT] = str(size)
@@ -74,7 +89,7 @@ def submissions(rng: random.Random, pods: int) -> Iterator[Json]:
 
 def full_house() -> list[Json]:
     """Jobs that never end, and need every card and all quota at once. Whatever has leaked keeps one out."""
-    sizes = dict.fromkeys(QUEUES, NOMINAL_CARDS) | {"": CARDS - len(QUEUES) * NOMINAL_CARDS}
+    sizes = NOMINAL_CARDS | {"": CARDS - sum(NOMINAL_CARDS.values())}
     return [
         job(f"full-{queue or 'rest'}", parallelism=size, queue=queue, gpu=1, gpumem=CARD_MIB)
         for queue, size in sizes.items()
