@@ -4,10 +4,9 @@ import pytest
 
 from extender.consolidation.consolidator import START_SECONDS
 from extender.consolidation.limits import MAX_FAILURES
-from extender.consolidation.pods import MOVABLE, CardPod, is_movable
+from extender.consolidation.pods import MOVABLE, is_movable
 from tests.consolidation.world import MovingWorld
 from tests.queueing.objects import GPU, HALF, MEMORY
-from tests.queueing.world import key
 
 SMALL = {"gpu": 1, "gpumem": 2000}
 NEAR_X = {"labelSelector": {"matchLabels": {"app": "x"}}, "topologyKey": "kubernetes.io/hostname"}
@@ -182,25 +181,15 @@ def test_the_replacement_of_a_pod_with_its_own_workload_gets_the_quota_before_th
     world = MovingWorld()
     world.node("a", cards=2)
     add_queue(world, gpus=1)
-    world.start("old", "older", **SMALL)
-    (uid,) = world.pods_of("old")
-    world.give_own_workload("old", uid)
+    world.submit("pod", **SMALL)
+    world.deploy("pod", "replica-set")
+    world.start("older", **SMALL)
     world.node("b", cards=1)
     world.serve("large", gpu=2)
-    record = world.consolidator.pods[uid]
-    assert world.consolidate() == [uid]
-    world.end_pod(uid)
-    world.finish("old")
-    world.decide()
-    assert world.admitted() == []
-    world.consolidator.set_pod(
-        "next", CardPod(key("next"), "next", record.controller, record.request, record.rules, 0)
-    )
-    world.submit("new", **SMALL)
-    world.give_own_workload("new", "next")
+    assert len(world.consolidate()) == 1
     world.settle_moves()
-    assert world.admitted() == ["new"]
-    assert world.cards_of("new") == ["GPU-b-0"]
+    assert world.admitted() == ["pod'"]
+    assert world.cards_of("pod'") == ["GPU-b-0"]
 
 
 def test_the_rate_limit_holds_a_plan_back_until_the_minute_is_over():

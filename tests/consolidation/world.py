@@ -23,6 +23,7 @@ class Moving:
 
     def __init__(self, *arguments, **options):
         self.card_pods = {}  # by UID, those outside queues, with a node or without
+        self.controllers = {}  # of the Workloads that are for one pod of a Deployment
         self.started_at = {}
         self.moved = []  # the UIDs of the pods that were evicted
         self.stored = [], History()
@@ -76,7 +77,10 @@ class Moving:
     def schedule(self, pending, rows):
         if pending.pod_set is not None:
             self.consolidator.new_places.offer_to_pod(pending.uid, str(pending.pod_set), pending.request)
-        return super().schedule(pending, rows)
+        decision = super().schedule(pending, rows)
+        if decision.placement and pending.pod_set and pending.pod_set.workload.name in self.controllers:
+            self._set_job_uid(pending.pod_set.workload.name, pending.uid)
+        return decision
 
     def show_pod(self, uid):
         super().show_pod(uid)
@@ -108,7 +112,7 @@ class Moving:
             self.evict(move)
 
     def evict(self, move):
-        """Have the pod terminate. Outside queues, its replacement is created at once."""
+        """Have the pod terminate. A Deployment replaces it at once, and a Job later."""
         self.moved.append(move.uid)
         self.pods[move.uid].terminating = True
         self.show_pod(move.uid)
@@ -116,6 +120,11 @@ class Moving:
             uid = f"{move.uid}'"
             self.card_pods[uid] = replace(record, key=key(uid), uid=uid, since=self.now)
             self._describe(uid)
+        elif move.admission is not None:
+            name = self.pods[move.uid].pod_set.workload.name
+            self.finish(name)
+            self.decide()  # Others have their chance at its quota before the replacement comes.
+            self.deploy(self.submit_like(name), move.controller)
 
     def consolidate(self, seconds=10):
         """Let time pass, make the moves that are due, and return the pods that were evicted."""
@@ -136,11 +145,29 @@ class Moving:
     def node_of(self, uid):
         return self.pods[uid].booking.node
 
-    def give_own_workload(self, name, uid):
-        """Make a Workload that of one pod alone, as a Deployment's pod has."""
+    def deploy(self, name, controller):
+        """Make a new Workload that of one pod of a Deployment, which waits behind its gate."""
+        self.controllers[name] = controller
+        self._set_job_uid(name, f"gated-{name}")
+
+    def publish(self, name):
+        super().publish(name)
+        if name in self.controllers and (workload := self.record(name)).waiting:
+            template, uid = workload.pod_sets[0].template, f"gated-{name}"
+            gated = CardPod(key(uid), uid, self.controllers[name], template.request, template.rules, self.now)
+            self.consolidator.set_pod(uid, gated)
+            self.consolidator.workload_seen(key(name))
+
+    def submit_like(self, name):
+        """Submit a copy of a Workload, and return its name."""
+        copy, spec = f"{name}'", self.objects[name]["spec"]
+        self.submit(copy, spec["queueName"])
+        self.objects[copy]["spec"] = spec
+        return copy
+
+    def _set_job_uid(self, name, uid):
         self.objects[name]["metadata"]["labels"] = {JOB_UID: uid}
         self.publish(name)
-        self.consolidator.workload_seen(key(name))
 
     def _round(self):
         consolidator = self.consolidator
@@ -164,15 +191,14 @@ class Moving:
             self.consolidator.set_pod(uid, record)
 
     def _queued_pod(self, uid, pod_set):
-        obj = self.objects[pod_set.workload.name]
+        name = pod_set.workload.name
+        obj, controller = self.objects[name], self.controllers.get(name, str(pod_set))
         (main,) = obj["spec"]["podSets"]
         (assignment,) = obj["status"]["admission"]["podSetAssignments"]
         template = self.templates.read(main["template"], "ns", None, {}, pods_exist=False)
         rules = self.queues.catalog.rules_on(template.rules, assignment["flavors"].values())
         since = self.started_at.setdefault(uid, self.now)
-        return CardPod(
-            key(uid), uid, str(pod_set), template.request, rules, since, 0, pod_set, is_movable=True
-        )
+        return CardPod(key(uid), uid, controller, template.request, rules, since, 0, pod_set, is_movable=True)
 
 
 class MovingWorld(Moving, World):
