@@ -257,6 +257,15 @@ def test_nobody_goes_if_the_shares_do_not_allow_enough_to_free_a_place():
     assert not world.evictions
 
 
+def test_the_cheapest_victim_goes_unless_only_a_larger_one_frees_enough():
+    for asked, victim in ((1, "small"), (4, "large")):
+        world = fair_world({"a": 0, "b": 0}, {"all": 5}, cards=5)
+        world.start("small", queue="a", gpu=1)
+        world.start("large", queue="a", gpu=4)
+        world.start("b0", queue="b", gpu=asked)
+        assert causes(world) == {victim: FAIR}
+
+
 def test_shares_count_slices_by_their_part_of_a_card():
     cards = "vgpu-extender/cards"
     world = fair_world({"a": 0, "b": 0}, cards=4)

@@ -1,7 +1,7 @@
 """The worst cases of fair sharing. See `searches` for their form."""
 
 from extender.queueing.settings import AdmissionFairSharing, FairSharing
-from tests.queueing.fair_world import BY_USAGE, weight
+from tests.queueing.fair_world import BY_USAGE, fair_world, submit_many, weight
 from tests.queueing.world import World
 from tests.worst_cases.searches import scaled
 
@@ -27,6 +27,20 @@ def victims_in_a_deep_tree(scale, measuring):
     world.submit("large", pods=nodes // 4, gpu=8)
     world.decide()
     assert len(world.evictions) == 2 * nodes
+
+
+def gang_that_the_shares_deny(scale, measuring):
+    """Quota is free and the cards are full. The other queues may give up only about half of what it needs."""
+    world, nodes = fair_world(dict.fromkeys("abcdq", 0), {"all": 10**4}, cards=8), 4 * scaled(10, scale)
+    for number in range(nodes - 1):
+        world.node(f"n{number}", 8)
+    for queue in "abcd":
+        submit_many(world, queue, 2 * nodes)
+    world.run()
+    world.measuring = measuring
+    world.submit("large", pods=nodes // 4, gpu=7)
+    world.decide()
+    assert not world.evictions
 
 
 def heads_of_many_queues(scale, measuring):
@@ -60,6 +74,7 @@ def backlog_of_many_local_queues(scale, measuring):
 
 CASES = {
     "fair sharing: 80 victims among 160 queues under 8 levels of cohorts": victims_in_a_deep_tree,
+    "fair sharing: a gang that the shares deny, on 40 full nodes": gang_that_the_shares_deny,
     "fair sharing: the heads of 200 queues": heads_of_many_queues,
     "admission fair sharing: 200 LocalQueues": backlog_of_many_local_queues,
 }

@@ -1,11 +1,11 @@
 """Finding whom a Workload would evict when fair sharing is on, and checking that again at the commit."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 
 from extender.placement.search.victims.evictions import Victim
-from extender.queueing.admission.fair_order import Candidate, in_turns
+from extender.placement.search.victims.lacking import worth_lacking
 from extender.queueing.admission.fair_rules import FairQuota, FairShares, read_shares
+from extender.queueing.admission.fair_victims import FairVictims
 from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Assignment, PreemptionCause, Target
 from extender.queueing.admission.preemption import Candidates, PreemptionSearch, Victims
@@ -15,7 +15,7 @@ from extender.queueing.model.queues import Usage
 from extender.queueing.quota.preemption_history import likeness_of
 from extender.queueing.quota.reservations import Reservation
 from extender.queueing.settings import PreemptionStrategy
-from extender.values.steps import Steps, in_batches, sort_in_steps
+from extender.values.steps import Steps, in_batches
 
 
 class FairPreemptionSearch(PreemptionSearch):
@@ -29,14 +29,28 @@ class FairPreemptionSearch(PreemptionSearch):
         if (gathered := (yield from self._gather())) is None:
             return None
         shares, victims, reservations = gathered
-        strategies = _strategies(self._manager)
         if not (yield from self._could_help(*gathered)):
             return None
-        for count in range(1, len(strategies) + 1):
-            ordered, by_victim = yield from _in_fair_order(victims, reservations, shares, strategies[:count])
-            if found := (yield from self._search_under(strategies[count - 1], shares, ordered, by_victim)):
-                return found
+        worth = yield from worth_lacking(self._snapshot.placer, self._pod_sets)
+        orders = []
+        for cheapest_first in (True, False) if self._may_need_kueues_order(victims) else (True,):
+            orders.append(
+                FairVictims(shares, self._snapshot.quota, reservations, cheapest_first=cheapest_first)
+            )
+            yield from orders[-1].enter(victims)
+        for strategy in _strategies(self._manager):
+            for order in orders:
+                yield from order.take(strategy)
+                if not (yield from order.could_free(self._policy.usage, worth)):
+                    continue
+                if found := (yield from self._search_under(strategy, shares, *(yield from order.in_order()))):
+                    return found
         return None
+
+    def _may_need_kueues_order(self, victims: Sequence[Victim]) -> bool:
+        """Whether small victims could use up what the shares allow, where a large one frees the quota."""
+        is_short = not self._snapshot.quota.fits(self._queue.name, self._policy.usage)
+        return is_short and len({victim.worth for victim in victims}) > 1
 
     def _gather(self) -> Steps[tuple[FairShares, list[Victim], dict[Victim, Reservation]] | None]:
         """Read the shares, and find the candidates with their bookings. None: there are none."""
@@ -143,27 +157,3 @@ def _cause(victim: Reservation, shares: FairShares) -> PreemptionCause:
     if shares.is_within_nominal:
         return PreemptionCause.IN_COHORT_RECLAMATION
     return PreemptionCause.IN_COHORT_FAIR_SHARING
-
-
-def _in_fair_order(
-    victims: list[Victim],
-    reservations: Mapping[Victim, Reservation],
-    shares: FairShares,
-    strategies: Sequence[PreemptionStrategy],
-) -> Steps[tuple[list[Victim], dict[Victim, Reservation]]]:
-    """Give each running Workload its turn as its tier. Those that leave, and nominations, stay in front."""
-    ordered, running, by_victim = [], [], dict(reservations)
-    for batch in in_batches(victims):
-        for victim in batch:
-            if victim.leaving or reservations[victim].nominated:
-                ordered.append(victim)
-            else:
-                running.append(Candidate(victim, reservations[victim]))
-        yield 1
-    running = yield from sort_in_steps(running, key=lambda each: (each.victim.tier, each.victim.worth))
-    for turns in in_batches((yield from in_turns(running, shares, strategies)), 32):
-        for turn, (victim, reservation) in turns:
-            ordered.append(replace(victim, tier=(True, turn)))
-            by_victim[ordered[-1]] = reservation
-        yield 1
-    return ordered, by_victim
