@@ -235,10 +235,13 @@ class QueueManager:
         yield from self.pending[cluster_queue].split(peers, label_keys)
         self._due.add(cluster_queue)
 
-    def heads(self, *, only_recoveries: bool = False) -> Steps[list[tuple[str, EquivalenceClass]]]:
+    def heads(
+        self, *, among: Iterable[str] | None = None, only_recoveries: bool = False
+    ) -> Steps[list[tuple[str, EquivalenceClass]]]:
         """Take the class that is next in each active ClusterQueue that has one to try."""
+        yield from self.reorder()
         heads = []
-        for name in sorted(self._due):
+        for name in sorted(self._due) if among is None else among:
             queue, pending = self.catalog.cluster_queues.get(name), self.pending[name]
             is_active = queue is not None and not self.catalog.why_inactive(queue)
             head = pending.head(strict=queue.strict_fifo) if queue and is_active else None

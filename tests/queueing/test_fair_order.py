@@ -5,7 +5,7 @@ import pytest
 from extender.controllers.queue_statuses import write_cluster_queue_status, write_cohort_status
 from extender.metrics.queues import queue_gauges
 from extender.values.quantities import MAX_AMOUNT
-from tests.queueing.fair_world import fair_world, running, submit_many, weight
+from tests.queueing.fair_world import PREEMPTS, fair_world, running, submit_many, weight
 from tests.queueing.objects import GPU
 
 LENDER = {"t4": {"cpu": 8, GPU: 5}}
@@ -91,6 +91,15 @@ def test_the_last_card_goes_to(queues, cohorts, used, winner):
         world.submit(f"{queue}-last", queue, gpu=1)
     world.run()
     assert world.admitted()[-1] == f"{winner}-last"
+
+
+@pytest.mark.parametrize("preemption", [{}, PREEMPTS], ids=["without preemption", "with preemption"])
+def test_room_that_frees_at_once_is_divided_by_weight_with_no_eviction(preemption):
+    world = fair_world({"a": 0, "b": (0, "all", 3)}, {"all": 8}, cards=8, preemption=preemption)
+    for queue in "ab":
+        submit_many(world, queue, 8)
+    world.run()
+    assert (running(world), world.evictions) == ({"a": 2, "b": 6}, [])
 
 
 def test_share_goes_before_priority_and_divides_the_cards_as_work_ends():

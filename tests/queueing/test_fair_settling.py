@@ -9,7 +9,7 @@ from tests.queueing.fair_world import fair_world, running, submit_many
 from tests.queueing.random_world import RandomWorld
 
 MOST_NOMINATIONS = 100  # of at most 24 Workloads. They can go round in a circle without any eviction.
-CIRCLES = [3, 50, 84, 102]  # the seeds with which Kueue's rules alone evict for ever
+CIRCLES = [3, 50, 102, 135]  # the seeds with which Kueue's rules alone evict for ever
 
 
 class SettlingWorld(RandomWorld):

@@ -7,7 +7,7 @@ Its decisions take effect in the `QueueManager` and the ledger at once, and are 
 driver writes them onto the Workload objects (`queueing.lifecycle`), and passes those back to the manager.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 from extender.queueing.admission.catch_up import CatchUp
@@ -69,7 +69,6 @@ class Cycle:
         if self._manager.is_blocked() and not self._manager.recoveries:
             return False
         # 2. Take the head of each ClusterQueue.
-        yield from self._manager.reorder()
         heads = yield from self._manager.heads(only_recoveries=self._manager.is_blocked())
         # 3. Judge each on a snapshot.
         attempts = []
@@ -77,12 +76,12 @@ class Cycle:
             attempt = yield from self._contained(peers, self._nominate(queue, peers))
             if attempt is not None:
                 attempts.append(attempt)
-        # 4. Put them in order.
-        for attempt in (yield from self._in_order(attempts)):
-            # 5. Admit, preempt for or requeue each.
-            yield from self._contained(attempt.peers, self._carry_out(attempt))
-            if self._settings.fair_sharing is not None:
-                yield 1  # for choosing the next
+        # 4. Put them in order, and 5. admit, preempt for or requeue each.
+        if self._settings.fair_sharing is not None and len(attempts) > 1:
+            yield from self._carry_out_by_share(attempts)
+        else:
+            for attempt in classical_order(attempts):
+                yield from self._contained(attempt.peers, self._carry_out(attempt))
         return bool(heads)
 
     def tick(self) -> Steps[None]:
@@ -94,10 +93,16 @@ class Cycle:
         if self._settings.starvation_seconds is not None:
             yield from self._judge.starvation.choose(self._clock() - self._settings.starvation_seconds)
 
-    def _in_order(self, attempts: list[Attempt]) -> Steps[Iterable[Attempt]]:
-        if self._settings.fair_sharing is None or len(attempts) <= 1:
-            return classical_order(attempts)
-        return (yield from FairOrder(self._manager.reservations).of(attempts))
+    def _carry_out_by_share(self, attempts: list[Attempt]) -> Steps[None]:
+        order = FairOrder(self._manager.reservations)
+        for attempt in (yield from order.of(attempts)):
+            decisions = self._decisions
+            yield from self._contained(attempt.peers, self._carry_out(attempt))
+            yield 1
+            if order.note_turn(attempt) and decisions != self._decisions and not self._manager.is_blocked():
+                for queue, peers in (yield from self._manager.heads(among=[attempt.queue.name])):
+                    if further := (yield from self._contained(peers, self._nominate(queue, peers))):
+                        order.add(further)
 
     def _nominate(self, name: str, peers: EquivalenceClass) -> Steps[Attempt | None]:
         """Judge the first Workload of a class. None: it is gone, or has been requeued as it was."""

@@ -15,6 +15,8 @@ from extender.queueing.quota.tree import QuotaNode
 from extender.values.objects import Key
 from extender.values.steps import Steps
 
+MAX_FURTHER_HEADS = 64  # in one round, so that no queue waits long for its turn
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -43,11 +45,18 @@ def classical_order(attempts: Sequence[Attempt]) -> list[Attempt]:
 
 
 class FairOrder:
-    """Orders one round's attempts as Kueue does with fair sharing, on the live quota."""
+    """Orders one round's attempts as Kueue does with fair sharing, on the live quota.
+
+    Unlike in Kueue, a queue that has been served may enter its next head. Otherwise much room that frees at
+    once would be split evenly, whatever the shares, and some of it be taken back by evictions.
+    """
 
     def __init__(self, reservations: Reservations) -> None:
         self._reservations = reservations
         self._quota = reservations.tree
+        self._tournament = Tournament(self._rank)
+        self._unserved: dict[QuotaNode, set[str]] = {}  # by root, the queues that have not had a turn
+        self._further_heads = 0
 
     def of(self, attempts: Sequence[Attempt]) -> Steps[Iterator[Attempt]]:
         """Return the attempts one by one. Each is chosen by the shares that those before it have left.
@@ -59,10 +68,26 @@ class FairOrder:
             if isinstance(attempt.outcome, NoFit) or attempt.queue.name not in self._quota.queues:
                 first.append(attempt)
             else:
-                lines[self._quota.queues[attempt.queue.name]] = [attempt]
-        tournament = Tournament(self._rank)
-        yield from tournament.enter(lines)
-        return chain(classical_order(first), tournament.winners())
+                queue = self._quota.queues[attempt.queue.name]
+                lines[queue] = [attempt]
+                self._unserved.setdefault(queue.path[-1], set()).add(queue.name)
+        yield from self._tournament.enter(lines)
+        return chain(classical_order(first), self._tournament.winners())
+
+    def note_turn(self, attempt: Attempt) -> bool:
+        """Note that a queue has had its turn, and say whether its next head could go before another's."""
+        queue = self._quota.queues.get(attempt.queue.name)
+        if queue is None or isinstance(attempt.outcome, NoFit):
+            return False
+        unserved = self._unserved[queue.path[-1]]
+        unserved.discard(queue.name)
+        return bool(unserved) and self._further_heads < MAX_FURTHER_HEADS
+
+    def add(self, attempt: Attempt) -> None:
+        """Enter the next head of the queue that has just had its turn."""
+        self._further_heads += 1
+        if not isinstance(attempt.outcome, NoFit):
+            self._tournament.append(self._quota.queues[attempt.queue.name], attempt)
 
     def _rank(self, node: QuotaNode, attempt: Attempt) -> tuple[object, ...]:
         """Judge a node with the Workload added: whether it borrows for that, and then by its share."""

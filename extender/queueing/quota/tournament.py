@@ -44,6 +44,10 @@ class Tournament(Generic[T]):
             for each in node.path:
                 self._offer(each)
 
+    def append(self, queue: QuotaNode, item: T) -> None:
+        """Give the last winner's ClusterQueue a further item."""
+        self._lines[queue].append(item)
+
     def _offer(self, node: QuotaNode) -> None:
         if line := self._lines.get(node):
             item = line[0]
