@@ -1,71 +1,107 @@
 """With fair sharing, any fixed set of jobs settles, whether quota or real cards are short."""
 
+import random
+from copy import deepcopy
+
 import pytest
 
 from extender.queueing.model.phases import Phase
 from extender.queueing.notices import WorkloadChanged
 from extender.queueing.quota.preemption_history import PreemptionHistory
-from tests.queueing.fair_world import fair_world, running, submit_many
+from extender.queueing.settings import FairSharing
+from tests.queueing.fair_world import FINAL, INITIAL, PREEMPTS, fair_world, running, submit_many, weight
+from tests.queueing.objects import GPU
 from tests.queueing.random_world import RandomWorld
+from tests.queueing.world import World
 
-MOST_NOMINATIONS = 100  # of at most 24 Workloads. They can go round in a circle without any eviction.
-CIRCLES = [3, 50, 102, 135]  # the seeds with which Kueue's rules alone evict for ever
+MOST_NOMINATIONS = 60  # of at most 24 Workloads. Nominations can go round in a circle without any eviction.
+# With these seeds, shares alone never settle.
+CIRCLES_OF_NOMINATIONS = [3, 50, 102]
+CIRCLES_OF_EVICTIONS = [33, 83, 119, 262]
 
 
-class SettlingWorld(RandomWorld):
-    """With `replaces`, a victim is deleted and a copy takes its place, as with a Deployment's pod."""
+def fail_on_endless_nominations(world):
+    nominated = []
 
-    def __init__(self, seed, *, replaces=False):
-        super().__init__(seed, fair=True)
-        self.engine.bus.subscribe(WorkloadChanged, self._count_nomination)
-        self._nominations = 0
-        self._replaces = replaces
+    def count(notice):
+        if notice.after is Phase.NOMINATED and notice.before is not Phase.NOMINATED:
+            nominated.append(notice.key.name)
+            assert len(nominated) < MOST_NOMINATIONS, f"it never settles: {nominated[-12:]}"
 
-    def _count_nomination(self, notice):
-        self._nominations += notice.after is Phase.NOMINATED and notice.before is not Phase.NOMINATED
+    world.engine.bus.subscribe(WorkloadChanged, count)
 
-    def attempt(self):
-        assert self._nominations < MOST_NOMINATIONS, f"it never settles: {self.evictions[-12:]}"
-        return super().attempt()
+
+def check_stays_settled(world):
+    for _ in range(3):  # Nominations are planned again, and starving Workloads begin to collect.
+        world.wait(11)
+        world.run()
+    evictions = list(world.evictions)
+    world.wait(11)
+    world.run()
+    assert world.evictions == evictions
+
+
+class ReplacingWorld(World):
+    """A victim ends and a copy takes its place, as with a Deployment's pod."""
 
     def release(self, name):
-        if self._replaces:
-            self.submit_job(self.jobs[name])
-            self.finish(name)
-        else:
-            super().release(name)
-
-    def settle_three_waves(self):
-        for _ in range(3):
-            for _ in range(self.rng.randint(2, 8)):
-                self.submit_random_job()
-            self.run()
-        for _ in range(3):  # Nominations are planned again, and starving Workloads begin to collect.
-            self.wait(11)
-            self.run()
-        evictions = list(self.evictions)
-        for _ in range(3):
-            self.wait(11)
-            self.run()
-        assert self.evictions == evictions
+        copy = self.objects[f"{name}x"] = deepcopy(self.objects[name]) | {"status": {}}
+        copy["metadata"] |= {"name": f"{name}x", "uid": f"{name}x", "resourceVersion": next(self._numbers)}
+        self.publish(f"{name}x")
+        self.finish(name)
 
 
-@pytest.mark.parametrize("seed", [*range(4, 10), *CIRCLES])
-def test_a_fixed_set_of_jobs_settles(seed):
-    world = SettlingWorld(seed)
-    world.settle_three_waves()
-    world.check_nobody_waits_for_nothing()
+def compete_for_cards_and_cpus(seed, make_world=World):
+    """Three teams ask for slices, whole cards and cpus. Either quota may be short, or only the cards."""
+    rng = random.Random(seed)
+    choice = rng.choice
+    world = make_world(fair_sharing=FairSharing(choice([(FINAL,), (INITIAL,), (FINAL, INITIAL)])))
+    fail_on_endless_nominations(world)
+    for number in range(rng.randint(1, 3)):
+        world.node(f"n{number}", rng.randint(2, 4))
+    world.cohort("all", {"t4": {GPU: choice([6, 40]), "cpu": choice([8, 16, 100])}})
+    world.cohort("L", parentName="all")
+    for name in "abc":
+        quotas = {"t4": {GPU: choice([0, 0, 2]), "cpu": choice([0, 0, 4])}}
+        cohort = choice(["all", "all", "L"])
+        world.queue(name, quotas, cohortName=cohort, preemption=PREEMPTS, **weight(choice([1, 1, 2])))
+    for number in range(rng.randint(6, 14)):
+        cards, queue, pods, priority = map(choice, ([1, 1, 1, 2, 3], "abc", [1, 1, 2], [0, 0, 1, 2]))
+        mib = choice([None, 7680, 5000]) if cards == 1 else None
+        world.submit(
+            f"j{number}", queue, pods, priority, gpu=cards, gpumem=mib, cpu=str(choice([1, 1, 2, 4]))
+        )
+        if rng.random() < 0.5:
+            world.run()
+    check_stays_settled(world)
 
 
-@pytest.mark.parametrize("seed", CIRCLES[:2])
+@pytest.mark.parametrize("seed", [*range(6), *CIRCLES_OF_EVICTIONS])
+def test_jobs_that_compete_for_cards_and_cpus_settle(seed):
+    compete_for_cards_and_cpus(seed)
+
+
+@pytest.mark.parametrize("seed", CIRCLES_OF_EVICTIONS)
 def test_jobs_that_replace_their_evicted_workloads_settle_too(seed):
-    SettlingWorld(seed, replaces=True).settle_three_waves()
+    compete_for_cards_and_cpus(seed, ReplacingWorld)
 
 
 def test_it_is_the_history_that_ends_a_circle(monkeypatch):
     monkeypatch.setattr(PreemptionHistory, "add", lambda *_: None)
     with pytest.raises(AssertionError, match="never settles"):
-        SettlingWorld(CIRCLES[0]).settle_three_waves()
+        compete_for_cards_and_cpus(CIRCLES_OF_EVICTIONS[0])
+
+
+@pytest.mark.parametrize("seed", [4, 5, *CIRCLES_OF_NOMINATIONS])
+def test_a_fixed_set_of_jobs_settles_under_any_policies(seed):
+    world = RandomWorld(seed, fair=True)
+    fail_on_endless_nominations(world)
+    for _ in range(3):
+        for _ in range(world.rng.randint(2, 8)):
+            world.submit_random_job()
+        world.run()
+    check_stays_settled(world)
+    world.check_nobody_waits_for_nothing()
 
 
 def test_a_victim_may_evict_its_preemptors_like_once_the_work_has_changed():

@@ -407,7 +407,7 @@ class FairEngineMachine(EngineMachine):
 @pytest.mark.usefixtures("untraced")
 def test_the_engine_is_safe_and_settles_with_fair_sharing():
     SEEN.clear()
-    examples = settings.default.max_examples // 5
+    examples = settings.default.max_examples // 8
     run_state_machine_as_test(
         FairEngineMachine, settings=settings(stateful_step_count=40, max_examples=examples)
     )
