@@ -60,25 +60,30 @@ class FairPreemptionSearch(PreemptionSearch):
         )
         if shares is None:
             return None
-        displacers = yield from self._manager.history.displacers_of(self._workload)
-        candidates = yield from self._leaving()
-        reclaims = self._queue.reclaim_within_cohort != "Never"
-        others = (yield from shares.others_nearest_first()) if reclaims else []
-        at_best = shares.promised.copy()
-        for queue in [name, *others]:
-            yield 1
-            if queue == name or (
-                queue in self._snapshot.quota.queues and shares.may_take_from(queue, at_best)
-            ):
-                for batch in in_batches(self._reservations.of_queue(queue), 8):
-                    for victim in self._staying(batch):
-                        if self._may_evict(victim, shares, displacers):
-                            candidates.append(victim)
-                            at_best.add(queue, victim.usage, -1)
-                    yield 1
+        candidates = [*(yield from self._leaving()), *(yield from self._evictable(shares))]
         if not candidates and not self._may_wait_for_pods():
             return None
         return shares, *(yield from self._as_victims(Candidates(candidates, set()), collecting=False))
+
+    def _evictable(self, shares: FairShares) -> Steps[list[Reservation]]:
+        """Find the candidates of its own queue, and of the others whose shares are high enough."""
+        displacers = yield from self._manager.history.displacers_of(self._workload)
+        reclaims = self._queue.reclaim_within_cohort != "Never"
+        others = (yield from shares.others_nearest_first()) if reclaims else []
+        candidates, at_best = [], shares.promised.copy()
+        for queue in [shares.queue, *others]:
+            yield 1
+            if queue not in self._snapshot.quota.queues:  # It was made after the snapshot.
+                continue
+            if queue != shares.queue and not shares.may_take_from(queue, at_best):
+                continue
+            for batch in in_batches(self._reservations.of_queue(queue), 8):
+                for victim in self._staying(batch):
+                    if self._may_evict(victim, shares, displacers):
+                        candidates.append(victim)
+                        at_best.add(queue, victim.usage, -1)
+                yield 1
+        return candidates
 
     def _could_help(
         self, shares: FairShares, victims: list[Victim], reservations: Mapping[Victim, Reservation]
