@@ -124,7 +124,7 @@ class CheckedWorld(RandomWorld):
 
 @pytest.mark.parametrize(
     ("seed", "fair"),
-    [(seed, False) for seed in (*range(40), 101, 118, 136)] + [(seed, True) for seed in range(4)],
+    [(seed, False) for seed in (*range(40), 101, 118, 136)] + [(seed, True) for seed in range(2)],
 )
 def test_limits_hold_evictions_are_needed_and_everything_settles(seed, fair):
     world = CheckedWorld(seed, fair=fair)

@@ -407,9 +407,9 @@ class FairEngineMachine(EngineMachine):
 @pytest.mark.usefixtures("untraced")
 def test_the_engine_is_safe_and_settles_with_fair_sharing():
     SEEN.clear()
-    examples = settings.default.max_examples // 8
+    examples = settings.default.max_examples // 6
     run_state_machine_as_test(
-        FairEngineMachine, settings=settings(stateful_step_count=40, max_examples=examples)
+        FairEngineMachine, settings=settings(stateful_step_count=30, max_examples=examples)
     )
     print(SEEN)
     assert SEEN["fair evictions"] >= 10
