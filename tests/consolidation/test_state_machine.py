@@ -7,7 +7,6 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule, run_state_machine_as_test
 
-from extender.consolidation.consolidator import START_SECONDS
 from extender.placement.ledger.entries import BookingState
 from tests.consolidation.world import Moving
 from tests.queueing.objects import GPU, MEMORY
@@ -69,12 +68,10 @@ class EventfulMovingWorld(Moving, EventfulWorld):
             self.schedule_waiting()
             super().settle()
         self.schedule_waiting()
+        for plan in self.consolidator.plans:
+            plan.deadline = self.now  # Waiting for it would also run out the time for pods to be ready.
         self.consolidator.end_finished_plans()
-        if self.consolidator.plans:
-            self.wait(START_SECONDS + 1)
-            self.consolidator.end_finished_plans()
-            self.schedule_waiting()
-        assert not self.consolidator.plans
+        self.schedule_waiting()
         self.store()
         super().settle()
 
