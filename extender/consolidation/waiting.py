@@ -14,7 +14,6 @@ from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search.pod_sets import PodSet
 from extender.queueing.admission.judge import Judge
-from extender.queueing.admission.pending import EquivalenceClass
 from extender.queueing.admission.snapshot import Snapshots
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.status import Admission
@@ -134,18 +133,18 @@ class Waiting:
         queue = self._manager.catalog.cluster_queues.get(name)
         if queue is None or self._manager.catalog.why_inactive(queue):
             return []
-        classes: list[EquivalenceClass] = []
-        for batch in in_batches(list(self._manager.pending[name].classes.values())):
-            classes += [peers for peers in batch if peers.workloads]
-            if queue.strict_fifo and classes:
-                classes = [min(classes, key=lambda peers: peers.order)]
+        pending = self._manager.pending[name]
+        heads, without_room = [], []
+        for batch in in_batches(list(pending.classes.values()), 32):
+            for peers in (each for each in batch if each.workloads):
+                heads.append(peers.workloads[0])
+                if peers.no_fit is not None and peers.no_fit.waits_for_room:
+                    without_room.append(peers.workloads[0])
+            if queue.strict_fifo and heads:
+                heads = [min(heads, key=pending.place_of)]
+                without_room = [workload for workload in without_room if workload is heads[0]]
             yield 1
-        workloads = []
-        for batch in in_batches(classes, 32):
-            without_room = [peers for peers in batch if peers.no_fit and peers.no_fit.waits_for_room]
-            workloads += [peers.workloads[0] for peers in without_room if peers.workloads]
-            yield 1
-        return workloads
+        return without_room
 
     def _ways_of_workload(self, workload: Workload) -> Steps[Ways | None]:
         catalog = self._manager.catalog

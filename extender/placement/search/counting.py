@@ -7,7 +7,7 @@ import numpy as np
 
 from extender.devices.requests import HostRequest, PodRequest, SliceRequest
 from extender.placement.eligibility import Eligibility
-from extender.placement.ledger.columns import Amounts, Cards, Mask, Rows, per_node
+from extender.placement.ledger.columns import Amounts, Cards, Floats, Mask, Rows, per_node
 from extender.placement.ledger.view import HOST_LIMIT, LedgerView
 from extender.placement.search.containers import packing_order
 from extender.values.requests import ContainerPhase
@@ -76,6 +76,23 @@ def pods_by_host(ledger: LedgerView, host: HostRequest, rows: Rows) -> Amounts:
             free = np.maximum(ledger.free(resource).take(rows), 0)
             np.minimum(pods, free // min(amount, HOST_LIMIT), out=pods)
     return pods
+
+
+def worth_missing(ledger: LedgerView, eligibility: Eligibility, wanted: SliceRequest) -> Floats:
+    """Add up for each node the shares of memory or cores that its emptiest cards lack for one container.
+
+    It is infinite where too few cards could serve the container even if they were empty.
+    """
+    cards = ledger.cards
+    if wanted.count > len(cards.kind):
+        return np.full(len(ledger.nodes), np.inf)
+    memory_mib = wanted.memory_on(cards.memory_mib)
+    memory = (memory_mib - cards.free_memory_mib) / np.maximum(cards.memory_mib, 1)
+    cores = (wanted.cores - cards.free_cores) / np.maximum(cards.cores, 1)
+    is_suitable = eligibility.cards(wanted) & (cards.memory_mib >= memory_mib)
+    by_card = np.where(is_suitable, np.maximum(memory, cores).clip(0, 1), np.inf)
+    by_node: Floats = np.sort(by_card, axis=0)[: wanted.count].sum(axis=0)
+    return by_node
 
 
 def _is_at_least(one: SliceRequest, unit: SliceRequest) -> bool:

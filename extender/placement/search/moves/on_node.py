@@ -13,7 +13,7 @@ from extender.placement.ledger.entries import Owner, PodOwner
 from extender.placement.ledger.view import HOST_LIMIT, LedgerView
 from extender.placement.placer import Placer
 from extender.placement.search.containers import StepCounter, fits
-from extender.placement.search.counting import counted_slices
+from extender.placement.search.counting import counted_slices, worth_missing
 from extender.placement.search.pod_sets import PodSet
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps
@@ -39,18 +39,9 @@ def nearest_to_fitting(placer: Placer[LedgerView], pod_set: PodSet) -> Rows:
     What a node lacks is measured in cards, and its cpu and memory count as one card each.
     """
     ledger, rows = placer.ledger, np.flatnonzero(pod_set.allowed)
-    cards = ledger.cards.take(rows)
     lacking = np.zeros(len(rows))
     for wanted in counted_slices(pod_set.request):
-        if wanted.count > len(cards.kind):
-            return rows[:0]
-        memory_mib = wanted.memory_on(cards.memory_mib)
-        by_memory = (memory_mib - cards.free_memory_mib) / np.maximum(cards.memory_mib, 1)
-        by_cores = (wanted.cores - cards.free_cores) / np.maximum(cards.cores, 1)
-        by_card = np.maximum(np.maximum(by_memory, by_cores), 0)
-        is_suitable = placer.eligibility.cards(wanted).take(rows, axis=1) & (cards.memory_mib >= memory_mib)
-        by_card[~is_suitable] = np.inf
-        lacking += np.sort(by_card, axis=0)[: wanted.count].sum(axis=0)
+        lacking += worth_missing(ledger, placer.eligibility, wanted).take(rows)
     for resource in ("cpu", "memory"):
         if amount := min(pod_set.request.amount(resource), HOST_LIMIT):
             lacking += np.maximum(1 - ledger.free(resource).take(rows) / amount, 0)

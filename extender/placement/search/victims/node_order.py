@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from extender.devices.requests import SliceRequest
-from extender.placement.ledger.columns import Floats
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
-from extender.placement.search.counting import counted_slices
+from extender.placement.search.counting import counted_slices, worth_missing
 from extender.placement.search.pod_sets import PodSet
 from extender.placement.search.victims.costs import Costs
 from extender.placement.search.victims.evictions import Victim
@@ -22,7 +20,7 @@ def order_nodes(
     simulation = placer.ledger
     missing = np.zeros(len(pod_set.allowed))
     for wanted in counted_slices(pod_set.request):
-        missing = np.maximum(missing, _worth_missing(placer, wanted))
+        missing = np.maximum(missing, worth_missing(simulation, placer.eligibility, wanted))
         yield 2 * simulation.scan_work
 
     def least_cost(name: str) -> tuple[int, float]:
@@ -31,13 +29,3 @@ def order_nodes(
         return tier_start, max(worth, missing[row]) if worth and row is not None else worth
 
     return (yield from sort_in_steps(by_node, key=least_cost))
-
-
-def _worth_missing(placer: Placer[Simulation], wanted: SliceRequest) -> Floats:
-    """Add up for each node the shares of memory or cores that its emptiest cards lack for one container."""
-    cards = placer.ledger.cards
-    memory = (wanted.memory_on(cards.memory_mib) - cards.free_memory_mib) / np.maximum(cards.memory_mib, 1)
-    cores = (wanted.cores - cards.free_cores) / np.maximum(cards.cores, 1)
-    by_card = np.where(placer.eligibility.cards(wanted), np.maximum(memory, cores).clip(0, 1), np.inf)
-    by_node: Floats = np.sort(by_card, axis=0)[: wanted.count].sum(axis=0)
-    return by_node
