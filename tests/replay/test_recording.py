@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from extender.consolidation.pods import MOVABLE
 from extender.devices.vendors import NVIDIA
 from extender.kube.resources import PODS
 from extender.replay.objects import node_object
@@ -26,7 +27,7 @@ def test_a_recording_replays_and_holds_nothing_private(api, folder):
     api.add_node("gpu", cards=[{"model": "T4", "memory": 16000}, {"model": "A100", "memory": 80000}])
     api.add_node("dcu", kind="dcu", taints=[{"key": "dcu"}], labels={"pool": "dcu"})
     private = {"env": [{"name": "TOKEN", "value": "hunter2"}], "command": ["hunter2"], "image": "hunter2"}
-    annotations = {"note": "hunter2", "nvidia.com/use-gputype": "A100"}
+    annotations = {"note": "hunter2", "nvidia.com/use-gputype": "A100", MOVABLE: "false"}
     containers = [container("a", gpumem=1000) | private, container("b", gpumem=2000)]
     api.create(
         pod("two", scheduler="none", containers=containers, annotations=annotations, labels={"x": "hunter2"})
@@ -48,7 +49,7 @@ def test_a_recording_replays_and_holds_nothing_private(api, folder):
     assert recorder.returncode == 0, errors
     assert "hunter2" not in path.read_text()
     _, tolerant, train, two = sorted(read_recording(path, path.read_text()).pods, key=lambda each: each.name)
-    assert (two.arrival, two.start) == (0, None)
+    assert (two.arrival, two.start, two.obj["metadata"]["annotations"][MOVABLE]) == (0, None, "false")
     assert two.departure >= train.start > 0
     assert train.obj["metadata"]["ownerReferences"][0]["name"] == "train"
     assert tolerant.obj["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "team"}

@@ -35,6 +35,7 @@ def test_pods_with_cards_get_our_profile_and_hamis_defaults(cluster):
         ({"gpumem": 3000}, {"gpu": "1", "gpumem": "3k"}, ""),
         ({"gpumem": "4Gi"}, {"gpu": "1", "gpumem": "4096"}, "4Gi is taken as 4096"),
         ({"gpumem": 10, "gpucores": 150}, {"gpu": "1", "gpumem": "10", "gpucores": "100"}, "taken as 100"),
+        ({"dcu": 1, "annotations": {"vgpu-extender/movable": "yes"}}, {"dcunum": "1"}, "will not be moved"),
         (
             {"dcu": 1, "annotations": {"hami.io/node-scheduler-policy": "pack"}},
             {"dcunum": "1"},
@@ -50,7 +51,7 @@ def test_pods_with_cards_get_our_profile_and_hamis_defaults(cluster):
     # With this flag kubectl fails on warnings, and so we get to see them.
     output = cluster.kubectl("create", "-f-", "--warnings-as-errors", stdin=manifest, check=False)
     assert all(warning in output for _, _, warning in cases)
-    assert output.count("Warning:") == 4
+    assert output.count("Warning:") == 5
 
 
 def test_other_pods_are_left_alone(cluster):

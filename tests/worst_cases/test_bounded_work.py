@@ -7,36 +7,14 @@ import pytest
 
 from extender.placement.search.victims.search import VictimSearch
 from tests.harness.meter import Meter
-from tests.worst_cases import (
-    admitted,
-    backfill,
-    constraints,
-    custom_jobs,
-    fair_sharing,
-    filter_calls,
-    moves,
-    searches,
-)
+from tests.worst_cases import catalog, filter_calls, searches
 
 # A call costs about a microsecond with the work around it, so this is about the 50 ms that a step may take.
 MOST_CALLS_IN_A_STEP = 60_000
 MOST_GROWTH = 15  # for ten times the size
 
 # The Job of the most pods is the Job of 24,000 at twice the size, and is left to the benchmark.
-CASES = [
-    case
-    for case in (
-        searches.CASES
-        | filter_calls.CASES
-        | constraints.CASES
-        | admitted.CASES
-        | custom_jobs.CASES
-        | backfill.CASES
-        | fair_sharing.CASES
-        | moves.CASES
-    ).values()
-    if case is not searches.job_of_the_most_pods
-]
+CASES = [case for case in catalog.CASES.values() if case is not searches.job_of_the_most_pods]
 
 
 def steps_of(case, scale):

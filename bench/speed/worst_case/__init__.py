@@ -9,16 +9,7 @@ from bench.speed.report import Report
 from bench.speed.worst_case import backlog_churn, inputs, served
 from bench.speed.worst_case.pod_group import pod_group
 from bench.speed.worst_case.timing import Cost, StepTimer, collecting_as_the_server_does
-from tests.worst_cases import (
-    admitted,
-    backfill,
-    constraints,
-    custom_jobs,
-    fair_sharing,
-    filter_calls,
-    moves,
-    searches,
-)
+from tests.worst_cases import catalog, searches
 
 STEP_SECONDS = 0.05
 VICTIMS_SECONDS = 2.0
@@ -33,16 +24,7 @@ Measure = Callable[[float], Cost]  # takes the scale
 
 def measure(report: Report) -> None:
     report.heading("Worst cases of the engine: CPU in all and of the longest step, at a tenth and in full")
-    for name, case in (
-        searches.CASES
-        | filter_calls.CASES
-        | constraints.CASES
-        | admitted.CASES
-        | custom_jobs.CASES
-        | backfill.CASES
-        | fair_sharing.CASES
-        | moves.CASES
-    ).items():
+    for name, case in catalog.CASES.items():
         full = _compare(report, name, partial(_time_engine, case))
         if case is searches.victims_for_64_by_8:
             met = full.total <= VICTIMS_SECONDS

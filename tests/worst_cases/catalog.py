@@ -1,0 +1,23 @@
+"""Every worst case of the engine, by the name that the benchmark prints."""
+
+from tests.worst_cases import (
+    admitted,
+    backfill,
+    constraints,
+    custom_jobs,
+    fair_sharing,
+    filter_calls,
+    moves,
+    searches,
+)
+
+CASES = (
+    searches.CASES
+    | filter_calls.CASES
+    | constraints.CASES
+    | admitted.CASES
+    | custom_jobs.CASES
+    | backfill.CASES
+    | fair_sharing.CASES
+    | moves.CASES
+)
