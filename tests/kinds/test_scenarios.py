@@ -128,13 +128,14 @@ def test_a_deleted_job_keeps_its_quota_while_a_pod_holds_cards(cluster, operate)
     operate(JobSets)
     job_set = cluster.create(o.job_set())
     slow = cluster.annotate(k.running(cluster, 3)[0], {LINGER: "true"})
+    k.wait_for_usage(cluster, 3)  # the queue's status may be written after the pods have started
     cluster.delete(job_set)
     until(
         lambda: (
             len(cluster.items(PODS)) == 1 and "deletionTimestamp" in q.workload_of(cluster, "j")["metadata"]
         )
     )
-    stays(lambda: cluster.get(CLUSTER_QUEUES, "cq")["status"]["admittedWorkloads"] == 1, 0.3)
+    stays(lambda: cluster.get(CLUSTER_QUEUES, "cq")["status"]["admittedWorkloads"] == 1, 0.8)
     cluster.annotate(slow, {LINGER: None})
     k.wait_for_usage(cluster, 0)
     until(lambda: not k.workload_names(cluster))
