@@ -62,6 +62,8 @@ def downsample(weights: Mapping[K, float], limit: int, size: Callable[[K], Any])
         return dict(items)
     heavy, rest = items[: limit // 2], sorted(items[limit // 2 :], key=lambda item: size(item[0]))
     share = sum(weight for _, weight in rest) / (limit - len(heavy))
+    if not share:
+        return dict(heavy)
     sample: defaultdict[K, float] = defaultdict(float)
     owed = share / 2
     for key, weight in rest:

@@ -34,6 +34,13 @@ def test_a_large_node_is_avoided_only_where_pods_leave(departures, weight, is_av
     assert cluster.where(HALF).startswith("large") is not is_avoided
 
 
+@pytest.mark.parametrize(("departures", "is_avoided"), [(200, True), (0, False)], ids=str)
+def test_a_mix_may_have_more_classes_of_multi_card_pod_than_are_priced(departures, is_avoided):
+    cluster = with_a_half_on_the_large_node(departures=departures)
+    cluster.teach(*[HALF] * 300, *(ask(gpu=4, cpu=f"{milli}m") for milli in range(100, 200)), times=1)
+    assert cluster.where(HALF).startswith("large") is not is_avoided
+
+
 def test_a_pod_that_waits_counts_although_the_mix_has_none_like_it():
     cluster = with_a_half_on_the_large_node(departures=100)
     cluster.teach(HALF)

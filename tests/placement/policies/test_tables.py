@@ -138,6 +138,13 @@ def test_the_mix_stays_small_and_keeps_its_weight_and_its_common_requests():
     assert mix.weights[common] == 2000
 
 
+@pytest.mark.parametrize("weighed", [0, 1, 5, 6])
+def test_downsampling_copes_with_keys_that_weigh_nothing(weighed):
+    kept = downsample({size: int(size < weighed) for size in range(100)}, 10, lambda size: size)
+    assert len(kept) <= 10
+    assert {size: weight for size, weight in kept.items() if weight} == dict.fromkeys(range(weighed), 1)
+
+
 def test_downsampling_keeps_the_mean():
     kept = downsample({size: 1 + size % 3 for size in range(1000)} | {5000: 500}, 200, lambda size: size)
     assert kept[5000] == 500
