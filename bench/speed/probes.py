@@ -1,9 +1,11 @@
 """Running the extender with every feature on, and watching it from outside."""
 
 import asyncio
+import gc
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,6 +71,20 @@ class Stall(NamedTuple):
         return f"{self.busy * 1000:.0f} ms of CPU; the slowest answer took {self.waited * 1000:.0f} ms"
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Turn off this process's garbage collector.
+
+    A full collection here takes a third of a second. A probe that waited through one would count all the
+    steps that the extender took meanwhile as one.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 async def longest_stall(extender: Extender, during: Awaitable[object]) -> Stall:
     busy, waited, work = 0.0, 0.0, asyncio.ensure_future(during)
     statistics = Path(f"/proc/{extender.process.pid}/schedstat")
@@ -76,14 +92,15 @@ async def longest_stall(extender: Extender, during: Awaitable[object]) -> Stall:
     def clocks() -> tuple[float, float]:
         return int(statistics.read_text().split()[0]) / 1e9, time.perf_counter()
 
-    async with aiohttp.ClientSession() as session:
-        while not work.done():
-            cpu_before, began = clocks()
-            async with session.get(f"http://127.0.0.1:{extender.metrics_port}/healthz") as response:
-                await response.read()
-            cpu, now = clocks()
-            busy, waited = max(busy, cpu - cpu_before), max(waited, now - began)
-            await asyncio.sleep(0.005)
+    with _without_collections():
+        async with aiohttp.ClientSession() as session:
+            while not work.done():
+                cpu_before, began = clocks()
+                async with session.get(f"http://127.0.0.1:{extender.metrics_port}/healthz") as response:
+                    await response.read()
+                cpu, now = clocks()
+                busy, waited = max(busy, cpu - cpu_before), max(waited, now - began)
+                await asyncio.sleep(0.005)
     await work
     return Stall(busy, waited)
 
