@@ -47,16 +47,16 @@ class Candidates:
         queued: QueuedPods,
         limits: Limits,
         now: float,
-        evicted_next: Collection[str] = (),
+        moving_out: Collection[Owner] = (),
     ) -> None:
-        """`evicted_next` are the UIDs of pods that count as leaving already."""
+        """`moving_out` are the pods and holds that count as leaving already."""
         self._placer = placer
         self._holds = holds
         self._pods = pods
         self._queued = queued
         self._limits = limits
         self._now = now
-        self._evicted_next = evicted_next
+        self._moving_out = moving_out
         self._most_loss = math.inf
         self._by_node: dict[str, tuple[Mapping[Owner, Entry], list[_Priced]]] = {}
         self._has_room: dict[Hashable, bool] = {}  # for each kind of pod
@@ -78,14 +78,13 @@ class Candidates:
                 candidates.append(candidate)
         return candidates
 
-    def leaving(self, simulation: Simulation, node: str) -> Sequence[PodOwner]:
+    def leaving(self, simulation: Simulation, node: str) -> Sequence[Owner]:
         leaving = []
         for owner, entry in simulation.entries_on(node).items():
-            if isinstance(owner, PodOwner):
-                # The room of a pod whose Workload goes on passes to its replacement.
-                frees_room = entry.leaving_until > self._now and entry.pod_set not in self._holds.pod_sets
-                if frees_room or owner.uid in self._evicted_next:
-                    leaving.append(owner)
+            # The room of a pod whose Workload goes on passes to its replacement.
+            frees_room = entry.leaving_until > self._now and entry.pod_set not in self._holds.pod_sets
+            if (isinstance(owner, PodOwner) and frees_room) or owner in self._moving_out:
+                leaving.append(owner)
         return leaving
 
     def may_move(self, pod: CardPod, entry: Entry) -> bool:

@@ -24,6 +24,7 @@ from extender.consolidation.pods import CardPod
 from extender.consolidation.queued_pods import QueuedPods
 from extender.consolidation.settings import ConsolidationSettings
 from extender.consolidation.waiting import Waiting, WaitingWork, turn_of
+from extender.placement.ledger.entries import Owner, PodOwner
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.ledger.pods import PodBookings
@@ -212,8 +213,8 @@ class Consolidator:
                     plan.moves.append(move)
                 yield 2
         for plan in self.plans:
-            evicted_next = {move.uid for move in plan.moves}
-            proposal = yield from self._search(plan.work, self._new_candidates(evicted_next), most_moves=0)
+            candidates = self._new_candidates(self._moving_out(plan))
+            proposal = yield from self._search(plan.work, candidates, most_moves=0)
             if proposal is not None:
                 yield from self._room.keep(proposal)
         if self.new_places.awaits_replacement():
@@ -224,9 +225,23 @@ class Consolidator:
             self._end(plan)
             yield len(plan.moves)
 
-    def _new_candidates(self, evicted_next: Collection[str] = ()) -> Candidates:
+    def _moving_out(self, plan: MovePlan) -> set[Owner]:
+        """Return what a plan's moves will take off their old nodes.
+
+        Besides each pod, that is the hold which a takeover has restored for the replacement of an evicted
+        one. The replacement will take the new place instead.
+        """
+        owners: set[Owner] = {PodOwner(move.uid) for move in plan.moves}
+        for move in plan.moves:
+            if move.state is not MoveState.HELD and move.pod_set is not None:
+                holds = self._holds.by_node(move.pod_set).get(move.old_node, ())
+                if hold := next((each for each in holds if each not in owners), None):
+                    owners.add(hold)
+        return owners
+
+    def _new_candidates(self, moving_out: Collection[Owner] = ()) -> Candidates:
         return Candidates(
-            self._placer, self._holds, self.pods, self._queued, self.limits, self._clock(), evicted_next
+            self._placer, self._holds, self.pods, self._queued, self.limits, self._clock(), moving_out
         )
 
     def _search(self, work: WaitingWork, candidates: Candidates, most_moves: int) -> Steps[Proposal | None]:
@@ -257,7 +272,7 @@ class Consolidator:
     def _deadline(self, proposal: Proposal) -> float:
         now, found = self._clock(), proposal.found
         moving = filter(None, (self.pods.get(move.pod.owner.uid) for move in found.moves))
-        leaving = filter(None, (self._bookings.entry(owner.uid) for owner in found.gone))
+        leaving = filter(None, (self._placer.ledger.entries.get(owner) for owner in found.gone))
         ends = [*(now + pod.grace_seconds for pod in moving), *(entry.leaving_until for entry in leaving)]
         return max(ends, default=now) + START_SECONDS
 
@@ -270,7 +285,16 @@ class Consolidator:
         if row is None or not self._placer.eligibility.nodes(pod.rules)[row]:
             return None
         admission = self._queued.own_admission(pod)
-        move = Move(pod.key, pod.uid, pod.controller, planned.pod.booking.node, place, admission)
+        move = Move(
+            pod.key,
+            pod.uid,
+            pod.controller,
+            planned.pod.booking.node,
+            place,
+            admission,
+            pod.pod_set,
+            self._clock(),
+        )
         return move if self.new_places.hold(move) else None
 
     def _hold_again(self, move: Move) -> bool:
@@ -279,6 +303,8 @@ class Consolidator:
         if pod is not None and pod.pod_set is not None and not self._queued.would_be_replaced(pod):
             return False
         move.state = MoveState.EVICTED if pod is None else MoveState.HELD
+        if pod is None and self.new_places.find_replacement(move, self.pods):
+            return True
         return self.new_places.hold(move)
 
     def _offer_to_all(self) -> Steps[None]:

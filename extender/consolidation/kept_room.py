@@ -5,7 +5,7 @@ from typing import NamedTuple
 from extender.consolidation.queued_pods import QueuedPods
 from extender.consolidation.waiting import Waiting, WaitingWork, Ways
 from extender.placement.ledger.bookings import cards_still_fit, combined, host_fits, rooms_left
-from extender.placement.ledger.entries import NominationOwner, Owner
+from extender.placement.ledger.entries import HoldOwner, NominationOwner, Owner, PodOwner
 from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
 from extender.placement.ledger.nominations import Nominations
 from extender.placement.placer import Placer
@@ -51,7 +51,11 @@ class KeptRoom:
             return False
         self._nominations.drop(work.name)
         if proposal.admission is not None:
-            self._queued.nominate(work.key, proposal.admission, [pod.uid for pod in proposal.found.gone])
+            pods = [owner.uid for owner in proposal.found.gone if isinstance(owner, PodOwner)]
+            holders = [
+                owner.pod_set.workload for owner in proposal.found.gone if isinstance(owner, HoldOwner)
+            ]
+            self._queued.nominate(work.key, proposal.admission, [*pods, *holders])
         if (yield from self._nominate_places(work, plan)) and (yield from self._are_free(proposal)):
             return self.is_kept(work)
         self.release(work)

@@ -5,14 +5,17 @@
 Until the last state the place is a nomination under a name of its own, and then it is the replacement's.
 """
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from extender.consolidation.limits import Limits
+from extender.consolidation.pods import CardPod
 from extender.consolidation.queued_pods import QueuedPods
 from extender.devices.requests import PodRequest
 from extender.placement.ledger.bookings import Booking, Placement, cards_still_fit, host_fits, rooms_left
-from extender.placement.ledger.entries import Preemptor
+from extender.placement.ledger.entries import HoldOwner, Owner, PodOwner, PodSetKey, Preemptor
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.ledger.pods import PodBookings
 from extender.placement.search.replacements import same_cards
@@ -36,6 +39,8 @@ class Move:
     old_node: str
     place: Booking  # the new one
     admission: Admission | None = None  # that the replacement will need, if it is queued on its own
+    pod_set: PodSetKey | None = None  # None unless the pod is queued
+    planned_at: float = 0
     state: MoveState = MoveState.HELD
     replacement: Preemptor | None = None  # the pod or the Workload that has been handed the place
 
@@ -113,6 +118,21 @@ class NewPlaces:
                 self._nominations.add(key, request, placement)
                 return
 
+    def find_replacement(self, move: Move, pods: Mapping[str, CardPod]) -> bool:
+        """Say whether a new pod of the same controller has room on the new node, and if so end the move.
+
+        An earlier leader may have handed the place over without having stored that.
+        """
+        since = math.floor(move.planned_at)  # A pod's times are in whole seconds.
+        for owner in self._ledger.entries_on(move.place.node):
+            pod = pods.get(self._pod_uid_of(owner))
+            if pod is None or pod.uid in self._replacements:
+                continue
+            if pod.controller == move.controller and pod.since >= since:
+                self._hand_over(move, pod.uid, pod.uid)
+                return True
+        return False
+
     def release(self, move: Move) -> None:
         """Give up whatever is still kept for a move."""
         self._stop_keeping(move)
@@ -123,6 +143,12 @@ class NewPlaces:
             self._queued.release(move.replacement)
         else:
             self._nominations.drop(move.replacement)
+
+    def _pod_uid_of(self, owner: Owner) -> str:
+        """Return the UID of the pod that a booking is for. For a hold, that is its Workload's owner."""
+        if isinstance(owner, HoldOwner) and (entry := self._manager.entries.get(owner.pod_set.workload)):
+            return entry.workload.job_uid
+        return owner.uid if isinstance(owner, PodOwner) else ""
 
     def _as_place_for(self, request: PodRequest, move: Move) -> Placement | None:
         """Return the move's place as a pod with this request would take it, if it is such a pod's."""

@@ -1,5 +1,7 @@
 """Which pods move, where to, and what is kept meanwhile."""
 
+from dataclasses import replace
+
 import pytest
 
 from extender.consolidation.consolidator import START_SECONDS
@@ -240,6 +242,70 @@ def test_a_restart_goes_on_with_a_stored_move(evicted):
     assert len(world.moved) == 1
     assert world.admitted() == ["large"]
     assert not world.waiting()
+
+
+@pytest.mark.parametrize("has_ended", [False, True], ids=["while it terminates", "once it has ended"])
+@pytest.mark.parametrize("kind", ["Job", "Deployment"])
+def test_a_restart_keeps_the_room_although_the_evicted_pods_workload_is_still_admitted(kind, has_ended):
+    world = MovingWorld()
+    world.node("a", cards=2)
+    add_queue(world)
+    world.submit("small", **SMALL)
+    if kind == "Deployment":
+        world.deploy("small", "replica-set")
+    world.run()
+    world.node("b", cards=1)
+    world.start("large", gpu=2)
+    world.wait(10)
+    world.plan_moves()
+    world.store()
+    ((_, move),) = world.consolidator.due_evictions()
+    world.pods[move.uid].terminating = True
+    if has_ended:
+        world.end_pod(move.uid)
+    world.restart()
+    world.decide()
+    assert not world.schedule(world.unqueued("other", gpu=1), world.rows("a")).placement
+    assert "Pods are being moved to make room" in world.message("large")
+    if kind == "Deployment":
+        world.finish("small")
+        world.deploy(world.submit_like("small"), "replica-set")
+    world.settle_moves()
+    assert world.cards_of("large") == ["GPU-a-0", "GPU-a-1"]
+    assert world.cards_of("small'" if kind == "Deployment" else "small") == ["GPU-b-0"]
+
+
+@pytest.mark.parametrize("is_bound", [False, True], ids=["admitted", "bound"])
+def test_a_restart_keeps_no_second_place_or_quota_for_a_replacement_that_has_its_own(is_bound):
+    world = MovingWorld()
+    world.node("a", cards=2)
+    add_queue(world, gpus=2)
+    world.submit("small", **SMALL)
+    world.deploy("small", "replica-set")
+    world.run()
+    world.node("b", cards=1)
+    world.serve("large", gpu=2)
+    assert len(world.consolidate()) == 1
+    world.decide()
+    if is_bound:
+        world.run()
+    world.restart()
+    world.start("next", gpu=1, gpumem=13000)
+    assert world.admitted() == ["small'", "next"]
+    assert world.cards_of("next") == ["GPU-b-0"]
+
+
+def test_a_restart_does_not_take_an_older_replica_on_the_new_node_for_the_replacement():
+    world = MovingWorld()
+    world.node("a", cards=2)
+    world.node("b", cards=1)
+    for name, node in (("x", "a"), ("older", "b")):
+        world.serve(name, node, **SMALL)
+        world.card_pods[name] = replace(world.card_pods[name], controller="x")
+    world.serve("large", gpu=2)
+    assert world.consolidate() == ["x"]
+    world.restart()
+    assert not world.schedule(world.unqueued("other", gpu=1, gpumem=13000), world.rows("b")).placement
 
 
 def test_nobody_is_evicted_for_work_that_has_gone_and_nothing_stays_kept():

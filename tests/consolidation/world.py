@@ -48,7 +48,10 @@ class Moving:
         plans = []
         for plan in self.consolidator.plans:
             held = filter(self.consolidator.new_places.is_held, plan.moves)
-            moves = [(m.pod, m.uid, m.controller, m.old_node, m.place, m.admission) for m in held]
+            moves = [
+                (m.pod, m.uid, m.controller, m.old_node, m.place, m.admission, m.pod_set, m.planned_at)
+                for m in held
+            ]
             plans.append((plan.work, moves, plan.deadline))
         self.stored = plans, deepcopy(self.consolidator.limits.history)
 
@@ -152,7 +155,7 @@ class Moving:
 
     def publish(self, name):
         super().publish(name)
-        if name in self.controllers and (workload := self.record(name)).waiting:
+        if name in self.controllers and ((workload := self.record(name)).waiting or not self.pods_of(name)):
             template, uid = workload.pod_sets[0].template, f"gated-{name}"
             gated = CardPod(key(uid), uid, self.controllers[name], template.request, template.rules, self.now)
             self.consolidator.set_pod(uid, gated)

@@ -18,6 +18,7 @@ from extender.devices.vendors import DeviceSettings, Vendor
 from extender.kube.client import Client
 from extender.kube.resources import CONFIG_MAPS
 from extender.placement.ledger.bookings import Booking
+from extender.placement.ledger.entries import PodSetKey
 from extender.queueing.model.status import Admission, PodSetAssignment
 from extender.values.objects import Json, Key
 
@@ -53,6 +54,8 @@ class _Move(_Stored):
     old_node: str
     place: _Place
     quota: _Quota | None = None
+    pod_set: tuple[str, str] | None = None  # the names of the Workload and of its pod set
+    planned_at: float = 0
 
 
 class _Plan(_Stored):
@@ -156,6 +159,8 @@ def _write_move(move: Move) -> _Move:
         old_node=move.old_node,
         place=place,
         quota=quota,
+        pod_set=(move.pod_set.workload.name, move.pod_set.pod_set) if move.pod_set else None,
+        planned_at=move.planned_at,
     )
 
 
@@ -173,4 +178,8 @@ def _read_move(move: _Move, vendors: Mapping[str, Vendor]) -> Move:
         admission = Admission(
             quota.cluster_queue, (PodSetAssignment(quota.pod_set, 1, quota.flavors, quota.usage),)
         )
-    return Move(Key(move.namespace, move.name), move.uid, move.controller, move.old_node, booking, admission)
+    pod, pod_set = Key(move.namespace, move.name), None
+    if move.pod_set is not None:
+        workload, name = move.pod_set
+        pod_set = PodSetKey(Key(move.namespace, workload), name)
+    return Move(pod, move.uid, move.controller, move.old_node, booking, admission, pod_set, move.planned_at)

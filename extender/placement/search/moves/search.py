@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from extender.placement.ledger.bookings import Booking, Placement
-from extender.placement.ledger.entries import Owner, PodOwner
+from extender.placement.ledger.entries import Owner
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search import constrained
@@ -32,8 +32,8 @@ class RunningPods(Protocol):
     def candidates_on(self, simulation: Simulation, node: str) -> Steps[Sequence[Candidate]]:
         """List the pods that may be moved."""
 
-    def leaving(self, simulation: Simulation, node: str) -> Sequence[PodOwner]:
-        """List the pods that are on their way out, and need no new place."""
+    def leaving(self, simulation: Simulation, node: str) -> Sequence[Owner]:
+        """List the pods and holds that are on their way out, and need no new place."""
 
 
 class PlannedMove(NamedTuple):
@@ -44,7 +44,7 @@ class PlannedMove(NamedTuple):
 class Rearrangement(NamedTuple):
     plan: Plan  # of the waiting pods
     moves: Sequence[PlannedMove]  # none if they fit without any
-    gone: Sequence[PodOwner]  # all that must have left: those that move, and those that are leaving anyway
+    gone: Sequence[Owner]  # all that must have left: those that move, and those that are leaving anyway
 
 
 class _Clearing(NamedTuple):
@@ -52,7 +52,7 @@ class _Clearing(NamedTuple):
 
     row: int
     moving: Sequence[Candidate]
-    leaving: Sequence[PodOwner]
+    leaving: Sequence[Owner]
 
 
 class MoveSearch:
@@ -68,7 +68,7 @@ class MoveSearch:
         self._most_moves = most_moves
         self._plan: list[PlannedPod] = []
         self._moving: list[Candidate] = []
-        self._gone: dict[PodOwner, Booking] = {}  # the pods that move or leave, and their old places
+        self._gone: dict[Owner, Booking] = {}  # the pods that move or leave, and their old places
 
     def run(self, pod_sets: Sequence[PodSet]) -> Steps[Rearrangement | None]:
         start = self._simulation.checkpoint()
@@ -123,7 +123,7 @@ class MoveSearch:
                 break
         return best
 
-    def _bookings_but(self, leaving: Sequence[PodOwner], node: str) -> dict[Owner, Booking]:
+    def _bookings_but(self, leaving: Sequence[Owner], node: str) -> dict[Owner, Booking]:
         bookings = {owner: entry.booking for owner, entry in self._simulation.entries_on(node).items()}
         for owner in leaving:
             bookings.pop(owner, None)
@@ -159,7 +159,7 @@ class MoveSearch:
         yield from self._simulation.rollback(checkpoint)
         return outcome
 
-    def _old_places(self, clearing: _Clearing) -> dict[PodOwner, Booking]:
+    def _old_places(self, clearing: _Clearing) -> dict[Owner, Booking]:
         entries = self._simulation.entries_on(self._simulation.node_at(clearing.row).name)
         owners = [*(candidate.owner for candidate in clearing.moving), *clearing.leaving]
         return {owner: entries[owner].booking for owner in owners}
