@@ -12,7 +12,8 @@ _WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _QUALIFIED_NAME = f"^({_SUBDOMAIN}/)?{_WORD}$"
 
 ObjectName = Annotated[str, Field(max_length=253, pattern=f"^{_SUBDOMAIN}$")]
-PodSetName = Annotated[str, Field(max_length=63, pattern=f"^{_DNS_LABEL}$")]
+DnsLabel = Annotated[str, Field(max_length=63, pattern=f"^{_DNS_LABEL}$")]
+PodSetName = DnsLabel
 QualifiedName = Annotated[str, Field(max_length=317, pattern=_QUALIFIED_NAME)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=f"^({_WORD})?$")]
 Labels = Annotated[

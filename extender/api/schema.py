@@ -39,6 +39,8 @@ class Keywords:
 
 
 ATOMIC = Keywords({"x-kubernetes-map-type": "atomic"})
+SET = Keywords({"x-kubernetes-list-type": "set"})
+IMMUTABLE = Keywords({_RULES: [{"rule": "self == oldSelf", "message": "field is immutable"}]})
 
 
 def keyed_by(*keys: str) -> Keywords:

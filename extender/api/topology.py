@@ -1,7 +1,38 @@
-"""The topology fields of a Workload. We keep them and act on none, so only their shape is checked."""
+"""Topology, and the fields with which a Workload asks for a place in one and is given it."""
 
-from extender.api.fields import Int32
-from extender.api.schema import Model
+from typing import Annotated
+
+from pydantic import Field
+
+from extender.api.fields import Int32, QualifiedName
+from extender.api.schema import IMMUTABLE, Model, check
+
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+class TopologyLevel(Model):
+    node_label: Annotated[QualifiedName, Field(max_length=316)]
+    """The label whose value says in which domain of this level a node is."""
+
+
+class TopologySpec(Model):
+    levels: Annotated[
+        list[TopologyLevel],
+        Field(min_length=1, max_length=16),
+        IMMUTABLE,
+        check("self.all(a, self.exists_one(b, a.nodeLabel == b.nodeLabel))", "must be unique"),
+        check(
+            f"self.all(a, a.nodeLabel != '{_HOSTNAME}') || self[size(self) - 1].nodeLabel == '{_HOSTNAME}'",
+            f"{_HOSTNAME} can only be the last level",
+        ),
+    ]
+    """From the widest to the narrowest, such as block, rack and host."""
+
+
+class Topology(Model):
+    """How nodes are grouped by the network between them. A ResourceFlavor names it."""
+
+    spec: TopologySpec
 
 
 class SliceConstraint(Model):

@@ -31,6 +31,7 @@ NODES = Resource("v1", "Node", "nodes")
 PERSISTENT_VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 PERSISTENT_VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes")
 PODS = Resource("v1", "Pod", "pods")
+POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 SECRETS = Resource("v1", "Secret", "secrets")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
@@ -64,9 +65,15 @@ RESOURCE_CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
 RESOURCE_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices")
 
 _KUEUE = "kueue.x-k8s.io/v1beta2"
+ADMISSION_CHECKS = Resource(_KUEUE, "AdmissionCheck", "admissionchecks")
 CLUSTER_QUEUES = Resource(_KUEUE, "ClusterQueue", "clusterqueues")
 COHORTS = Resource(_KUEUE, "Cohort", "cohorts")
 LOCAL_QUEUES = Resource(_KUEUE, "LocalQueue", "localqueues")
+PROVISIONING_REQUEST_CONFIGS = Resource(_KUEUE, "ProvisioningRequestConfig", "provisioningrequestconfigs")
 RESOURCE_FLAVORS = Resource(_KUEUE, "ResourceFlavor", "resourceflavors")
+TOPOLOGIES = Resource(_KUEUE, "Topology", "topologies")
 WORKLOADS = Resource(_KUEUE, "Workload", "workloads")
 WORKLOAD_PRIORITY_CLASSES = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
+
+# The cluster's autoscaler brings this CRD, so it may be missing.
+PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")

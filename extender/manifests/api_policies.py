@@ -74,7 +74,8 @@ def _size_policies() -> list[Json]:
             rule(resources.WORKLOADS.api_version, ["workloads/status"], ["UPDATE"]),
             when=f"{_WAS_RESERVED} && has(object.status) && has(object.status.admission)"
             " && object.status.admission != oldObject.status.admission",
-            # Go clients leave out empty maps and the other version's topology, and respell quantities.
+            # The topology of an assignment is free to change: it may come late, and nodes get replaced.
+            # Go clients leave out empty maps, and respell quantities.
             check=f"object.{assignments}.all(new, oldObject.{assignments}.all(old, new.name != old.name"
             " || new.?flavors.orValue({}) == old.?flavors.orValue({})"
             f" && ({_IS_ELASTIC} || {same_size})))",

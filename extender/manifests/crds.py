@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from extender.api.admission_checks import AdmissionCheck, ProvisioningRequestConfig
 from extender.api.cluster_queues import ClusterQueue, ClusterQueueV1Beta1
 from extender.api.flavors import ResourceFlavor
 from extender.api.local_queues import LocalQueue, LocalQueueV1Beta1
 from extender.api.quotas import Cohort
 from extender.api.schema import Model, structural_schema
+from extender.api.topology import Topology
 from extender.api.workloads import Workload, WorkloadPriorityClass
 from extender.kube import resources
 from extender.kube.resources import Resource
@@ -85,6 +87,9 @@ _KINDS = (
         ("wpc",),
         (_column("Value", ".value", "integer"),),
     ),
+    _Kind(resources.TOPOLOGIES, Topology, ("topo",)),
+    _Kind(resources.ADMISSION_CHECKS, AdmissionCheck, ("ac",)),
+    _Kind(resources.PROVISIONING_REQUEST_CONFIGS, ProvisioningRequestConfig, ("prc",)),
 )
 
 

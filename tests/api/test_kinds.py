@@ -1,4 +1,4 @@
-"""What a user sees of the six kinds, on the real API server."""
+"""What a user sees of Kueue's kinds, on the real API server."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def test_only_the_queues_need_a_conversion_webhook(api):
     assert converted == {"ClusterQueue", "LocalQueue"}
     flags = ("--server-side", "--force-conflicts", "--dry-run=server")
     assert (
-        api.kubectl("apply", *flags, "-f", "-", stdin=yaml.safe_dump_all(definitions)).count("applied") == 6
+        api.kubectl("apply", *flags, "-f", "-", stdin=yaml.safe_dump_all(definitions)).count("applied") == 9
     )
 
 

@@ -23,6 +23,7 @@ _SWEPT = (
     Resource("apps/v1", "DaemonSet", "daemonsets"),
     Resource("apps/v1", "ReplicaSet", "replicasets"),
     r.PODS,
+    r.POD_TEMPLATES,
     r.RESOURCE_CLAIMS,
     Resource(r.RESOURCE_CLAIMS.api_version, "ResourceClaimTemplate", "resourceclaimtemplates"),
     r.RESOURCE_SLICES,

@@ -47,11 +47,22 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, cohorts, localqueues, resourceflavors, workloadpriorityclasses, workloads]
     verbs: [get, list, watch]
-  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, resourceflavors], verbs: [patch]}
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [admissionchecks, provisioningrequestconfigs, topologies]
+    verbs: [get, list, watch]
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks, clusterqueues, resourceflavors, topologies], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [create, update, patch, delete]}
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
     verbs: [update]
+  # To answer the checks that ask an autoscaler for nodes. A Workload owns its requests, and they their templates.
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status], verbs: [update, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/finalizers], verbs: [update]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, update, patch, delete]}
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/finalizers], verbs: [update]}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [clusterqueues.kueue.x-k8s.io, localqueues.kueue.x-k8s.io]
