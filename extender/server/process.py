@@ -38,6 +38,7 @@ from extender.sync.queues import QueueSync
 from extender.values.objects import Key
 from extender.webhooks.ca_bundle import Trust
 from extender.webhooks.conversion import mutate_workload
+from extender.webhooks.core_quotas import CoreQuotas
 from extender.webhooks.pods import PodHook
 from extender.webhooks.probe import ProbeAnswer, answering_probes
 from extender.webhooks.queue_objects import WARNINGS_PATH, warn_of_queue
@@ -124,7 +125,8 @@ class Process:
         self._mover: Mover | None = None
         if settings.consolidation.enabled:
             self._mover = Mover(writer, self._cluster, self._recorder, options.namespace)
-        pods = PodHook(settings, self._cluster.mode)
+        core_quotas = CoreQuotas(informers, settings.devices)
+        pods = PodHook(settings, self._cluster.mode, core_quotas)
         self._hooks: dict[str, Hook] = {"/mutate-pod": answering_probes(pods.mutate, self._probe_answer)}
         self._queue: QueueStage | None = None
         self._standby_recorder = Recorder(client)  # for what only this replica knows
@@ -132,6 +134,8 @@ class Process:
         if settings.queueing.enabled:
             sync = QueueSync(informers, self._cluster, settings.queueing)
             self._queue = QueueStage(writer, informers, engine, sync, self._recorder, options.namespace)
+            if sync.dry_runs is not None:  # The webhook's answer depends on these quotas.
+                core_quotas.on_change = sync.dry_runs.outdate
             queues = QueueHooks(
                 client,
                 informers,

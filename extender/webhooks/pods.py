@@ -14,6 +14,8 @@ from extender.devices.requests import (
     written_resource,
     written_resources,
 )
+from extender.devices.vendors import Vendor
+from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.templates import copy_json
 from extender.kube.pacing import run_paced
 from extender.sync.mode import Mode
@@ -23,6 +25,7 @@ from extender.values.quantities import parse_amount
 from extender.values.requests import containers_of
 from extender.values.selectors import NodeRulesError, parse_node_rules, parse_preferred_terms
 from extender.values.steps import Steps, in_batches
+from extender.webhooks.core_quotas import CoreQuotas
 from extender.webhooks.review import DeniedError, Review
 
 _DEFAULT_SCHEDULER = "default-scheduler"
@@ -31,7 +34,8 @@ _DEFAULT_SCHEDULER = "default-scheduler"
 class PodHook:
     """Checks and completes each new pod that asks for cards, and sends it to our scheduler profile."""
 
-    def __init__(self, settings: Settings, mode: Mode) -> None:
+    def __init__(self, settings: Settings, mode: Mode, core_quotas: CoreQuotas | None = None) -> None:
+        self._core_quotas = core_quotas
         self._settings = settings
         self._mode = mode
         self._devices = settings.devices
@@ -69,7 +73,7 @@ class PodHook:
             yield from self._write_environment(spec, PodRequest())
             return
         if request.slices:
-            _write_request(review, request)
+            self._write_request(review, request)
         yield from self._write_environment(spec, request)
 
         # The default scheduler would wait for ever for a node that advertises memory or cores.
@@ -136,6 +140,35 @@ class PodHook:
                 f"only the scheduler writes these, so they were dropped: {', '.join(dropped)}"
             )
 
+    def _write_request(self, review: Review, request: PodRequest) -> None:
+        """Write HAMi's defaults and the vendor's RuntimeClass into a pod with cards."""
+        spec = review.object["spec"]
+        if len({wanted.vendor for wanted in request.slices}) > 1:
+            review.warnings.append(
+                "the pod asks for two vendors' cards; it may fail at admission, because the first device "
+                "plugin clears the node lock that the second needs"
+            )
+        containers = [container for _, container in containers_of(spec)]
+        for wanted in request.slices:
+            with_cores = self._must_write_cores(review, wanted.vendor)
+            _write_defaults(containers[wanted.position], wanted, with_implied_cores=with_cores)
+            if wanted.vendor.runtime_class_name:
+                spec.setdefault("runtimeClassName", wanted.vendor.runtime_class_name)
+
+    def _must_write_cores(self, review: Review, vendor: Vendor) -> bool:
+        """Whether the 100 cores that a whole card implies must be written on the pod.
+
+        As a rule they are not: no node advertises cores, so an autoscaler would add no node for the pod.
+        """
+        if not vendor.exclusive_default:
+            return False
+        # A group's pod sets are named after their members' resources, so a replacement must be written as
+        # the pod before it was, whichever quotas and releases have come and gone since.
+        if group_of(review.object):
+            return True
+        quotas = self._core_quotas
+        return quotas is not None and quotas.counts(review.namespace, vendor.cores_resource)
+
     def _write_environment(self, spec: Json, request: PodRequest) -> Steps[None]:
         """Set the variables through which HAMi's configuration reaches the containers."""
         for vendor in self._devices.vendors:
@@ -180,28 +213,13 @@ def _check_unprivileged(spec: Json) -> None:
             )
 
 
-def _write_request(review: Review, request: PodRequest) -> None:
-    """Write HAMi's defaults and the vendor's RuntimeClass into a pod with cards."""
-    spec = review.object["spec"]
-    if len({wanted.vendor for wanted in request.slices}) > 1:
-        review.warnings.append(
-            "the pod asks for two vendors' cards; it may fail at admission, because the first device "
-            "plugin clears the node lock that the second needs"
-        )
-    containers = [container for _, container in containers_of(spec)]
-    for wanted in request.slices:
-        _write_defaults(containers[wanted.position], wanted)
-        if wanted.vendor.runtime_class_name:
-            spec.setdefault("runtimeClassName", wanted.vendor.runtime_class_name)
-
-
-def _write_defaults(container: Json, wanted: SliceRequest) -> None:
+def _write_defaults(container: Json, wanted: SliceRequest, *, with_implied_cores: bool) -> None:
     """Write into a container's resources what HAMi's defaults and our corrections have made of them."""
     vendor, written = wanted.vendor, written_resources(container)
     changes = {}
     if vendor.count_resource not in written:
         changes[vendor.count_resource] = wanted.count
-    if wanted.cores == 100 and (vendor.exclusive_default or vendor.cores_resource in written):
+    if wanted.cores == 100 and (with_implied_cores or vendor.cores_resource in written):
         changes[vendor.cores_resource] = 100
     if vendor.memory_factor == 1 and is_in_bytes(written.get(vendor.memory_resource, 0)):
         changes[vendor.memory_resource] = wanted.memory_mib

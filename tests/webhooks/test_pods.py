@@ -31,7 +31,7 @@ def limits(obj):
 def test_pods_with_cards_get_our_profile_and_hamis_defaults(cluster):
     cases = [
         ({"containers": [container(dcu=1), container("b", gpu=1)]}, {"dcunum": "1"}, "two vendors' cards"),
-        ({"gpu": 1}, {"gpu": "1", "gpucores": "100"}, ""),
+        ({"gpu": 1}, {"gpu": "1"}, ""),
         ({"gpumem": 3000}, {"gpu": "1", "gpumem": "3k"}, ""),
         ({"gpumem": "4Gi"}, {"gpu": "1", "gpumem": "4096"}, "4Gi is taken as 4096"),
         ({"gpumem": 10, "gpucores": 150}, {"gpu": "1", "gpumem": "10", "gpucores": "100"}, "taken as 100"),

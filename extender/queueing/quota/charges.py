@@ -112,7 +112,7 @@ def _as_given(requests: Quantities, wanted: SliceRequest, card_mib: int, *, impl
     if implied:
         return requests | given
     written = {name: quantity for name, quantity in given.items() if requests.get(name)}
-    if wanted.whole:  # The pod webhook writes these cores, so on a pod they need not be the user's.
+    if wanted.whole:  # The pod webhook may write these cores, so on a pod they need not be the user's.
         written.pop(vendor.cores_resource, None)
     # A percentage alone must not get a card from a queue that covers none.
     written = written or {vendor.count_resource: given[vendor.count_resource]}
