@@ -15,7 +15,7 @@ from extender.kube import resources
 from extender.kube.resources import Resource
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.queueing.keys import GROUP, RESOURCE_IN_USE
-from extender.queueing.model.coverage import LABELS_AND_ANNOTATIONS, TOPOLOGY_REQUEST_FIELDS, Support
+from extender.queueing.model.coverage import LABELS_AND_ANNOTATIONS, Support
 from extender.values.objects import Json
 from extender.webhooks.queue_objects import FINALIZER_PATH, WARNINGS_PATH
 
@@ -191,21 +191,12 @@ def workload_webhook(target: WebhookTarget) -> Json:
 
 def _asks_in_vain() -> str:
     """Write the CEL for whether a Workload gains a field or an annotation that has no effect."""
-    fields = [name for name, each in TOPOLOGY_REQUEST_FIELDS.items() if each.support is Support.WARNING]
-    prefers = " || ".join(f"has(p.topologyRequest.{name})" for name in fields)
-    keys = [
-        key
-        for key, each in LABELS_AND_ANNOTATIONS.items()
-        if each.support is Support.WARNING and not each.on_pods
-    ]
+    keys = [key for key, each in LABELS_AND_ANNOTATIONS.items() if each.support is Support.WARNING]
     gains_key = (
         f"object.metadata.?annotations.orValue({{}}).exists(key, {keys}.exists(start, key.startsWith(start))"
         " && (oldObject == null || !oldObject.metadata.?annotations[?key].hasValue()))"
     )
-    return (
-        f"{gains_key} || oldObject == null && (object.?spec.?preemptionGates.hasValue()"
-        f" || object.?spec.?podSets.orValue([]).exists(p, has(p.topologyRequest) && ({prefers})))"
-    )
+    return f"{gains_key} || oldObject == null && object.?spec.?preemptionGates.hasValue()"
 
 
 def queue_warnings_webhook(target: WebhookTarget) -> Json:

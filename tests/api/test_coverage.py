@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender.api.topology import TopologyRequest
 from extender.config.settings import ConfigPaths, load_settings
 from extender.jobs.framework.unsupported import ineffective_features, unsupported_features
 from extender.kube.resources import CLUSTER_QUEUES, JOBS, WORKLOADS
@@ -17,23 +16,20 @@ from extender.queueing.model.coverage import (
     FIELDS,
     LABELS_AND_ANNOTATIONS,
     MAX_WARNINGS,
-    TOPOLOGY_REQUEST_FIELDS,
     Support,
 )
 from extender.queueing.model.queue_warnings import queue_warnings
-from extender.queueing.model.unsupported import why_unsupported, workload_warnings
 from extender.queueing.settings import AdmissionFairSharing, FairSharing
-from extender.values.conditions import find_condition, is_true
+from extender.values.conditions import is_true
 from extender.webhooks.queue_objects import warn_of_queue
 from extender.webhooks.review import Review
 from tests.api.objects import group, make, pod_set, quota, refusal, workload
 from tests.controllers.admission import active, add_queue
-from tests.harness import deployment, job, pod, until
+from tests.harness import job, pod, until
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/kueue-coverage.md").read_text()
 DEFAULTS = load_settings(ConfigPaths()).queueing
-REQUIRED = {f"{keys.GROUP}/podset-required-topology": "rack"}
 
 
 def documented(heading):
@@ -45,20 +41,18 @@ def documented(heading):
 
 def test_the_manual_shows_the_tables():
     short = {key.removeprefix(f"{keys.GROUP}/"): each for key, each in LABELS_AND_ANNOTATIONS.items()}
-    fields = FIELDS | {f"topologyRequest.{name}": each for name, each in TOPOLOGY_REQUEST_FIELDS.items()}
-    for heading, table in (("Labels and annotations", short), ("Fields", fields)):
+    for heading, table in (("Labels and annotations", short), ("Fields", FIELDS)):
         assert documented(heading) == {name: each.support.value for name, each in table.items()}
     gates = {name: "on" if on else "off" for name, on in FEATURE_GATES.items() if on is not None}
     assert documented("Feature gates") == gates
 
 
-def test_the_tables_have_every_key_that_our_code_uses_and_every_topology_field():
+def test_the_tables_have_every_key_that_our_code_uses():
     source = "".join(path.read_text() for path in (ROOT / "extender").rglob("*.py"))
     used = set(re.findall(r'^[A-Z_]+ = f"\{(?:keys\.)?GROUP\}/([a-z-]+)"', source, re.MULTILINE))
     not_metadata = {"admission", "topology", "resource-in-use", "multikueue"}  # gates, and the like
     assert "queue-name" in used
     assert {f"{keys.GROUP}/{name}" for name in used - not_metadata} <= LABELS_AND_ANNOTATIONS.keys()
-    assert {field.alias for field in TopologyRequest.model_fields.values()} == TOPOLOGY_REQUEST_FIELDS.keys()
 
 
 def verdict(refusals, warnings, name):
@@ -73,28 +67,17 @@ def expected(coverage):
 
 def test_each_key_gets_its_verdict_on_a_job_and_on_a_pod():
     for key, coverage in LABELS_AND_ANNOTATIONS.items():
-        on_job = job("j", annotations={key: "x"}) if coverage.on_pods else job("j", labels={key: "x"})
-        for obj in (on_job, pod("p", annotations={key: "x"})):
+        for obj in (job("j", labels={key: "x"}), pod("p", annotations={key: "x"})):
             assert verdict(unsupported_features(obj), ineffective_features(obj), key) == expected(coverage)
-
-
-def test_each_topology_field_gets_its_verdict_on_a_workload():
-    for field, coverage in TOPOLOGY_REQUEST_FIELDS.items():
-        obj = workload(pod_set(topologyRequest={field: 1}))
-        refusals = filter(None, [why_unsupported(obj)])
-        assert verdict(refusals, workload_warnings(obj), field) == expected(coverage)
 
 
 @pytest.mark.parametrize(
     ("obj", "name", "outcome"),
     [
-        (deployment("d", annotations=REQUIRED), "podset-required-topology", "refused"),
-        (pod("p", annotations=REQUIRED | {keys.SUSPENDING_PARENT: "deployment"}), "required", "warning"),
-        (job("j") | {"metadata": {"annotations": REQUIRED}}, "required", "warning"),
         (job("j", job_spec={"managedBy": f"{keys.GROUP}/multikueue"}), "spec.managedBy", "refused"),
         (job("j", job_spec={"managedBy": "kubernetes.io/job-controller"}), "managedBy", "passes"),
         (job("j", labels={f"{keys.GROUP}/priority": "high"}), f"{keys.GROUP}/priority ", "warning"),
-        (job("j", labels={f"provreq.{keys.GROUP}/ttl": "1"}), "/ttl", "warning"),
+        (job("j", labels={f"provreq.{keys.GROUP}/ttl": "1"}), "/ttl", "passes"),
     ],
 )
 def test_a_job_is_refused_only_where_kueue_would_act(obj, name, outcome):
@@ -138,7 +121,8 @@ def test_the_cluster_refuses_demands_and_warns_of_preferences(cluster):
     add_queue(cluster, concurrentAdmissionPolicy={"migration": {"mode": "TryPreferredFlavors"}})
     active(cluster, CLUSTER_QUEUES, "q", "Ready")
     assert "concurrentAdmissionPolicy has no effect" in until(lambda: cluster.events("q"))[0]["message"]
-    assert "podset-required-topology" in refusal(cluster.create, job("j", queue="q", annotations=REQUIRED))
+    elsewhere = job("j", queue="q", job_spec={"managedBy": f"{keys.GROUP}/multikueue"})
+    assert "MultiKueue is not supported" in refusal(cluster.create, elsewhere)
     assert not cluster.find(JOBS, "j")
 
     def warnings(*arguments, obj=None):
@@ -150,11 +134,8 @@ def test_the_cluster_refuses_demands_and_warns_of_preferences(cluster):
         obj = workload(pod_set(topologyRequest=request), name=name, queueName="q", **spec)
         return warnings("create", "-f", "-", obj=obj)
 
-    assert create("slices", {"podSetSliceRequiredTopology": "rack"}) == []
-    assert create("prefers", {"preferred": "rack"}) == ["topologyRequest.preferred of pod set main"]
+    assert create("prefers", {"preferred": "rack"}) == []
     assert create("gated", {}, preemptionGates=[{"name": "a"}]) == ["spec.preemptionGates"]
     boost = f"{keys.GROUP}/priority-boost"
     assert warnings("annotate", "workload", "prefers", f"{boost}=5") == [boost]
-    until(lambda: all(is_true(cluster.get(WORKLOADS, name), "Admitted") for name in ("prefers", "gated")))
-    reserved = until(lambda: find_condition(cluster.get(WORKLOADS, "slices"), "QuotaReserved"))
-    assert "topologyRequest.podSetSliceRequiredTopology, which is not supported" in reserved["message"]
+    until(lambda: is_true(cluster.get(WORKLOADS, "gated"), "Admitted"))

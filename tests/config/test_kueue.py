@@ -164,7 +164,7 @@ def test_each_thing_without_effect_gets_one_warning(read):
     body = """
 health: {healthProbeBindAddress: ":8081"}
 fairSharing: {preemptionStrategies: [LessThanInitialShare]}
-featureGates: {TopologyAwareScheduling: true}
+featureGates: {TASBalancedPlacement: true}
 waitForPodsReady: {timeout: 1m}
 integrations: {frameworks: [batch/job, example.com/thing, example.com/thing], podOptions: {}}
 """
@@ -173,7 +173,7 @@ integrations: {frameworks: [batch/job, example.com/thing, example.com/thing], po
     assert [warning.partition("kueue.yaml: ")[2].split(" is not ")[0] for warning in warnings] == [
         "integrations.podOptions",
         "health",
-        "featureGates.TopologyAwareScheduling",
+        "featureGates.TASBalancedPlacement",
         "integrations.frameworks: example.com/thing",
         "waitForPodsReady",
         "fairSharing",

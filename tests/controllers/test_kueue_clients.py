@@ -169,5 +169,5 @@ def test_kubectl_prints_what_has_no_effect_on_a_queue_or_a_job(cluster):
     spec = {"resourceGroups": resource_groups({"any": {MEMORY: "15Gi"}})}
     queue = {"apiVersion": CLUSTER_QUEUES.api_version, "kind": "ClusterQueue", "metadata": {"name": "q"}}
     assert "15Gi in flavor any is taken as 15360" in warnings_for(queue | {"spec": spec})
-    preference = "kueue.x-k8s.io/podset-preferred-topology"
-    assert preference in warnings_for(job("j", queue="q", annotations={preference: "rack"}))
+    preference = "kueue.x-k8s.io/safe-to-forcefully-delete"
+    assert preference in warnings_for(job("j", queue="q", annotations={preference: "true"}))

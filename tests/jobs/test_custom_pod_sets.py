@@ -148,7 +148,7 @@ def test_the_head_of_a_ray_cluster_is_charged_for_what_kuberay_adds(obj, millico
 
 def with_topology(obj):
     template = obj["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
-    mark(template, "annotations", f"{keys.GROUP}/podset-required-topology", "rack")
+    mark(template, "annotations", f"{keys.GROUP}/podset-required-topology", "no rack")
     return obj
 
 
@@ -176,7 +176,7 @@ CONTAINERS = "spec.driver.spec.containers"
             edited(o.kubeflow_job("MPIJob"), "spec.runPolicy.managedBy", f"{keys.GROUP}/multikueue"),
             "MultiKueue",
         ),
-        (with_topology(o.kubeflow_job("PyTorchJob")), "topology-aware scheduling is not supported"),
+        (with_topology(o.kubeflow_job("PyTorchJob")), "must be the key of a node label"),
         (o.app_wrapper(o.kubeflow_job("TFJob")), "the pod sets of a TFJob must be declared"),
         (o.app_wrapper({"template": job("x"), "podSets": [{"path": "template.spec"}]}), "every pod template"),
         (o.app_wrapper(*[{"kind": "Service"}] * 1001), "at most 1000"),

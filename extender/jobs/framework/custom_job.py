@@ -11,7 +11,12 @@ from extender.jobs.framework.job import Job, JobResult, PodCounts, StopCause
 from extender.jobs.framework.kind import JobParts
 from extender.jobs.framework.metadata import read_job_metadata
 from extender.jobs.framework.pod_index import Pods
-from extender.jobs.framework.pod_sets import hash_of_both, have_same_demand, have_same_shape
+from extender.jobs.framework.pod_sets import (
+    hash_of_both,
+    have_same_demand,
+    have_same_shape,
+    have_same_topology,
+)
 from extender.jobs.framework.resizing import has_running_pods, leaving_pods
 from extender.jobs.framework.templates import Injection, PodSetRequest, copy_json
 from extender.jobs.framework.workloads import JobWorkload
@@ -59,7 +64,9 @@ class CustomJob(Job):
             return bool(self._ending) or not fault
         if not have_same_demand(wanted, workload, counts=not self.is_elastic()):
             return self.is_running() and self._hash(workload) == _taken_over_as(workload)
-        return self.is_running() or self._custom.is_marked(self.object) or have_same_shape(wanted, workload)
+        if self.is_running() or self._custom.is_marked(self.object):
+            return True
+        return have_same_shape(wanted, workload) and have_same_topology(wanted, workload)
 
     def housekeeping(self, workload: JobWorkload | None) -> JobAction | None:
         """Record how a running job compares with a Workload of Kueue's, which counts some things otherwise.

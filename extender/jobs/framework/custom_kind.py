@@ -11,7 +11,14 @@ from extender.jobs.framework.custom_job import CustomJob
 from extender.jobs.framework.job import JobResult
 from extender.jobs.framework.kind import Kind, NothingRelated, Reference, Related
 from extender.jobs.framework.metadata import mark
-from extender.jobs.framework.pod_sets import FoundPodSet, checked, find_pod_sets, request_for, template_path
+from extender.jobs.framework.pod_sets import (
+    FoundPodSet,
+    checked,
+    find_pod_sets,
+    request_for,
+    template_path,
+    topology_faults,
+)
 from extender.jobs.framework.templates import Injection, PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write
@@ -76,6 +83,7 @@ class CustomKind:
         """Give the reasons why the object cannot be queued."""
         try:
             self.pod_sets(obj, NothingRelated())
+            yield from topology_faults(self.find_pod_sets(obj), elastic=elastic.is_annotated_elastic(obj))
         except InvalidJobError as error:
             yield str(error)
 

@@ -11,6 +11,10 @@ from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
+_BOOLEANS = {  # as Go spells them
+    **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
+}
 
 
 class JobMetadata(NamedTuple):
@@ -95,8 +99,17 @@ def is_label_value(text: str) -> bool:
     return _LABEL_VALUE.fullmatch(text) is not None
 
 
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return is_label_value(name) and (not slash or is_object_name(prefix))
+
+
 def is_object_name(text: str) -> bool:
     return len(text) <= 253 and _OBJECT_NAME.fullmatch(text) is not None
+
+
+def parse_boolean(text: str | None) -> bool | None:
+    return _BOOLEANS.get(text or "")
 
 
 def parse_count(text: str | None) -> int | None:

@@ -15,6 +15,8 @@ import orjson
 
 from extender.jobs.framework.shapes import CONTAINER_FIELDS, Shape, demand_of, shape_of
 from extender.jobs.framework.templates import MAX_POD_SETS, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.topology_faults import grouping_faults, template_faults
+from extender.jobs.framework.topology_requests import NO_INDEX, IndexLabels
 from extender.jobs.framework.workloads import JobWorkload, RecordedPodSet
 from extender.queueing.kind_rows import InvalidJobError, PodSetSource
 from extender.values.objects import Json
@@ -38,6 +40,7 @@ class FoundPodSet(NamedTuple):
     pods: int
     location: Location  # of the template
     template: Json  # not a copy
+    index_labels: IndexLabels = NO_INDEX
 
 
 def template_path(source: PodSetSource) -> FieldPath:
@@ -63,7 +66,7 @@ def checked(found: Iterable[FoundPodSet]) -> list[FoundPodSet]:
     if len(pod_sets) > MAX_POD_SETS:
         raise InvalidJobError(f"spec: a queued job can have at most {MAX_POD_SETS} pod sets")
     names: set[str] = set()
-    for name, pods, location, template in pod_sets:
+    for name, pods, location, template, _ in pod_sets:
         where = format_location(location)
         if not _POD_SET_NAME.fullmatch(name):
             raise InvalidJobError(f"{where}: its pod set must be named by a DNS label, not {name!r:.70}")
@@ -82,7 +85,7 @@ def request_for(found: FoundPodSet) -> PodSetRequest:
     template = template_for_pod_set(found.template)
     for amounts in _amounts_in(template["spec"]):
         amounts.update({name: str(amount) for name, amount in amounts.items()})
-    return PodSetRequest(found.name, found.pods, template)
+    return PodSetRequest(found.name, found.pods, template, index_labels=found.index_labels)
 
 
 def have_same_demand(wanted: Sequence[PodSetRequest], workload: JobWorkload, *, counts: bool) -> bool:
@@ -101,6 +104,25 @@ def have_same_shape(wanted: Sequence[PodSetRequest], workload: JobWorkload) -> b
         if ours != theirs:
             return False
     return True
+
+
+def have_same_topology(wanted: Sequence[PodSetRequest], workload: JobWorkload) -> bool:
+    """Whether pod sets with the same demand also ask for the same topology, and number their pods alike."""
+    recorded = {each.name: each for each in workload.pod_sets}
+    for each in wanted:
+        sub_groups = recorded[each.name].topology_request.get("subGroupCount")
+        if not workload.has_quota and sub_groups and sub_groups != each.index_labels.sub_groups:
+            return False
+        if not workload.has_topology_of(each.template, recorded[each.name]):
+            return False
+    return True
+
+
+def topology_faults(pod_sets: Sequence[FoundPodSet], *, elastic: bool = False) -> Iterator[str]:
+    """Give the reasons to refuse the topology annotations of checked pod sets."""
+    for each in pod_sets:
+        yield from template_faults(each.location, each.template, each.pods, elastic=elastic)
+    yield from grouping_faults([(each.location, each.template, each.pods) for each in pod_sets])
 
 
 def hash_of_both(wanted: Sequence[PodSetRequest], workload: JobWorkload, *, counts: bool) -> str:

@@ -12,6 +12,7 @@ import orjson
 from extender.jobs.framework import elastic
 from extender.jobs.framework.metadata import mark
 from extender.jobs.framework.shapes import CONTAINER_FIELDS
+from extender.jobs.framework.topology_requests import NO_INDEX, IndexLabels
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of, labels_of
 
@@ -37,6 +38,7 @@ class PodSetRequest:
     count: int
     template: Json
     min_count: int | None = None
+    index_labels: IndexLabels = NO_INDEX
 
     @property
     def priority_class_name(self) -> str:

@@ -18,16 +18,9 @@ def validate(kind: Kind, obj: Json, old: Json | None) -> list[str]:
     """List the reasons to refuse a queued object, each with its field. `old` is None for a new object."""
     found = [*_invalid_labels(obj, old), *invalid_admission_gates(obj, old)]
     found += invalid_prebuilt_name(kind, obj, old)
-    faults = list(kind.validate(obj, old))
-    found += faults
-    if old is not None:
-        return found + list(_forbidden_changes(kind, obj, old))
-    # The templates of a custom kind cannot be read until its faults are mended.
-    return (
-        found
-        if faults and kind.is_custom
-        else found + list(unsupported_features(obj, kind.list_templates(obj)))
-    )
+    found += kind.validate(obj, old)
+    found += unsupported_features(obj) if old is None else _forbidden_changes(kind, obj, old)
+    return found
 
 
 def _invalid_labels(obj: Json, old: Json | None) -> Iterator[str]:

@@ -6,9 +6,11 @@ from extender.jobs.framework.job import Job
 from extender.jobs.framework.metadata import is_label_value, owners_of
 from extender.jobs.framework.priority import PriorityClass, priority_fields
 from extender.jobs.framework.templates import PodSetRequest
+from extender.jobs.framework.topology_requests import topology_request
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write, delete, drop_finalizer, patch
 from extender.queueing import keys
+from extender.queueing.model.coverage import PROVISIONING_PREFIX
 from extender.queueing.model.status import WorkloadStatus
 from extender.queueing.model.status_json import write_status
 from extender.queueing.model.time_limits import ACTIVE_DEADLINE
@@ -29,7 +31,7 @@ def create(
     key = Key(job.metadata.key.namespace, job.workload_name())
     marks = _marks(job)
     labels = {name: value for name, value in job.metadata.labels.items() if name in label_keys_to_copy}
-    annotations = marks["annotations"] | {keys.ARRIVAL: str(arrival)}
+    annotations = _provisioning_parameters(job) | marks["annotations"] | {keys.ARRIVAL: str(arrival)}
     if job.is_elastic():
         annotations[keys.ELASTIC_JOB] = "true"
     if deadline := _active_deadline_of(job):
@@ -135,6 +137,11 @@ def _marks(job: Job) -> Json:
     }
 
 
+def _provisioning_parameters(job: Job) -> dict[str, str]:
+    annotations = annotations_of(job.object)
+    return {key: value for key, value in annotations.items() if key.startswith(PROVISIONING_PREFIX)}
+
+
 def _active_deadline_of(job: Job) -> str | None:
     seconds = job.active_deadline_seconds()
     return None if seconds is None else str(seconds)
@@ -158,4 +165,6 @@ def _pod_set_json(pod_set: PodSetRequest) -> Json:
     fields: Json = {"name": pod_set.name, "count": pod_set.count, "template": pod_set.template}
     if pod_set.min_count is not None:
         fields["minCount"] = pod_set.min_count
+    if request := topology_request(pod_set.template, pod_set.index_labels):
+        fields["topologyRequest"] = request
     return fields

@@ -9,6 +9,7 @@ from extender.jobs.framework.metadata import controller_of, is_deleting, owners_
 from extender.jobs.framework.priority import PriorityClass, read_priority_class
 from extender.jobs.framework.shapes import Shape, demand_of, shape_of
 from extender.jobs.framework.templates import MAIN
+from extender.jobs.framework.topology_requests import asked_by, asked_in
 from extender.queueing import keys
 from extender.queueing.model.pod_labels import JOB_LABELS
 from extender.queueing.model.status import ConditionType, WorkloadStatus
@@ -25,6 +26,7 @@ class RecordedPodSet:
     min_count: int | None
     vendor_annotations: frozenset[str]  # that its shape includes
     template: Json = field(repr=False)  # for what is no part of its shape, and for restoring a job
+    topology_request: Json = field(repr=False)
 
     # A decision needs one of the two hashes at most.
 
@@ -99,6 +101,16 @@ class JobWorkload:
         by_kueue, recorded = self.made_by_kueue, self.pod_sets[0].shape
         return shape.hash_for(made_by_kueue=by_kueue) == recorded.hash_for(made_by_kueue=by_kueue)
 
+    def has_topology_of(self, template: Json, pod_set: RecordedPodSet) -> bool:
+        """Whether the pod set asks for the topology that this template does, which must not be started.
+
+        Its writer may have ignored the annotations. So only an edit of them costs a Workload its quota.
+        """
+        wanted = asked_by(template)
+        if wanted == asked_in(pod_set.topology_request):
+            return True
+        return self.has_quota and (self.made_by_kueue or wanted == asked_by(pod_set.template))
+
 
 def is_unclaimed(workload: Json) -> bool:
     """Whether a job may take a Workload that belongs to no job of ours as its prebuilt one."""
@@ -136,4 +148,5 @@ def _read_pod_set(pod_set: Json, vendor_annotations: frozenset[str]) -> Recorded
         min_count=pod_set.get("minCount"),
         vendor_annotations=vendor_annotations,
         template=template,
+        topology_request=pod_set.get("topologyRequest") or {},
     )

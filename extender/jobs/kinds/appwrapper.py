@@ -8,10 +8,12 @@ from itertools import chain
 from extender.jobs.framework import templates
 from extender.jobs.framework.custom_kind import CustomKind
 from extender.jobs.framework.kind import Kind
+from extender.jobs.framework.metadata import is_label_key, parse_count
 from extender.jobs.framework.pod_sets import FoundPodSet, checked, find_pod_sets
 from extender.jobs.framework.templates import Injection
+from extender.jobs.framework.topology_requests import NO_INDEX, IndexLabels
 from extender.jobs.framework.workloads import JobWorkload
-from extender.jobs.kinds import jobset, kubeflow, leaderworkerset, ray, trainjob
+from extender.jobs.kinds import batch, jobset, kubeflow, leaderworkerset, ray, trainjob
 from extender.queueing import keys
 from extender.queueing.kind_rows import (
     FieldIn,
@@ -29,6 +31,7 @@ _COMPONENTS = ("spec", "components", EACH)
 _INFOS = "podSetInfos"
 _PHASE = ("status", "phase")
 _PATH_PART = re.compile(r"\[(\d{1,9})\]|([^.\[\]]+)")
+_INDEX_ANNOTATION_PREFIX = "workload.codeflare.dev.appwrapper/tas-"  # on a declared pod set
 _MAX_PATH_LENGTH = 256
 _MAX_COMPONENTS = 1000
 _MAX_NAME_PREFIX = 60  # A pod set's name has at most 63 characters.
@@ -118,7 +121,8 @@ def _pod_sets_of(location: Location, component: Json) -> Iterator[FoundPodSet]:
         if kind in _MAKE_PODS and kind not in _INFERRED:
             raise InvalidJobError(f"{where}.podSets: the pod sets of a {kind[1]} must be declared")
         for each in find_pod_sets(wrapped, _INFERRED.get(kind, ())):
-            yield each._replace(location=(*location, "template", *each.location))
+            index_labels = _inferred_index_labels(wrapped, each)
+            yield each._replace(location=(*location, "template", *each.location), index_labels=index_labels)
         return
     counted = {
         ("template", *each.location): each.pods for each in find_pod_sets(wrapped, _COUNTED.get(kind, ()))
@@ -128,7 +132,25 @@ def _pod_sets_of(location: Location, component: Json) -> Iterator[FoundPodSet]:
         raise InvalidJobError(f"{where}.podSets: must name every pod template of the {kind[1]}")
     for path, each in zip(paths, declared, strict=False):
         pods = max(count_at(each, ("replicas",)), counted.get(path, 0))
-        yield FoundPodSet("", pods, (*location, *path), value_at(component, path))
+        yield FoundPodSet(
+            "", pods, (*location, *path), value_at(component, path), _declared_index_labels(each)
+        )
+
+
+def _inferred_index_labels(wrapped: Json, pod_set: FoundPodSet) -> IndexLabels:
+    if wrapped["kind"] == "JobSet":
+        return jobset.index_labels(wrapped, pod_set)
+    return {"Job": batch.INDEX_LABELS, "PyTorchJob": kubeflow.INDEX_LABELS}.get(wrapped["kind"], NO_INDEX)
+
+
+def _declared_index_labels(pod_set: Json) -> IndexLabels:
+    pod, sub_group, sub_groups = (
+        str(value_at(pod_set, ("annotations", _INDEX_ANNOTATION_PREFIX + name)) or "")
+        for name in ("pod-index-label", "sub-group-index-label", "sub-group-count")
+    )
+    if not is_label_key(pod):
+        return NO_INDEX
+    return IndexLabels(pod, sub_group if is_label_key(sub_group) else "", parse_count(sub_groups) or 0)
 
 
 def _parse_path(text: str) -> Location:

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import orjson
 
-from extender.jobs.framework import elastic, pod_writes, templates
+from extender.jobs.framework import elastic, pod_writes, templates, topology_keys
 from extender.jobs.framework.job import Job, JobResult, PodCounts, StopCause
 from extender.jobs.framework.kind import Kind
-from extender.jobs.framework.metadata import mark, parse_count, read_job_metadata
+from extender.jobs.framework.metadata import mark, parse_boolean, parse_count, read_job_metadata
 from extender.jobs.framework.pod_index import PodIndex, Pods
 from extender.jobs.framework.resizing import leaving_pods
 from extender.jobs.framework.shapes import demand_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, copy_json, template_for_pod_set
+from extender.jobs.framework.topology_faults import new_faults, template_faults
+from extender.jobs.framework.topology_requests import IndexLabels
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write, Writes, difference, patch
 from extender.queueing import keys
@@ -27,8 +29,7 @@ COMPLETIONS_FOLLOW = f"{keys.GROUP}/job-completions-equal-parallelism"
 STOPPING = f"{keys.GROUP}/stopping"  # on a Job that we have suspended and not yet restored
 
 _GENERATED_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name")
-_TRUE = ("1", "t", "T", "true", "True", "TRUE")
-_FALSE = ("0", "f", "F", "false", "False", "FALSE")
+INDEX_LABELS = IndexLabels(topology_keys.COMPLETION_INDEX)
 
 
 class _JobState(NamedTuple):
@@ -73,7 +74,7 @@ class BatchJob(Job):
         template = template_for_pod_set(self._template)
         for label in _GENERATED_LABELS:
             mark(template, "labels", label, None)
-        return [PodSetRequest(MAIN, self._state.parallel_pods, template, self._state.min_pods)]
+        return [PodSetRequest(MAIN, self._state.parallel_pods, template, self._state.min_pods, INDEX_LABELS)]
 
     def matches(self, workload: JobWorkload) -> bool:
         if len(workload.pod_sets) != 1 or self._needs_reclaimed_pods(workload):
@@ -84,7 +85,8 @@ class BatchJob(Job):
                 state.is_elastic or main.count == state.parallel_pods
             ) and main.min_count == state.min_pods
             same_labels = workload.has_quota or workload.has_labels_of(self._template)
-            return same_counts and same_labels and workload.has_shape_of(self._template)
+            same_topology = workload.has_topology_of(self._template, main)
+            return same_counts and same_labels and same_topology and workload.has_shape_of(self._template)
         # Only partial admission resizes a Job. Any other keeps its size, even if fewer pods are admitted
         # because some have finished.
         count = main.count if main.min_count is None else workload.admitted_count(main)
@@ -251,7 +253,7 @@ def _parallel_pods(job: Json) -> int:
 
 def _resize(job: Json, count: int) -> None:
     job["spec"]["parallelism"] = count
-    if annotations_of(job).get(COMPLETIONS_FOLLOW) in _TRUE:
+    if parse_boolean(annotations_of(job).get(COMPLETIONS_FOLLOW)):
         job["spec"]["completions"] = count
 
 
@@ -280,13 +282,21 @@ def _is_suspended(job: Json) -> bool:
 
 
 def _validate(job: Json, old: Json | None) -> Iterator[str]:
-    """Check the annotations for partial admission and elastic Jobs, and the fields that they depend on."""
+    """Check the annotations for partial admission, elastic Jobs and topology, and what they depend on."""
     if old is not None and elastic.is_annotated_elastic(job) != elastic.is_annotated_elastic(old):
         yield f"metadata.annotations[{keys.ELASTIC_JOB}]: cannot change"
     if old is not None and not _is_suspended(old):
         yield from _validate_edit_while_running(job, old)
     elif old is None or _partial_admission_terms(job) != _partial_admission_terms(old):
         yield from _validate_partial_admission(job)
+    yield from new_faults(_topology_faults, job, old)
+
+
+def _topology_faults(job: Json) -> Iterator[str]:
+    # The write that starts a Job with fewer pods must pass, whatever the size of its slices.
+    pods = None if MIN_PARALLELISM in annotations_of(job) and not _is_suspended(job) else _parallel_pods(job)
+    is_elastic = elastic.is_annotated_elastic(job)
+    return template_faults(("spec", "template"), job["spec"]["template"], pods, elastic=is_elastic)
 
 
 def _partial_admission_terms(job: Json) -> tuple[object, ...]:
@@ -320,11 +330,12 @@ def _validate_partial_admission(job: Json) -> Iterator[str]:
                 f"below the Job's {count} parallel pods, not {text!r}"
             )
     follow = annotations.get(COMPLETIONS_FOLLOW, "false")
-    if follow not in _TRUE + _FALSE:
+    follows = parse_boolean(follow)
+    if follows is None:
         yield f"metadata.annotations[{COMPLETIONS_FOLLOW}]: must be true or false, not {follow!r}"
-    elif follow in _TRUE and spec.get("completionMode") != "Indexed":
+    elif follows and spec.get("completionMode") != "Indexed":
         yield f"spec.completionMode: must be Indexed when {COMPLETIONS_FOLLOW} is true"
-    elif follow in _TRUE and spec.get("completions") != spec.get("parallelism"):
+    elif follows and spec.get("completions") != spec.get("parallelism"):
         yield f"spec.completions: must equal spec.parallelism when {COMPLETIONS_FOLLOW} is true"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import mark, queue_of
+from extender.jobs.framework.topology_faults import new_faults, template_faults
 from extender.queueing import keys
 from extender.values.objects import Json, labels_of
 
@@ -37,6 +38,11 @@ def _validate(deployment: Json, old: Json | None) -> Iterator[str]:
     yield from refuse_leaving_queue(deployment, old)
     if old is None and is_annotated_elastic(deployment):
         yield f"metadata.annotations[{keys.ELASTIC_JOB}]: a Deployment is scaled without it"
+    yield from new_faults(_topology_faults, deployment, old)
+
+
+def _topology_faults(deployment: Json) -> Iterator[str]:
+    return template_faults(("spec", "template"), deployment["spec"]["template"])
 
 
 KIND: Kind = Kind(

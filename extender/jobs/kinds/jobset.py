@@ -1,7 +1,10 @@
 """JobSets. Each replicated job is a pod set."""
 
+from extender.jobs.framework import topology_keys
 from extender.jobs.framework.custom_kind import CustomKind
 from extender.jobs.framework.kind import Related
+from extender.jobs.framework.pod_sets import FoundPodSet
+from extender.jobs.framework.topology_requests import IndexLabels
 from extender.queueing.kind_rows import HasCondition, KindRow, PodSetSource, count_at
 from extender.values.objects import Json
 from extender.values.paths import EACH, FieldPath, value_at, values_at
@@ -42,7 +45,17 @@ def pods_of_succeeded_jobs(job_set: Json, obj: Json, statuses: FieldPath) -> dic
     }
 
 
+def index_labels(job_set: Json, pod_set: FoundPodSet) -> IndexLabels:
+    """Say how the pods of a replicated job are numbered: by their Job, and then within it."""
+    replicated_job = value_at(job_set, pod_set.location[: len(_JOBS) + 1])
+    jobs = count_at(replicated_job, ("replicas",)) if pod_set.pods else 0
+    return IndexLabels(topology_keys.COMPLETION_INDEX, topology_keys.JOB_SET_JOB_INDEX, jobs)
+
+
 class _JobSet(CustomKind):
+    def find_pod_sets(self, obj: Json) -> list[FoundPodSet]:
+        return [each._replace(index_labels=index_labels(obj, each)) for each in super().find_pod_sets(obj)]
+
     def reclaimable(self, obj: Json, related: Related) -> dict[str, int]:
         return pods_of_succeeded_jobs(obj, obj, _STATUSES)
 

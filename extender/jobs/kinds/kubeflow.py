@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
+from extender.jobs.framework import topology_keys
 from extender.jobs.framework.custom_kind import CustomKind
 from extender.jobs.framework.pod_sets import FoundPodSet
+from extender.jobs.framework.topology_requests import IndexLabels
 from extender.queueing.kind_rows import HasCondition, InvalidJobError, KindRow, PodSetSource, Product
 from extender.values.objects import Json
 from extender.values.paths import value_at
+
+INDEX_LABELS = IndexLabels(topology_keys.KUBEFLOW_REPLICA_INDEX)
 
 
 class _Kubeflow(CustomKind):
@@ -17,7 +21,7 @@ class _Kubeflow(CustomKind):
         for name in value_at(obj, ("spec", field)) or ():
             if name not in known:
                 raise InvalidJobError(f"spec.{field}: {name!r:.70} is not one of {', '.join(known)}")
-        return super().find_pod_sets(obj)
+        return [each._replace(index_labels=INDEX_LABELS) for each in super().find_pod_sets(obj)]
 
 
 def _has_active_replica(job: Json) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain, islice
 
-from extender.jobs.framework import pod_writes
+from extender.jobs.framework import pod_writes, topology_keys
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.gated import GatedJob
@@ -20,11 +20,15 @@ from extender.jobs.framework.pod_sets import (
     checked,
     have_same_demand,
     have_same_shape,
+    have_same_topology,
     request_for,
     shape_by_value,
+    topology_faults,
 )
 from extender.jobs.framework.pods import LEADER, WORKER
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest
+from extender.jobs.framework.topology_faults import new_faults
+from extender.jobs.framework.topology_requests import IndexLabels
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import LazyWrites, Writes
 from extender.jobs.kinds.deployment import has_no_ready_replica, refuse_leaving_queue
@@ -35,12 +39,13 @@ from extender.values.paths import value_at
 
 NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
 GROUP_INDEX_LABEL = "leaderworkerset.sigs.k8s.io/group-index"
-WORKER_INDEX_LABEL = "leaderworkerset.sigs.k8s.io/worker-index"
+WORKER_INDEX_LABEL = topology_keys.LEADER_WORKER_INDEX
 LEADER_NAME = "leaderworkerset.sigs.k8s.io/leader-name"  # an annotation that only workers have
 
 _FRAMEWORK = "leaderworkerset.x-k8s.io/leaderworkerset"
 _GROUP = ("spec", "leaderWorkerTemplate")
 _LEADER_TEMPLATE, _WORKER_TEMPLATE = (*_GROUP, "leaderTemplate"), (*_GROUP, "workerTemplate")
+_INDEX_LABELS = IndexLabels(WORKER_INDEX_LABEL)
 # Further groups are queued once they have a pod, so that one small object cannot ask for a million Workloads.
 MAX_GROUPS_WITHOUT_PODS = 1000
 
@@ -65,7 +70,9 @@ class ReplicaGroup(GatedJob):
             return False
         if workload.made_by_kueue and self.is_running():
             return True  # Its templates cannot have changed in a way that matters.
-        return have_same_demand(wanted, workload, counts=True) and have_same_shape(wanted, workload)
+        if not have_same_demand(wanted, workload, counts=True) or not have_same_shape(wanted, workload):
+            return False
+        return self.is_running() or have_same_topology(wanted, workload)
 
     def runs_outside_queue(self) -> bool:
         return not _gates_its_pods(self.object)
@@ -151,11 +158,11 @@ def _find_pod_sets(owner: Json) -> list[FoundPodSet]:
     size = max(1, count_at(owner, (*_GROUP, "size")))
     leader, worker = value_at(owner, _LEADER_TEMPLATE), value_at(owner, _WORKER_TEMPLATE)
     if leader is None:
-        return checked([FoundPodSet(MAIN, size, _WORKER_TEMPLATE, worker)])
+        return checked([FoundPodSet(MAIN, size, _WORKER_TEMPLATE, worker, _INDEX_LABELS)])
     return checked(
         [
             FoundPodSet(LEADER, 1, _LEADER_TEMPLATE, leader),
-            FoundPodSet(WORKER, size - 1, _WORKER_TEMPLATE, worker),
+            FoundPodSet(WORKER, size - 1, _WORKER_TEMPLATE, worker, _INDEX_LABELS),
         ]
     )
 
@@ -205,6 +212,7 @@ def _validate(owner: Json, old: Json | None) -> Iterator[str]:
         is_reshaped = (
             old is not None and _replicas(old) > 0 and _replicas(owner) > 0 and shapes != _shapes(old)
         )
+        yield from new_faults(lambda each: topology_faults(_find_pod_sets(each)), owner, old)
     except InvalidJobError as error:
         yield str(error)
         return

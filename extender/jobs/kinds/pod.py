@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from extender.jobs.framework import pod_writes, templates
+from extender.jobs.framework import pod_writes, templates, topology_keys
 from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.group_keys import (
@@ -19,12 +19,18 @@ from extender.jobs.framework.metadata import controller_of, is_object_name, mark
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.shapes import demand_of, shape_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.topology_faults import new_faults, template_faults
+from extender.jobs.framework.topology_requests import IndexLabels
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
 from extender.queueing import keys
 from extender.queueing.model.time_limits import as_seconds
-from extender.values.objects import Json, annotations_of
+from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.requests import pod_nanos
+
+INDEX_LABELS = IndexLabels(topology_keys.POD_GROUP_INDEX)
+# Our start may add the annotation for no constraint, which must not cost a call to the webhook.
+_VALIDATED_TOPOLOGY_KEYS = sorted(topology_keys.REQUEST_KEYS - {topology_keys.UNCONSTRAINED})
 
 
 class SinglePod(GatedJob):
@@ -38,14 +44,14 @@ class SinglePod(GatedJob):
         super().__init__(self._pod.to_json(), pods.all())
 
     def pod_sets(self) -> list[PodSetRequest]:
-        return [PodSetRequest(MAIN, 1, template_for_pod_set(self.object))]
+        return [PodSetRequest(MAIN, 1, template_for_pod_set(self.object), index_labels=INDEX_LABELS)]
 
     def matches(self, workload: JobWorkload) -> bool:
         if [each.count for each in workload.pod_sets] != [1]:
             return False
-        if self._pod.state.is_gated:
-            return workload.has_shape_of(self.object)
         main = workload.pod_sets[0]
+        if self._pod.state.is_gated:
+            return workload.has_shape_of(self.object) and workload.has_topology_of(self.object, main)
         return demand_of(self.object) == main.demand or _requests_no_more(self.object, main.template)
 
     def is_active(self, now: float) -> bool:
@@ -91,6 +97,8 @@ def _suspend(pod: Json) -> None:
         spec["schedulingGates"] = [*gates, gate]
     if group_of(pod) and not annotations_of(pod).keys() & {ROLE_HASH, keys.SUSPENDING_PARENT}:
         mark(pod, "annotations", ROLE_HASH, shape_of(pod).whole[:POD_SET_NAME_LENGTH])
+    if index := labels_of(pod).get(annotations_of(pod).get(topology_keys.POD_GROUP_INDEX_SOURCE, "")):
+        mark(pod, "labels", topology_keys.POD_GROUP_INDEX, index)
     # Only a group has to remember pods that have ended. Any other pod can be deleted while we are down.
     finalizers = pod["metadata"].get("finalizers") or []
     if group_of(pod) and annotations_of(pod).get(SERVING) != "true" and keys.MANAGED not in finalizers:
@@ -114,6 +122,9 @@ def _validate(pod: Json, old: Json | None) -> Iterator[str]:
         yield f"{keys.POD_GROUP_NAME}: cannot change"
     if old is not None and annotations_of(old).get(RETRIABLE) == "false" != annotations.get(RETRIABLE):
         yield f"metadata.annotations[{RETRIABLE}]: cannot change once it is false"
+    # A suspending parent was judged when it was written, and must be able to replace its pods.
+    if old is not None or keys.SUSPENDING_PARENT not in annotations:
+        yield from new_faults(lambda each: template_faults((), each), pod, old)
 
 
 def _joins_kueues_group_of_replicas(pod: Json, old: Json) -> bool:
@@ -134,5 +145,6 @@ KIND = Kind(
     validated_fields=(
         ("metadata", "labels", keys.POD_GROUP_NAME),
         *(("metadata", "annotations", key) for key in (keys.POD_GROUP_NAME, TOTAL_COUNT, RETRIABLE)),
+        *(("metadata", "annotations", key) for key in _VALIDATED_TOPOLOGY_KEYS),
     ),
 )

@@ -23,6 +23,7 @@ from extender.jobs.framework.templates import MAX_POD_SETS, Injection, PodSetReq
 from extender.jobs.framework.traits import keep_only, only_labels, traits_of
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import LazyWrites, Writes
+from extender.jobs.kinds.pod import INDEX_LABELS
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.values.events import Event
 from extender.values.objects import Json, annotations_of
@@ -89,7 +90,7 @@ class PodGroup(GatedJob):
         if workload.has_quota and self.is_running():
             return True
         counts = workload.counts()
-        if sum(counts.values()) != self._total:
+        if sum(counts.values()) != self._total or self._asks_for_other_topology(workload):
             return False
         if self._fast_admission or len(self._members) != self._total:
             return True  # The pod sets cannot be compared until exactly all the pods are there.
@@ -205,7 +206,19 @@ class PodGroup(GatedJob):
         template["spec"].pop("nodeName", None)
         # Under fast admission, the pods that are to come may each have claims of their own.
         keep_only(template, traits if len(members) >= count else only_labels(traits))
-        return PodSetRequest(name, count, template)
+        return PodSetRequest(name, count, template, index_labels=INDEX_LABELS)
+
+    def _asks_for_other_topology(self, workload: JobWorkload) -> bool:
+        """Whether the pod that describes a pod set has other topology annotations than it recorded."""
+        is_settled = len(self._members) == self._total or (self._fast_admission and self._is_complete())
+        if workload.made_by_kueue or not is_settled:
+            return False
+        by_pod_set = self._members_by_pod_set(workload)
+        for pod_set in workload.pod_sets:
+            newest = by_pod_set[pod_set.name].newest() if pod_set.name in by_pod_set else None
+            if newest and newest.state.is_gated and not workload.has_topology_of(newest.to_json(), pod_set):
+                return True
+        return False
 
     def _shared_traits(self, members: Pods) -> frozenset[str]:
         """Return the traits that a pod set's members share. Those that wait for a node matter first."""

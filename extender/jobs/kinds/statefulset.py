@@ -8,7 +8,7 @@ from itertools import islice
 
 import orjson
 
-from extender.jobs.framework import pod_writes, workload_writes
+from extender.jobs.framework import pod_writes, topology_keys, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.group_keys import IS_GROUP_WORKLOAD
@@ -19,6 +19,8 @@ from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.resizing import leaving_pods
 from extender.jobs.framework.shapes import shape_of
 from extender.jobs.framework.templates import MAIN, Injection, PodSetRequest, template_for_pod_set
+from extender.jobs.framework.topology_faults import new_faults, template_faults
+from extender.jobs.framework.topology_requests import IndexLabels
 from extender.jobs.framework.traits import drop_volumes
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
@@ -28,6 +30,7 @@ from extender.values.constraints import REPLICA_CLAIMS
 from extender.values.objects import Json, annotations_of
 
 _FRAMEWORK = "statefulset"
+_INDEX_LABELS = IndexLabels(topology_keys.REPLICA_ORDINAL)
 
 
 class StatefulSet(GatedJob):
@@ -51,10 +54,12 @@ class StatefulSet(GatedJob):
         template = template_for_pod_set(self._template)
         drop_volumes(template["spec"], set(self._claim_names()))  # Each replica has its own in their place.
         mark(template, "annotations", REPLICA_CLAIMS, self._replica_claims())
-        return [PodSetRequest(MAIN, self._replicas, template)]
+        return [PodSetRequest(MAIN, self._replicas, template, index_labels=_INDEX_LABELS)]
 
     def matches(self, workload: JobWorkload) -> bool:
         if len(workload.pod_sets) != 1 or not self._replicas:
+            return False
+        if not self.is_running() and not workload.has_topology_of(self._template, workload.pod_sets[0]):
             return False
         if workload.has_quota:
             # Some releases of Kueue took the template from the first pod, with all that was added to it.
@@ -137,10 +142,15 @@ def _suspend(owner: Json) -> None:
 def _validate(owner: Json, old: Json | None) -> Iterator[str]:
     """Refuse the edits that would need another Workload while the StatefulSet has replicas."""
     yield from refuse_leaving_queue(owner, old)
+    yield from new_faults(_topology_faults, owner, old)
     if old is None or not queue_of(old) or _replicas(old) == 0 or _replicas(owner) == 0:
         return
     if shape_of(old["spec"]["template"]) != shape_of(owner["spec"]["template"]):
         yield "spec.template: resources and placement of a queued StatefulSet can change only at 0 replicas"
+
+
+def _topology_faults(owner: Json) -> Iterator[str]:
+    return template_faults(("spec", "template"), owner["spec"]["template"], elastic=True)
 
 
 KIND = Kind(

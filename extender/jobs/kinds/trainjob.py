@@ -6,6 +6,7 @@ from dataclasses import replace
 from extender.jobs.framework import templates
 from extender.jobs.framework.custom_kind import CustomKind, is_marked
 from extender.jobs.framework.kind import Kind, Reference, Related
+from extender.jobs.framework.pod_sets import topology_faults
 from extender.jobs.framework.templates import Injection, PodSetRequest, copy_json
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.kinds import jobset
@@ -56,6 +57,10 @@ class _TrainJob(CustomKind):
         is_outdated = job_set is not None and JOB_SET.is_marked(job_set) and not self.is_marked(obj)
         if job_set is None or (is_outdated and self.is_suspended(obj)):
             return []
+        if self.is_suspended(obj) and not self.is_marked(obj):
+            # The webhook cannot judge these, since the templates are the runtime's.
+            for fault in topology_faults(JOB_SET.find_pod_sets(job_set)):
+                raise InvalidJobError(f"in its JobSet, {fault}")
         return JOB_SET.pod_sets(job_set, related)
 
     def faults(self, obj: Json) -> Iterator[str]:

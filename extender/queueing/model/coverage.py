@@ -26,7 +26,6 @@ class Support(Enum):
 class Coverage(NamedTuple):
     support: Support
     lacking: str = ""  # the feature that it belongs to, if we lack that
-    on_pods: bool = False  # It has its effect on a pod or a pod template, and not on the job around it.
 
     def refusal(self, name: str) -> str:
         return f"{name}: {self.lacking} is not supported"
@@ -35,13 +34,10 @@ class Coverage(NamedTuple):
         return f"{name} has no effect, because {self.lacking} is not supported"
 
 
-_TOPOLOGY = "topology-aware scheduling"
 _CONCURRENT = "concurrent admission"
 
 _HONOURED = Coverage(Support.HONOURED)
 _ACCEPTED = Coverage(Support.ACCEPTED)
-_PREFERRED_TOPOLOGY = Coverage(Support.WARNING, _TOPOLOGY, on_pods=True)
-_REQUIRED_TOPOLOGY = Coverage(Support.REFUSED, _TOPOLOGY, on_pods=True)
 
 
 def _keys(coverage: Coverage, names: str) -> dict[str, Coverage]:
@@ -56,84 +52,66 @@ LABELS_AND_ANNOTATIONS = {
         _HONOURED,
         """queue-name priority-class max-exec-time-seconds admission-gated-by elastic-job job-min-parallelism
         job-completions-equal-parallelism pod-group-name pod-group-total-count pod-group-fast-admission
-        pod-group-serving retriable-in-group prebuilt-workload-name""",
+        pod-group-serving retriable-in-group prebuilt-workload-name podset-required-topology
+        podset-preferred-topology podset-unconstrained-topology podset-slice-required-topology
+        podset-slice-size podset-slice-required-topology-constraints podset-group-name pod-group-pod-index
+        pod-group-pod-index-label pod-index-offset""",
     ),
+    PROVISIONING_PREFIX: _HONOURED,
     **_keys(
         _ACCEPTED,
         """auto-generated cluster-queue-name component-workload-index concurrent-admission-parent
         is-group-workload job-name job-owner-gvk job-owner-name job-uid local-queue-name managed
-        multikueue-origin multikueue-origin-uid multikueue-worker-workload-pod pod-group-pod-index
-        pod-index-offset pod-suspending-parent podset podset-unconstrained-topology raycluster-generation
-        raycluster-podset-replica-sizes role-hash stopping workload workload-slice-name
+        multikueue-origin multikueue-origin-uid multikueue-worker-workload-pod pod-suspending-parent podset
+        raycluster-generation raycluster-podset-replica-sizes role-hash stopping workload workload-slice-name
         workload-slice-replacement-for""",
-    ),
-    **_keys(
-        _PREFERRED_TOPOLOGY,
-        "podset-preferred-topology podset-group-name podset-slice-size pod-group-pod-index-label",
     ),
     **_keys(Coverage(Support.WARNING, "boosting a priority"), "priority-boost"),
     **_keys(Coverage(Support.WARNING, "deleting stuck pods by force"), "safe-to-forcefully-delete"),
     **_keys(Coverage(Support.WARNING, _CONCURRENT), "workload-allowed-resource-flavors"),
-    PROVISIONING_PREFIX: Coverage(Support.WARNING, "ProvisioningRequest"),
-    **_keys(
-        _REQUIRED_TOPOLOGY,
-        "podset-required-topology podset-slice-required-topology podset-slice-required-topology-constraints",
-    ),
 }
 
-# The fields of a pod set's `topologyRequest`. Kueue fills in the accepted ones for any job.
-TOPOLOGY_REQUEST_FIELDS = {
-    **dict.fromkeys(("unconstrained", "podIndexLabel", "subGroupIndexLabel", "subGroupCount"), _ACCEPTED),
-    **dict.fromkeys(("preferred", "podSetGroupName", "podSetSliceSize"), _PREFERRED_TOPOLOGY),
-    **dict.fromkeys(
-        ("required", "podSetSliceRequiredTopology", "podsetSliceRequiredTopologyConstraints"),
-        _REQUIRED_TOPOLOGY,
-    ),
-}
-
-# Other fields of a spec.
+# The fields of a spec that are not honoured.
 FIELDS = {
     "concurrentAdmissionPolicy": Coverage(Support.WARNING, _CONCURRENT),
     "preemptionGates": Coverage(Support.WARNING, "gating preemption"),
-    "admissionChecks": Coverage(Support.REFUSED, "checking admissions"),
-    "topologyName": Coverage(Support.REFUSED, _TOPOLOGY),
     "managedBy": Coverage(Support.REFUSED, "MultiKueue"),
 }
 
 DISABLE_WAIT_GATE = "DisableWaitForPodsReady"  # the only gate that can be switched
 
 _GATES_ALWAYS_ON = """
-    AdmissionFairSharing AdmissionGatedBy AssignQueueLabelsForPods ElasticJobsViaWorkloadSlices
-    FairSharingPreemptWithinNominal FairSharingPrioritizeNonBorrowing FinishOrphanedWorkloads
-    FlavorFungibility HierarchicalCohorts LocalQueueMetrics ManagedJobsNamespaceSelectorAlwaysRespected
-    ObjectRetentionPolicies PartialAdmission PrioritySortingWithinCohort PropagateBatchJobLabelsToWorkload
-    QuotaCheckStrategy ReclaimablePods SchedulingEquivalenceHashing SkipFinalizersForPodsSuspendedByParent
+    AdmissionFairSharing AdmissionGatedBy AssignQueueLabelsForPods CleanupProvisioningRequestsOnEviction
+    ElasticJobsViaWorkloadSlices ElasticJobsViaWorkloadSlicesWithTAS FairSharingPreemptWithinNominal
+    FairSharingPrioritizeNonBorrowing FinishOrphanedWorkloads FlavorFungibility HierarchicalCohorts
+    LocalQueueMetrics ManagedJobsNamespaceSelectorAlwaysRespected ObjectRetentionPolicies PartialAdmission
+    PrioritySortingWithinCohort PropagateBatchJobLabelsToWorkload QuotaCheckStrategy ReclaimablePods
+    SchedulingEquivalenceHashing SkipFinalizersForPodsSuspendedByParent TASFailedNodeReplacement
+    TASFailedNodeReplacementFailFast TASMultiLayerTopology TopologyAwareScheduling
     WorkloadIdentifierAnnotations WorkloadValidateResourcesAreNonNegative
 """
 _GATES_ALWAYS_OFF = """
     ConcurrentAdmission CustomMetricLabels FailureRecoveryPolicy KueueDRAIntegration
     MetricForWorkloadCreationLatency MetricsForCohorts MultiKueue PriorityBoost ShortWorkloadNames
-    SparkApplicationIntegration TLSOptions TopologyAwareScheduling UnadmittedWorkloadsExplicitStatus
+    SparkApplicationIntegration TASBalancedPlacement TLSOptions UnadmittedWorkloadsExplicitStatus
     UnadmittedWorkloadsObservability VisibilityOnDemand WorkloadPriorityClassDefaulting
 """
 # These tune Kueue's own code, or a feature that we lack.
 _GATES_NOT_USED = """
-    CleanupProvisioningRequestsOnEviction DeferRayServiceFinalizationForRedisCleanup
-    ElasticJobsViaWorkloadSlicesWithTAS
-    FastQuotaReleaseInPodIntegration FlavorFungibilityPreserveScanProgress
-    KueueDRAIntegrationConsumableCapacity KueueDRAIntegrationExtendedResource
-    KueueDRAIntegrationPartitionableDevices KueueDRARejectWorkloadsWhenDRADisabled LWSImmutableGroupSize
-    MultiKueueAdaptersForCustomJobs MultiKueueAllowInsecureKubeconfigs MultiKueueClusterProfile
-    MultiKueueIncrementalDispatcherConfig MultiKueueIncrementalDispatcherRespectConfigOrder
-    MultiKueueKubeConfigPathValidation MultiKueueManagerQuotaAutomation MultiKueueOrchestratedPreemption
+    DeferRayServiceFinalizationForRedisCleanup FastQuotaReleaseInPodIntegration
+    FlavorFungibilityPreserveScanProgress KueueDRAIntegrationConsumableCapacity
+    KueueDRAIntegrationExtendedResource KueueDRAIntegrationPartitionableDevices
+    KueueDRARejectWorkloadsWhenDRADisabled LWSImmutableGroupSize MultiKueueAdaptersForCustomJobs
+    MultiKueueAllowInsecureKubeconfigs MultiKueueClusterProfile MultiKueueIncrementalDispatcherConfig
+    MultiKueueIncrementalDispatcherRespectConfigOrder MultiKueueKubeConfigPathValidation
+    MultiKueueManagerQuotaAutomation MultiKueueOrchestratedPreemption
     MultiKueueRedoAdmissionOnEvictionInWorker MultiKueueRemoteSpecSync MultiKueueWaitForWorkloadAdmitted
     PodIntegrationValidateGroupOwner PrioritizePreemptorWorkloads
     RecomputeAssignmentUponPreemptionTargetsOverlap RejectUpdatesToCQWithInvalidOnFlavors
     RemoveFinalizersWithStrictPatch SchedulerLibraryIntegration SchedulerLongRequeueInterval
     SchedulerTimestampPreemptionBuffer SkipAncestorCheckForDeletedWorkloads
-    SkipReassignmentForPodOwnedWorkloads TASAssignmentsEncodingByHostnamePrefix TASBalancedPlacement
-    TASCacheNodeMatchResults TASCacheTopologyTree TASCachingRemainingResources TASFailedNodeReplacement
-    TASFailedNodeReplacementFailFast TASHandleOverlappingFlavors TASMultiLayerTopology TASProfileMixed
+    SkipReassignmentForPodOwnedWorkloads TASAssignmentsEncodingByHostnamePrefix TASCacheNodeMatchResults
+    TASCacheTopologyTree TASCachingRemainingResources TASHandleOverlappingFlavors TASProfileMixed
     TASRecomputeAssignmentWithinSchedulingCycle TASReplaceNodeDueToNotReadyOverFixedTime
     TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination TASRespectNodeAffinityPreferred
     TASValidateWorkloadSliceSize ValidateRayAndSparkJobUpdates VectorizedResourceRequests
