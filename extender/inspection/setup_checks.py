@@ -89,10 +89,11 @@ def crds(survey: Survey) -> Iterator[Finding]:
     if unread := survey.unreadable_crds():
         text = f"queues and Workloads were not checked, since v1beta2 is not served by {some(unread)}"
         yield warning("crds", text, "Upgrade Kueue to 0.15 or later, and run `doctor` again.")
+    yield from _crds_left_by_kueue(survey)
     releases = {
         annotations_of(crd).get("meta.helm.sh/release-name")
         for crd in survey.kueue_crds("ClusterQueue", "Workload")
-        if labels_of(crd).get("app.kubernetes.io/name") != REGISTRATION
+        if not _is_of_our_chart(crd)
     }
     for release in sorted(filter(None, releases)):
         text = f"`helm uninstall {release}` can delete Kueue's CRDs, and with them every queue and Workload"
@@ -100,3 +101,17 @@ def crds(survey: Survey) -> Iterator[Finding]:
             yield note("crds", f"{text}. {MIGRATION_GUIDE}")
         else:
             yield warning("crds", text, f"Take the CRDs out of that release first. {MIGRATION_GUIDE}")
+
+
+def _crds_left_by_kueue(survey: Survey) -> Iterator[Finding]:
+    """Find the CRDs that stayed Kueue's in a takeover by a release which did not have their kinds."""
+    if not any(_is_of_our_chart(crd) for crd in survey.kueue_crds("Workload")):
+        return
+    newer = survey.kueue_crds("AdmissionCheck", "ProvisioningRequestConfig", "Topology")
+    if left := [key_of(crd) for crd in newer if not _is_of_our_chart(crd)]:
+        text = f"Helm will refuse to upgrade our release, since it does not own {some(left)}"
+        yield warning("crds", text, "Upgrade once with --take-ownership. See docs/install.md.")
+
+
+def _is_of_our_chart(crd: Json) -> bool:
+    return labels_of(crd).get("app.kubernetes.io/name") == REGISTRATION

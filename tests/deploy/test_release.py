@@ -4,6 +4,7 @@ import yaml
 
 from extender.kube.resources import (
     CONFIG_MAPS,
+    CRDS,
     DEPLOYMENTS,
     LEASES,
     MUTATING_WEBHOOKS,
@@ -40,18 +41,26 @@ def test_it_installs_with_defaults_upgrades_rolls_back_and_leaves_its_crds(api, 
     installed = state()
 
     renamed = {"vendors": {"nvidia": {"resourceMemoryName": "example.com/memory"}}}
-    release.helm("upgrade", NAME, CHART, values={"config": renamed})
+    # A takeover by the first release left this CRD to Kueue.
+    of_kueue = {
+        "labels": {"app.kubernetes.io/name": "kueue"},
+        "annotations": {"meta.helm.sh/release-name": "kueue"},
+    }
+    api.patch(CRDS, "topologies.kueue.x-k8s.io", {"metadata": of_kueue})
+    assert "--take-ownership" in run(api.kubeconfig, "doctor", "--plan")
+    release.helm("upgrade", NAME, CHART, "--take-ownership", values={"config": renamed})
     upgraded = state()
     assert [old == new for old, new in zip(installed, upgraded, strict=True)] == [False, False, False, True]
     text = run(api.kubeconfig, "doctor", "--kueue-config", "unread.yaml", code=1)  # No replica runs.
     assert f"ConfigMap {release.key}, in place of the flags" in text
+    assert "--take-ownership" not in text
 
     release.helm("rollback", NAME)
     assert state() == installed
 
     release.helm("uninstall", NAME)
     assert not api.find(MUTATING_WEBHOOKS, NAME)
-    assert len(kueue_crds(api)) == 6
+    assert len(kueue_crds(api)) == 9
     assert api.find(RESOURCE_FLAVORS, "kept")
 
 
