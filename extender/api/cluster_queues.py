@@ -68,10 +68,11 @@ class Preemption(Model):
 class AdmissionCheckRule(Model):
     name: CheckName
     on_flavors: list[ObjectName] | None = None
+    """The check applies only to Workloads that get one of these flavors. An empty list means all."""
 
 
 class AdmissionChecksStrategy(Model):
-    """Kept, but admission checks are not implemented."""
+    """The AdmissionChecks that a Workload must pass between getting its quota and starting."""
 
     admission_checks: Annotated[list[AdmissionCheckRule], BY_NAME] | None = None
 
@@ -147,7 +148,7 @@ class ClusterQueueSpecV1Beta1(_Spec):
     """ClusterQueues that name the same cohort borrow each other's unused quota."""
     flavor_fungibility: FlavorFungibilityV1Beta1 = FlavorFungibilityV1Beta1()
     admission_checks: list[CheckName] | None = None
-    """Kept, but admission checks are not implemented."""
+    """AdmissionChecks that apply on every flavor."""
 
 
 class ResourceUsage(Model):

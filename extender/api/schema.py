@@ -3,6 +3,7 @@
 The API server does all the checking, so a constraint counts only if it reaches the schema.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,17 @@ def keyed_by(*keys: str) -> Keywords:
 def check(rule: str, message: str, field: str = "") -> Keywords:
     """Make a CEL rule. A failure is reported on `field`, a path below the value that is checked."""
     return Keywords({_RULES: [{"rule": rule, "message": message} | ({"fieldPath": field} if field else {})]})
+
+
+def later_check(rule_for: Callable[[str], str], message: str, field: str = "") -> Keywords:
+    """Make a CEL rule that spares a value which was stored before the rule existed, and already breaks it.
+
+    The API server's own ratcheting spares only values that are unchanged.
+    `rule_for` writes the rule for the value that an expression names.
+    """
+    was_broken = f"oldSelf.hasValue() && !({rule_for('oldSelf.value()')})"
+    (rule,) = check(f"({rule_for('self')}) || {was_broken}", message, field).keywords[_RULES]
+    return Keywords({_RULES: [rule | {"optionalOldSelf": True}]})
 
 
 def checks(*rules: Keywords) -> ConfigDict:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from extender.api.fields import Int32, QualifiedName
-from extender.api.schema import IMMUTABLE, Model, check
+from extender.api.fields import Int32, Positive, QualifiedName
+from extender.api.schema import IMMUTABLE, Model, check, checks, later_check
 
 _HOSTNAME = "kubernetes.io/hostname"
 
@@ -35,24 +35,50 @@ class Topology(Model):
     spec: TopologySpec
 
 
+_Level = Annotated[str, Field(max_length=63)]
+_LabelName = Annotated[str, Field(max_length=317)]
+
+
 class SliceConstraint(Model):
-    topology: str
-    size: Int32
+    topology: Annotated[_Level, Field(min_length=1)]
+    size: Positive
+
+
+def _has_both_slice_fields_or_neither(request: str) -> str:
+    return f"has({request}.podSetSliceRequiredTopology) == has({request}.podSetSliceSize)"
 
 
 class TopologyRequest(Model):
-    """Kept, but topology-aware scheduling is not implemented."""
+    """How close together the pods must be. A level is named by its node label."""
 
-    required: str | None = None
-    preferred: str | None = None
+    model_config = checks(
+        later_check(
+            _has_both_slice_fields_or_neither,
+            "must be given with podSetSliceRequiredTopology, and only with it",
+            ".podSetSliceSize",
+        )
+    )
+
+    required: _Level | None = None
+    """All pods go to one domain of this level."""
+    preferred: _Level | None = None
+    """The pods go to one domain of this level if they fit, and otherwise spread wider."""
     unconstrained: bool | None = None
-    pod_index_label: str | None = None
-    sub_group_index_label: str | None = None
+    """The pods go wherever there is room."""
+    pod_index_label: _LabelName | None = None
+    """The label that numbers the pods, so that neighbouring ranks share a domain."""
+    sub_group_index_label: _LabelName | None = None
+    """The label that numbers the groups of pods, if each group counts its pods from 0."""
     sub_group_count: Int32 | None = None
-    pod_set_group_name: str | None = None
-    pod_set_slice_required_topology: str | None = None
-    pod_set_slice_size: Int32 | None = None
-    podset_slice_required_topology_constraints: list[SliceConstraint] | None = None
+    pod_set_group_name: Annotated[str, Field(max_length=256)] | None = None
+    """Pod sets that have the same name here share a flavor and a domain."""
+    pod_set_slice_required_topology: _Level | None = None
+    """Each run of podSetSliceSize pods goes to one domain of this level."""
+    pod_set_slice_size: Positive | None = None
+    podset_slice_required_topology_constraints: (
+        Annotated[list[SliceConstraint], Field(max_length=3)] | None
+    ) = None
+    """The same for several levels at once, from the widest to the narrowest."""
 
 
 class Domain(Model):
@@ -83,7 +109,7 @@ class Slice(Model):
 
 
 class TopologyAssignment(Model):
-    """Kept as Kueue wrote it: with domains in v1beta1, with slices in v1beta2."""
+    """How many pods go to which domains. v1beta1 says so in domains, and v1beta2 in slices."""
 
     levels: list[str]
     domains: list[Domain] | None = None

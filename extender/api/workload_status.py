@@ -23,10 +23,14 @@ class PodSetAssignment(Model):
     """The charge for all of those pods, after transformations."""
     topology_assignment: TopologyAssignment | None = None
     delayed_topology_request: str | None = None
+    """Pending while the topology assignment waits for nodes that are being made, and then Ready."""
 
 
 class Admission(Model):
-    """The quota that is reserved. It can be set and cleared. Only an elastic Workload's can be resized."""
+    """The quota that is reserved. It can be set and cleared.
+
+    In between only its topology can change, and the size of an elastic Workload.
+    """
 
     model_config = checks(
         check(
@@ -124,8 +128,9 @@ class WorkloadStatus(Model):
     accumulated_past_exexcution_time_seconds: Int32 | None = None
     """The v1beta1 spelling of accumulatedPastExecutionTimeSeconds."""
     admission_checks: Annotated[list[AdmissionCheckState], Field(max_length=8), BY_NAME] | None = None
-    """Kept, but admission checks are not implemented."""
+    """The state of each check, which its controller writes. The Workload starts once all are Ready."""
     preemption_gates: Annotated[list[PreemptionGateState], BY_NAME] | None = None
     unhealthy_nodes: Annotated[list[Named], BY_NAME] | None = None
+    """Nodes of the topology assignment that have failed and are yet to be replaced."""
     cluster_name: str | None = None
     nominated_cluster_names: list[str] | None = None

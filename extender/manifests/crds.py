@@ -170,11 +170,15 @@ def workload_webhook(target: WebhookTarget) -> Json:
         "!object.?status.?heldCards.hasValue() && oldObject.?status.?heldCards.hasValue()"
         " && object.?status.?admission.hasValue()"
     )
+    lacks_topology_spelling = (
+        "object.?status.?admission.?podSetAssignments.orValue([]).exists(a, has(a.topologyAssignment)"
+        " && !(has(a.topologyAssignment.domains) && has(a.topologyAssignment.slices)))"
+    )
     touches_frozen_pod_sets = (
         "oldObject != null && oldObject.?status.?admission.hasValue()"
         " && object.?spec.?podSets != oldObject.?spec.?podSets"
     )
-    of_status = f"{times_differ} || {drops_held_cards}"
+    of_status = f"{times_differ} || {drops_held_cards} || {lacks_topology_spelling}"
     of_spec = f"{classes_differ} || {touches_frozen_pod_sets} || {_asks_in_vain()}"
     to_status = "request.?subResource.orValue('') == 'status'"
     # Both versions are listed so that the hook sees which one the client speaks.

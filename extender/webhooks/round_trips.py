@@ -45,12 +45,27 @@ def undo_round_trip(workload: Json, stored: Json) -> Steps[None]:
     # Kueue's types have no such field. Without it, a restart would not hold the Workload's cards again.
     if status.get("admission") and "heldCards" in stored_status:
         status.setdefault("heldCards", stored_status["heldCards"])
+    yield from _restore_topology_spellings(status.get("admission") or {}, stored_status["admission"])
     stored_pod_sets = {each["name"]: each for each in stored["spec"]["podSets"]}
     for pod_set in (workload.get("spec") or {}).get("podSets") or ():
         before = stored_pod_sets.get(pod_set.get("name"), {})
         for part in _FROZEN_PARTS:
             if part in before and (yield from _means_the_same(part, before[part], pod_set.get(part))):
                 pod_set[part] = before[part]
+
+
+def _restore_topology_spellings(admission: Json, stored: Json) -> Steps[None]:
+    """Put back the `domains` or `slices` that a writer dropped from an assignment which it did not change.
+
+    Each version's types know one of the two, so a client of each in turn would leave neither.
+    """
+    stored_by_pod_set = {each["name"]: each.get("topologyAssignment") for each in stored["podSetAssignments"]}
+    for assignment in admission.get("podSetAssignments") or ():
+        written = assignment.get("topologyAssignment")
+        before = stored_by_pod_set.get(assignment.get("name"))
+        if written and before and all(value in (None, before.get(part)) for part, value in written.items()):
+            assignment["topologyAssignment"] = before
+        yield 1
 
 
 def _means_the_same(field: str, old: object, new: object) -> Steps[bool]:

@@ -5,6 +5,18 @@ import yaml
 from extender.kube.errors import ApiError
 
 NOW = "2026-01-01T00:00:00Z"
+# A topology assignment as we write it: in both spellings, and in the order of the ranks.
+PLACES = {
+    "levels": ["kubernetes.io/hostname"],
+    "domains": [{"values": [node], "count": 1} for node in "bab"],
+    "slices": [
+        {
+            "domainCount": 3,
+            "valuesPerLevel": [{"individual": {"roots": [*"bab"]}}],
+            "podCounts": {"universal": 1},
+        }
+    ],
+}
 
 
 def parsed(part):

@@ -45,6 +45,9 @@ def test_defaults_are_written_into_stored_objects(kueue):
     }
     assert kueue.create(make("LocalQueue", "{clusterQueue: cq}"))["spec"]["stopPolicy"] == "None"
     assert kueue.create(make("Cohort", "{fairSharing: {}}"))["spec"] == {"fairSharing": {"weight": 1}}
+    config = kueue.create(make("ProvisioningRequestConfig", "{provisioningClassName: a}"))
+    retries = {"backoffLimitCount": 3, "backoffBaseSeconds": 60, "backoffMaxSeconds": 1800}
+    assert config["spec"]["retryStrategy"] == retries
     assert "spec" not in kueue.create(make("ResourceFlavor"))
     assert kueue.create(workload({"template": {}}))["spec"] == {
         "active": True,
@@ -60,6 +63,9 @@ def test_kubectl_knows_the_short_names_and_columns(kueue):
     kueue.patch(kueue.create(workload(queueName="lq")), admitted, "status")
     for obj in (make("ResourceFlavor"), make("Cohort"), make("WorkloadPriorityClass", value=7)):
         kueue.create(obj)
+    kueue.create(make("Topology", "{levels: [{nodeLabel: rack}]}"))
+    kueue.create(make("AdmissionCheck", "{controllerName: c}"))
+    kueue.create(make("ProvisioningRequestConfig", "{provisioningClassName: a}"))
 
     def rows(*arguments):
         return [" ".join(line.split()) for line in kueue.kubectl("get", *arguments).splitlines() if line]
@@ -79,6 +85,7 @@ def test_kubectl_knows_the_short_names_and_columns(kueue):
     others = "rf,flavor,flavors,lq,queues,kueueworkload,kueueworkloads,co"
     kinds = {row.partition(".")[0] for row in rows(others, "-o", "name")}
     assert kinds == {"resourceflavor", "localqueue", "workload", "cohort"}
+    assert len(rows("topo,ac,prc", "-o", "name")) == 3
 
 
 def test_workloads_can_be_selected_by_cluster_queue(kueue):
@@ -149,7 +156,7 @@ clusterName: east
 accumulatedPastExexcutionTimeSeconds: 4
 heldCards: [{{podSet: main, node: a, devices: {{key: value}}}}]
 """
-UNIMPLEMENTED = [
+RARE_FIELDS = [
     make("ResourceFlavor", "{nodeLabels: {a: b}, topologyName: racks}"),
     make("Cohort", "{fairSharing: {weight: 500m}}", status=FAIR_SHARING),
     make(
@@ -174,8 +181,8 @@ UNIMPLEMENTED = [
 ]
 
 
-def test_fields_that_we_do_not_implement_are_kept(kueue):
-    for obj in UNIMPLEMENTED:
+def test_every_field_is_kept_whether_or_not_we_act_on_it(kueue):
+    for obj in RARE_FIELDS:
         stored = kueue.create(obj)
         if "status" in obj:
             kueue.replace(stored | {"status": obj["status"]}, "status")

@@ -3,11 +3,11 @@
 import itertools
 import socket
 
-from extender.kube.resources import MUTATING_WEBHOOKS
+from extender.kube.resources import CRDS, MUTATING_WEBHOOKS
 from extender.manifests.api_policies import api_policies
 from extender.manifests.crds import workload_webhook
 from extender.manifests.registration import WebhookTarget
-from tests.api.objects import admission, condition, group, make, pod_set, quota, refusal, workload
+from tests.api.objects import PLACES, admission, condition, group, make, pod_set, quota, refusal, workload
 from tests.harness import until
 
 _numbers = itertools.count()
@@ -31,6 +31,21 @@ def surprises(outcomes):
     return [(expected, said) for expected, said in outcomes if (expected not in said if expected else said)]
 
 
+def topology(*labels, version="v1beta2"):
+    return make("Topology", {"levels": [{"nodeLabel": label} for label in labels]}, version=version)
+
+
+def asking_for(**request):
+    return workload(pod_set(topologyRequest=request))
+
+
+def provisioning(**spec):
+    return make("ProvisioningRequestConfig", {"provisioningClassName": "a.example.com", **spec})
+
+
+HOST = "kubernetes.io/hostname"
+REQUEST = "spec.podSets[0].topologyRequest"
+LAYER = {"topology": "rack", "size": 2}
 GROUPS = "spec.resourceGroups"
 QUOTA = f"{GROUPS}[0].flavors[0].resources[0]"
 LIMITS = "spec.podSets[0].template.spec.containers[0].resources.limits"
@@ -87,6 +102,27 @@ NEW_OBJECTS = [
     ("spec.priority: ", workload(version="v1beta1", priorityClassName="high")),
     ("Ref.kind", workload(priority=1, priorityClassRef=class_ref("a") | {"kind": "PriorityClass"})),
     ("spec.maximumExecutionTimeSeconds", workload(maximumExecutionTimeSeconds=0)),
+    (f"{REQUEST}.required: Too long", asking_for(required="r" * 64)),
+    (f"{REQUEST}.podSetSliceSize", asking_for(podSetSliceRequiredTopology="rack")),
+    (f"{REQUEST}.podSetSliceSize", asking_for(podSetSliceSize=2)),
+    (f"{REQUEST}.podSetSliceSize", asking_for(podSetSliceRequiredTopology="rack", podSetSliceSize=0)),
+    ("", asking_for(required="block", podSetSliceRequiredTopology="rack", podSetSliceSize=2)),
+    ("Constraints: Too many", asking_for(podsetSliceRequiredTopologyConstraints=[LAYER] * 4)),
+    ("Constraints[0].size", asking_for(podsetSliceRequiredTopologyConstraints=[LAYER | {"size": 0}])),
+    ("spec.nodeLabels", make("ResourceFlavor", "{topologyName: racks}")),
+    ("spec.nodeLabels", make("ResourceFlavor", "{topologyName: racks, nodeLabels: {}}")),
+    ("spec.levels", topology()),
+    ("spec.levels: Too many", topology(*names("level", 17))),
+    ("spec.levels[0].nodeLabel", topology("not a label")),
+    ("must be unique", topology("rack", "rack", version="v1beta1")),
+    ("can only be the last level", topology(HOST, "rack")),
+    ("", topology(*names("level", 15), HOST)),
+    ("spec.controllerName", make("AdmissionCheck", "{}")),
+    ("parameters.name", make("AdmissionCheck", "{controllerName: c, parameters: {apiGroup: a, kind: B}}")),
+    ("spec.provisioningClassName", provisioning(provisioningClassName="A b")),
+    ("spec.parameters.a: Too long", provisioning(parameters={"a": "x" * 256})),
+    ("spec.managedResources[1]: Duplicate", provisioning(managedResources=["cpu", "cpu"])),
+    ("spec.podSetMergePolicy", provisioning(podSetMergePolicy="Always")),
 ]
 
 
@@ -99,6 +135,45 @@ def test_a_local_queue_cannot_move_to_another_cluster_queue(kueue):
     for value in ("b", None):
         assert "spec.clusterQueue" in refusal(kueue.patch, queue, {"spec": {"clusterQueue": value}})
     assert not refusal(kueue.patch, queue, {"spec": {"stopPolicy": "Hold"}})
+
+
+def test_levels_a_checks_controller_and_a_flavor_with_a_topology_are_frozen(kueue):
+    levels = kueue.create(topology("rack"))
+    check = kueue.create(make("AdmissionCheck", "{controllerName: a}"))
+    flavor = kueue.create(make("ResourceFlavor", "{nodeLabels: {a: b}}"))
+    edits = [
+        ("spec.levels", levels, {"levels": [{"nodeLabel": "rack"}, {"nodeLabel": HOST}]}),
+        ("spec.controllerName", check, {"controllerName": "b"}),
+        ("", check, {"parameters": {"apiGroup": "example.com", "kind": "Budget", "name": "b"}}),
+        ("", flavor, {"nodeLabels": {"a": "c"}, "topologyName": "racks"}),
+        ("spec.nodeLabels", flavor, {"nodeLabels": {"a": "d"}}),
+        ("spec.tolerations", flavor, {"tolerations": [{"operator": "Exists"}]}),
+        ("spec.topologyName", flavor, {"topologyName": "other"}),
+        ("spec.topologyName", flavor, None),
+        ("", flavor, {"tolerations": [], "nodeTaints": [{"key": "a", "effect": "NoSchedule"}]}),
+    ]
+    assert not surprises((said, refusal(kueue.patch, obj, {"spec": edit})) for said, obj, edit in edits)
+
+
+def test_what_was_stored_before_the_topology_rules_can_still_be_edited(kueue):
+    flavor, request = make("ResourceFlavor", "{topologyName: racks}"), asking_for(podSetSliceSize=0)
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    spec = "schema/openAPIV3Schema/properties/spec"
+    in_pod_set = f"{spec}/properties/podSets/items/properties/topologyRequest"
+    for plural, obj, loosening in (
+        ("resourceflavors", flavor, {"op": "remove", "path": f"{spec}/x-kubernetes-validations"}),
+        ("workloads", request, {"op": "replace", "path": in_pod_set, "value": anything}),
+    ):
+        crd = kueue.get(CRDS, f"{plural}.kueue.x-k8s.io")
+        kueue.patch(crd, [loosening | {"path": f"/spec/versions/{n}/{loosening['path']}"} for n in (0, 1)])
+        until(lambda obj=obj: not refusal(kueue.create, obj))
+        kueue.patch(crd, {"spec": crd["spec"]})
+        until(lambda obj=obj: refusal(kueue.create, fresh(obj)))
+
+    kueue.patch(request, {"spec": {"active": False}})
+    kueue.patch(request, {"status": {"conditions": [condition("Finished")]}}, "status")
+    kueue.patch(flavor, {"spec": {"tolerations": [{"operator": "Exists"}]}})
+    kueue.patch(flavor, {"spec": {"nodeLabels": {"a": "b"}}})
 
 
 def reclaimable(count, name="main"):
@@ -130,6 +205,8 @@ STATUS_EDITS = [
     ("status.reclaimablePods", {"reclaimablePods": None}),
     ("status.reclaimablePods", reclaimable(5)),
     ("", reclaimable(3)),
+    ("", {"admission": admission(count=4, delayedTopologyRequest="Ready", topologyAssignment=PLACES)}),
+    ("status.admission: ", {"admission": admission(count=3, topologyAssignment=PLACES)}),
     ("", {"heldCards": [{"podSet": "main", "node": "b", "devices": {}}]}),
     ("", {"admission": None, "reclaimablePods": None, "heldCards": None}),
 ]
@@ -261,6 +338,8 @@ def test_the_workload_webhook_is_called_only_for_writes_that_need_mending(kueue)
                 ("", refusal(kueue.annotate, plain, {"note": "x"})),
                 (called, refusal(kueue.patch, plain, {"spec": {"podSets": [pod_set(limits={"cpu": 1})]}})),
                 (called, report(heldCards=None)),
+                ("", report(admission=admission(topologyAssignment=PLACES))),
+                (called, report(admission=admission(topologyAssignment=PLACES | {"slices": None}))),
                 ("", report(admission=None, heldCards=None)),
             ]
         )

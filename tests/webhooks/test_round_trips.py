@@ -7,7 +7,7 @@ import yaml
 
 from extender.values.steps import run_to_end
 from extender.webhooks.round_trips import undo_round_trip
-from tests.api.objects import admission, workload
+from tests.api.objects import PLACES, admission, workload
 from tests.webhooks.go_templates import AS_GO_WRITES_IT, AS_WRITTEN
 
 RESERVED = {"admission": admission()}
@@ -60,3 +60,24 @@ def test_held_cards_come_back_unless_they_or_the_admission_were_cleared(status, 
     written = workload() | {"status": dict(status)}
     run_to_end(undo_round_trip(written, workload() | {"status": RESERVED | {"heldCards": HELD}}))
     assert written["status"].get("heldCards") == expected
+
+
+MOVED = {"levels": PLACES["levels"], "domains": [{"values": ["c"], "count": 3}]}
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        pytest.param({part: PLACES[part] for part in ("levels", "domains")}, PLACES, id="v1beta1"),
+        pytest.param({part: PLACES[part] for part in ("levels", "slices")}, PLACES, id="v1beta2"),
+        pytest.param(MOVED, MOVED, id="edited"),
+        pytest.param(None, None, id="removed"),
+    ],
+)
+def test_the_other_spelling_of_a_topology_comes_back_unless_it_is_outdated(places, expected):
+    stored, written = (
+        workload() | {"status": {"admission": admission(topologyAssignment=each)}}
+        for each in (PLACES, places)
+    )
+    run_to_end(undo_round_trip(written, stored))
+    assert written["status"]["admission"] == admission(topologyAssignment=expected)
