@@ -159,8 +159,9 @@ class Waiting:
             counts.append(tuple(spec._replace(pods=spec.min_pods or spec.pods) for spec in workload.pod_sets))
         ways = []
         for specs in counts:
-            assigner = self._judge.nominator(snapshot, workload, queue).assigner(specs)
-            for option in (yield from assigner.options(preempting=False))[:_FLAVORS_TRIED]:
+            nominator = self._judge.nominator(snapshot, workload, queue)
+            options = yield from nominator.assigner(specs).options(preempting=False)
+            for option in list(filter(nominator.to_place, options))[:_FLAVORS_TRIED]:
                 usage = option.admission.usage()
                 if not snapshot.quota.borrowing(queue.name, usage) or for_borrowers.fits(queue.name, usage):
                     ways.append(Way(option.pod_sets, option.admission))

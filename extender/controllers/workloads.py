@@ -10,6 +10,7 @@ from extender.kube.errors import ApiError, ConflictError, NotFoundError, Uncerta
 from extender.kube.events import Recorder
 from extender.kube.resources import WORKLOADS
 from extender.kube.workqueue import WorkQueue
+from extender.placement.ledger.holds import DomainsChanged
 from extender.queueing.entries import Setback
 from extender.queueing.lifecycle import next_status
 from extender.queueing.model.phases import Phase, Trigger
@@ -38,6 +39,7 @@ class WorkloadController:
         engine.bus.subscribe(WorkloadSeen, lambda notice: self.enqueue(notice.key))
         engine.bus.subscribe(WorkloadChanged, lambda notice: self.enqueue(notice.key))
         engine.bus.subscribe(WaitChanged, lambda notice: self.enqueue(notice.key))
+        engine.bus.subscribe(DomainsChanged, lambda notice: self.enqueue(notice.key.workload))
 
     async def run(self) -> None:
         entries = self._queues.entries

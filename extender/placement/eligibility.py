@@ -1,7 +1,7 @@
 """Which nodes and cards a pod may use, whatever is booked on them."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from itertools import product
 
 import numpy as np
@@ -11,7 +11,7 @@ from extender.devices.requests import SliceRequest
 from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.node_table import NodeTable, RowSet
 from extender.placement.ledger.view import LedgerView
-from extender.values.selectors import AffinityTerm, NodeRules, Requirement, Selector, Toleration
+from extender.values.selectors import AffinityTerm, NodeRules, Requirement, Selector, Toleration, equal_to
 
 _KEPT = 256
 
@@ -42,13 +42,25 @@ class Eligibility:
 
     def nodes(self, rules: NodeRules) -> Mask:
         """Mark the rows that a pod's selector, required affinity and tolerations allow."""
-        return self._cached_rows(
-            rules, lambda table: _selected(table, rules) & ~_tainted(table, rules.tolerations, soft=False)
-        )
+        return self._cached_rows(rules, lambda _: self.rows_allowed(rules))
+
+    def rows_allowed(self, rules: NodeRules) -> RowSet:
+        """Find the same as a set of rows, afresh."""
+        table = self._ledger.table
+        return _selected(table, rules) & ~_tainted(table, rules.tolerations, soft=False)
 
     def selected(self, rules: NodeRules) -> Mask:
         """Mark the rows that a pod's selector and required affinity allow, whatever their taints."""
         return self._cached_rows(("selected", rules), lambda table: _selected(table, rules))
+
+    def with_labels(self, keys: tuple[str, ...]) -> Mask:
+        """Mark the rows that have all these labels, whatever their values."""
+        selector = tuple(Requirement(key, "Exists") for key in keys)
+        return self._cached_rows(("keys", keys), lambda table: _matching_all(table, selector, _by_label))
+
+    def labelled(self, labels: Mapping[str, str]) -> Mask:
+        table = self._ledger.table
+        return table.mask_of(_matching_all(table, equal_to(labels), _by_label))
 
     def matching(self, term: AffinityTerm) -> Mask:
         table = self._ledger.table

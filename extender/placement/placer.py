@@ -14,6 +14,7 @@ from extender.devices.requests import PodRequest, SliceRequest
 from extender.placement.constraints.census import Census, SimulatedCensus
 from extender.placement.constraints.checker import Checker
 from extender.placement.constraints.volumes import Volumes
+from extender.placement.domain_tree import DomainTrees
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.bookings import Placement, placement_on
 from extender.placement.ledger.columns import Cards, Floats, Mask, Rows, free_fields
@@ -49,6 +50,7 @@ class Placer(Generic[View]):
         self.ledger = ledger
         self.settings = settings
         self.eligibility = Eligibility(ledger)
+        self.trees = DomainTrees()
         self.quotas = ResourceQuotas()
         self.checker = Checker(Census(ledger), self.eligibility, Volumes(), self.quotas)
         binpack, spread = Fullness(ledger, spread=False), Fullness(ledger, spread=True)
@@ -86,12 +88,16 @@ class Placer(Generic[View]):
         """Bring the policy's figures up to date now, so that the next decision need not."""
         self._value.refresh()
 
-    def place(self, request: PodRequest, rules: NodeRules, namespace: str = "") -> Placement | None:
+    def place(
+        self, request: PodRequest, rules: NodeRules, namespace: str = "", among: Mask | None = None
+    ) -> Placement | None:
         """Find the best place, checking the node, its room and the constraints as kube-scheduler would.
 
         For a pod with constraints, the step is short only after `Checker.prepare`.
         """
         allowed = self.eligibility.nodes(rules) & self.ledger.hosts_with_room(request.host)
+        if among is not None:
+            allowed &= among
         if self.checker.applies_to(request):
             allowed &= run_to_end(self.checker.open_rows(request, rules))
         rows = np.flatnonzero(allowed)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.placement.ledger.entries import Preemptor
 from extender.queueing.admission.outcomes import Eviction
-from extender.queueing.model.phases import Phase
+from extender.queueing.model.phases import HOLDING, Phase
 from extender.queueing.model.status import Admission, HeldCards
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.reservations import Reservation
@@ -30,6 +30,7 @@ class Assumption(NamedTuple):
     at: float
     generation: int  # of the Workload that was judged
     held_cards: Sequence[HeldCards]
+    awaits_nodes: bool = False  # It has no places yet, because a check is to bring the nodes.
 
 
 class Setback(NamedTuple):
@@ -51,6 +52,8 @@ class WorkloadEntry:
     growth: Assumption | None = None  # while ADMITTED or EVICTING: a larger admission, not stored yet
     growth_setback: Setback | None = None  # for its next top-up, after a growth could not be stored
     give_back_at: float | None = None  # when to evict it, if it is a gang that still lacks places then
+    has_places: bool = False  # while QUOTA_RESERVED: its present record has all the places that it needs
+    first_places: Sequence[HeldCards] | None = None  # while QUOTA_RESERVED: those found after its quota
     pending_in: str | None = None  # the ClusterQueue in whose order it stands
 
     def reservation(self) -> Reservation | None:
@@ -73,6 +76,10 @@ class WorkloadEntry:
         time_limit = self.workload.time_limit
         return since + time_limit if since and time_limit is not None else None
 
+    def forget_places(self) -> None:
+        """Drop what was known of its holds, which a process that ceases to lead gives up."""
+        self.give_back_at, self.has_places, self.first_places = None, False, None
+
     def drop_outdated_decisions(self) -> None:
         """Keep only the decisions that the phase calls for."""
         if self.phase is not Phase.NOMINATED:
@@ -83,7 +90,10 @@ class WorkloadEntry:
             self.eviction = None
         if self.phase not in (Phase.ADMITTED, Phase.EVICTING):
             self.growth = None
-        if self.phase is not Phase.ADMITTED:
+        if self.phase not in HOLDING:
             self.give_back_at = None
+        if self.phase is not Phase.QUOTA_RESERVED:
+            self.first_places = None
+        self.has_places = False
         if self.phase is not Phase.SET_ASIDE:
             self.setback = None

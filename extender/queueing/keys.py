@@ -32,3 +32,5 @@ ARRIVAL = "vgpu-extender/arrival"
 TAKEN_OVER_AS = "vgpu-extender/taken-over-as"
 # On a ClusterQueue: "false" admits on quota alone, for pools that scale up on demand.
 CHECK_FIT = "vgpu-extender/check-fit"
+# On an AdmissionCheck: "true" says that its controller adds nodes, so no cards are held until it is Ready.
+BRINGS_NODES = "vgpu-extender/brings-nodes"

@@ -4,11 +4,15 @@ import math
 from dataclasses import dataclass, field, replace
 
 from extender.queueing.admission.outcomes import Eviction
+from extender.queueing.checking import describe_checks, with_listed_checks, with_reason_to_wait
+from extender.queueing.domains import with_held_domains
 from extender.queueing.entries import Assumption, WorkloadEntry
 from extender.queueing.manager import QueueManager
 from extender.queueing.model import status_changes
-from extender.queueing.model.status import ConditionType, EvictionKind, WorkloadStatus
+from extender.queueing.model.admission_checks import are_all_ready, has_failed_check, retry_time
+from extender.queueing.model.status import CheckState, ConditionType, EvictionKind, WorkloadStatus
 from extender.queueing.model.status_changes import (
+    ADMISSION_CHECK,
     ADOPTED,
     DEACTIVATED,
     NODE_FAILURES,
@@ -31,6 +35,7 @@ _CATCH_UP_SECONDS = 60
 
 _TIME_LIMIT = "MaximumExecutionTimeExceeded"
 _GATED = "AdmissionGated"
+_PLACES_LOST = "Some of its pods have lost their places, and no others were found"
 _MAX_MESSAGE = 32768
 
 
@@ -89,6 +94,9 @@ class _Lifecycle:
             and self._passed(ConditionType.EVICTED, OWNERLESS_GRACE_SECONDS)
         ):
             self._status = status_changes.release_quota(self._status, self._now)
+        if self._status.admission is not None and not workload.evicted:
+            admission = with_held_domains(self._manager.holds, self._entry, self._status.admission)
+            self._status = replace(self._status, admission=admission)
         return replace(self._update, status=self._status)
 
     def _on_deactivated(self) -> None:
@@ -113,10 +121,17 @@ class _Lifecycle:
             self._end_backoff()
         elif entry.assumption is not None:
             self._reserve_quota(entry.assumption)
-            self._admit(entry.assumption.admission.cluster_queue)  # Nothing comes between, so one write does.
-        elif not workload.waiting:
-            return
-        elif workload.gated_by:
+            if are_all_ready(self._status) and not entry.assumption.awaits_nodes:
+                self._admit(entry.assumption.admission.cluster_queue)  # So one write does both.
+        elif workload.waiting and has_failed_check(self._status):
+            self._on_failed_check()
+        elif workload.waiting:
+            self._status = with_listed_checks(self._manager, entry, self._status, self._now)
+            self._say_why_it_waits()
+
+    def _say_why_it_waits(self) -> None:
+        entry, workload = self._entry, self._workload
+        if workload.gated_by:
             self._await_gate(workload.gated_by)
         elif message := self._manager.catalog.why_inadmissible(workload.queue):
             self._explain("Inadmissible", message)
@@ -141,6 +156,7 @@ class _Lifecycle:
         self._status = status_changes.reserve_quota(
             self._status, assumption.admission, assumption.held_cards, self._now
         )
+        self._status = with_listed_checks(self._manager, self._entry, self._status, self._now)
         message = self._status.message(ConditionType.QUOTA_RESERVED)
         self._update.events.append(
             Event("QuotaReserved", f"{message}, wait time since queued was {waited:.0f}s")
@@ -157,6 +173,31 @@ class _Lifecycle:
             and ConditionType.PODS_READY not in self._status.conditions
         ):
             self._status = status_changes.await_pods(self._status, self._now)
+
+    def _admit_if_ready(self, cluster_queue: str) -> None:
+        """Admit a Workload that has quota, once its checks are Ready and it has its places."""
+        entry, queue = self._entry, self._manager.catalog.cluster_queues.get(cluster_queue)
+        if entry.first_places is not None:
+            self._status = replace(self._status, held_cards=entry.first_places)
+        if self._must_give_back():
+            self._evict(NODE_FAILURES, _PLACES_LOST)
+        elif not (entry.has_places and are_all_ready(self._status)):
+            self._status = with_reason_to_wait(self._manager, entry, self._status, self._now)
+        elif queue and not queue.unsupported and self._status.is_true(ConditionType.QUOTA_RESERVED):
+            self._admit(cluster_queue)
+
+    def _on_failed_check(self) -> None:
+        """Deactivate a Workload that a check has rejected, or send it back for as long as the checks ask."""
+        if rejected := self._status.checks_in(CheckState.REJECTED):
+            message = describe_checks(rejected)
+            self._deactivate(ADMISSION_CHECK, message)
+            event = Event("AdmissionCheckRejected", f"Deactivated due to {message}", warning=True)
+            self._update.events.append(event)
+            return
+        retrying = self._status.checks_in(CheckState.RETRY)
+        if retry_time(retrying) > self._now:
+            self._status = replace(self._status, requeue_at=retry_time(retrying))
+        self._evict(ADMISSION_CHECK, f"Evicted due to {describe_checks(retrying)}")
 
     def _requeue(self, reason: str) -> None:
         """Put an evicted Workload back into its queue, once the cause of its eviction is over."""
@@ -186,25 +227,23 @@ class _Lifecycle:
     def _on_reserving(self, cluster_queue: str) -> None:
         workload, (cluster_policy, local_policy) = self._workload, self._stop_policies(cluster_queue)
         limit, past = workload.max_execution_seconds, self._status.past_execution_seconds or 0
-        if self._entry.eviction is not None:
+        self._status = with_listed_checks(self._manager, self._entry, self._status, self._now)
+        if self._status.checks_in(CheckState.REJECTED):  # Any eviction would wipe the rejection out.
+            self._on_failed_check()
+        elif self._entry.eviction is not None:
             self._preempt(self._entry.eviction)
+        elif has_failed_check(self._status):
+            self._on_failed_check()
         elif cluster_policy == "HoldAndDrain":
             self._evict("ClusterQueueStopped", "The ClusterQueue is stopped")
         elif local_policy == "HoldAndDrain":
             self._evict("LocalQueueStopped", "The LocalQueue is stopped")
         elif not workload.admitted:
-            # Kueue may have left it waiting for admission checks, which we do not run.
-            queue = self._manager.catalog.cluster_queues.get(cluster_queue)
-            if (
-                queue is not None
-                and not queue.unsupported
-                and self._status.is_true(ConditionType.QUOTA_RESERVED)
-            ):
-                self._admit(cluster_queue)
+            self._admit_if_ready(cluster_queue)
         elif limit and self._passed(ConditionType.ADMITTED, limit - past):
             self._deactivate(_TIME_LIMIT, "exceeding the maximum execution time")
         elif self._must_give_back():
-            self._evict(NODE_FAILURES, "Some of its pods have lost their places, and no others were found")
+            self._evict(NODE_FAILURES, _PLACES_LOST)
         elif self._pods_ready is not None and not workload.pods_ready:
             self._await_pods(self._pods_ready)
         if workload.elastic and workload.admitted and not self._status.is_true(ConditionType.EVICTED):

@@ -16,9 +16,10 @@ from extender.queueing.admission.outcomes import Eviction, NoFit
 from extender.queueing.admission.pending import EquivalenceClass, Pending
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.entries import Assumption, Nomination, Setback, WorkloadEntry
+from extender.queueing.model.admission_checks import AdmissionCheck
 from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.consumed import Consumed
-from extender.queueing.model.phases import Phase, Trigger, allows, next_phase
+from extender.queueing.model.phases import HOLDING, Phase, Trigger, allows, next_phase
 from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue
 from extender.queueing.model.real_pods import DryRunState
 from extender.queueing.model.status import Admission
@@ -38,6 +39,7 @@ from extender.queueing.settings import QueueingSettings
 from extender.values.bus import Bus, SetAside
 from extender.values.objects import Key
 from extender.values.steps import Steps
+from extender.values.topology import Levels
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -76,7 +78,7 @@ class QueueManager:
         self.recoveries: set[Key] = set()  # the top-ups for pods that have lost their places
         self.members: dict[Key, set[Key]] = {}  # by LocalQueue, those that wait or have quota
         self.waiting: Counter[Key] = Counter()  # by LocalQueue
-        self._holds = holds
+        self.holds = holds
         self._nominations = nominations
         self._bus = bus
         self._clock = clock
@@ -88,8 +90,15 @@ class QueueManager:
 
     def set_flavor(self, name: str, flavor: Flavor | None) -> None:
         if _update(self.catalog.flavors, name, flavor):
-            self.wake(self.pending, Wake.SETUP)
-            self._bus.publish(SetupChanged())
+            self._on_new_setup()
+
+    def set_topology(self, name: str, levels: Levels | None) -> None:
+        if _update(self.catalog.topologies, name, levels):
+            self._on_new_setup()
+
+    def set_admission_check(self, name: str, check: AdmissionCheck | None) -> None:
+        if _update(self.catalog.admission_checks, name, check):
+            self._on_new_setup()
 
     def set_cohort(self, name: str, cohort: Cohort | None) -> None:
         if _update(self.catalog.cohorts, name, cohort):
@@ -104,8 +113,7 @@ class QueueManager:
             self.history.clear()
             if self.consumption is not None and any(each and each.usage_based for each in (before, queue)):
                 self.consumption.changed.update(self.members)
-            self.wake(self.pending, Wake.SETUP)
-            self._bus.publish(SetupChanged())
+            self._on_new_setup()
 
     def set_local_queue(self, key: Key, queue: LocalQueue | None, consumed: Consumed | None = None) -> None:
         """Record the queue. Its Workloads follow in `reindex`, since there can be thousands."""
@@ -185,7 +193,7 @@ class QueueManager:
         self.undo(key)
         self.set_workload(top_up_key(key), None)
         if key in self.entries:
-            self.entries[key].give_back_at = None
+            self.entries[key].forget_places()
 
     def undo_growth(self, key: Key, setback: Setback | None = None) -> None:
         """Take back a larger admission that is not stored. With a `setback`, the next try waits for that."""
@@ -288,9 +296,9 @@ class QueueManager:
         for spec in workload.pod_sets:
             if spec.name in flavors:
                 is_known = workload.dry_run is DryRunState.ENDED and not spec.template.problem
-                rules = self.catalog.rules_on(spec.template.rules, flavors[spec.name])
+                rules = self.catalog.rules_on(spec.rules, flavors[spec.name])
                 pod_set = workload.pod_set_key(spec.name)
-                self._holds.revise(pod_set, spec.template.request, rules, provisional=not is_known)
+                self.holds.revise(pod_set, spec.template.request, rules, provisional=not is_known)
 
     def take_departure(self) -> tuple[PodSetKey, float] | None:
         """Take a pod set whose eviction has ended, with the time until which its pods count as leaving."""
@@ -302,6 +310,10 @@ class QueueManager:
         name = self.entries[key].pending_in
         peers = None if name is None else self.pending[name].class_of(key)
         return None if peers is None else peers.no_fit
+
+    def _on_new_setup(self) -> None:
+        self.wake(self.pending, Wake.SETUP)
+        self._bus.publish(SetupChanged())
 
     def _decide(self, entry: WorkloadEntry, decision: Trigger) -> None:
         self._change(entry, entry.workload, next_phase(entry.phase, decision))
@@ -333,7 +345,7 @@ class QueueManager:
         entry.workload, entry.phase = workload, phase
         entry.drop_outdated_decisions()
         self._list(entry)
-        if before is Phase.ADMITTED and phase is not Phase.ADMITTED:
+        if before in HOLDING and phase not in HOLDING:
             self.set_workload(top_up_key(workload.key), None)
         self._bus.publish(WorkloadChanged(workload.key, before, phase))
 
@@ -422,9 +434,9 @@ class QueueManager:
             needed = after.workload.pods() if after.nominated else after.pods
         for pod_set in before.workload.pod_set_keys():
             if pod_set.pod_set in needed:
-                self._holds.shrink(pod_set, needed[pod_set.pod_set])
+                self.holds.shrink(pod_set, needed[pod_set.pod_set])
             else:
-                self._holds.close(pod_set)
+                self.holds.close(pod_set)
             if after is None and before.evicted:
                 self._note_departure(pod_set)
         # Freed quota can let others in, and so can a new chance to preempt.

@@ -29,7 +29,7 @@ class QueueFiguresChanged(NamedTuple):
 
 
 class SetupChanged(NamedTuple):
-    """A flavor or a ClusterQueue has changed."""
+    """A flavor, a Topology, an AdmissionCheck or a ClusterQueue has changed."""
 
 
 class WorkDue(NamedTuple):

@@ -39,11 +39,15 @@ def resized(
 
 
 def _why_new_pods_wait(manager: QueueManager, top_up: WorkloadEntry | None) -> str:
-    """Return the reason, or "" while the top-up has not been tried."""
     if top_up is None:
         return ""
     if top_up.workload.is_recovery:
         return "admitted pods that have lost their places come first"
+    return why_top_up_waits(manager, top_up)
+
+
+def why_top_up_waits(manager: QueueManager, top_up: WorkloadEntry) -> str:
+    """Return the reason, or "" while it has not been tried."""
     if cause := manager.catalog.why_inadmissible(top_up.workload.queue) or top_up.workload.problem:
         return cause
     if top_up.setback is not None:

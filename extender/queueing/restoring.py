@@ -7,12 +7,14 @@ from extender.placement.ledger.bookings import Booking, cards_still_fit, rooms_l
 from extender.placement.ledger.entries import BookingState, PodSetKey
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import Ledger
+from extender.queueing.domains import held_domains
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.held_cards import decode_held_cards
 from extender.queueing.model.status import Admission, HeldCards
 from extender.queueing.model.workloads import Workload
 from extender.values.objects import Key
 from extender.values.steps import Steps, in_batches
+from extender.values.topology import domain_of
 
 
 def restore_holds(
@@ -20,10 +22,12 @@ def restore_holds(
 ) -> Steps[None]:
     """Hold the recorded places that are still free and still needed. `HoldRepair` finds any that are missing.
 
-    A Workload that records none was admitted on quota alone, perhaps by Kueue, and is left so.
+    A Workload that records neither cards nor domains got its quota alone, perhaps from Kueue, and is left so.
     """
     entry = manager.entries.get(key)
-    if not held_cards or entry is None or entry.workload.admission is None or entry.workload.evicted:
+    if entry is None or entry.workload.admission is None or entry.workload.evicted:
+        return
+    if not held_cards and not any(each.topology for each in entry.workload.admission.assignments):
         return
     open_holds(holds, manager, entry.workload, entry.workload.admission)
     for name in entry.workload.pods():
@@ -34,10 +38,15 @@ def restore_holds(
 def open_holds(holds: Holds, manager: QueueManager, workload: Workload, admission: Admission) -> None:
     """Promise a place to each admitted pod."""
     specs = {spec.name: spec for spec in workload.pod_sets}
-    for name, pods, flavors, _ in admission.assignments:
-        if (spec := specs.get(name)) is not None:
-            rules = manager.catalog.rules_on(spec.template.rules, flavors.values())
-            holds.open(workload.pod_set_key(name), spec.template.request, rules, min(pods, spec.pods))
+    for assigned in admission.assignments:
+        if (spec := specs.get(assigned.pod_set)) is not None:
+            holds.open(
+                workload.pod_set_key(spec.name),
+                spec.template.request,
+                manager.catalog.rules_on(spec.rules, assigned.flavors.values()),
+                min(assigned.pods, spec.pods),
+                held_domains(manager.catalog, workload, assigned),
+            )
 
 
 def _restore_pod_set(
@@ -48,6 +57,10 @@ def _restore_pod_set(
     for batch in in_batches(list(holds.pods_of(key))):
         in_use.update(_place_of(ledger.entries[pod].booking) for pod in batch if pod in ledger.entries)
         yield 1
+    domains = holds.pod_sets[key].domains if key in holds.pod_sets else None
+    vacancies = (
+        domains.assignment.pods_by_domain() - (holds.places_by_domain(key) or Counter()) if domains else None
+    )
     for held in held_cards:
         yield 1
         node = ledger.node(held["node"])
@@ -62,8 +75,14 @@ def _restore_pod_set(
             continue
         entries = ledger.entries_on(node.name).values()
         others = [entry.booking for entry in entries if entry.state is not BookingState.NOMINATED]
-        if cards_still_fit(node, rooms_left(node, others), placement.booking):
-            holds.add(key, placement)
+        if not cards_still_fit(node, rooms_left(node, others), placement.booking):
+            continue
+        if domains is not None and vacancies is not None:  # The recorded cards are older than the domains.
+            domain = domain_of(node.labels, domains.assignment.levels)
+            if domain is None or vacancies[domain] <= 0:
+                continue
+            vacancies[domain] -= 1
+        holds.add(key, placement)
 
 
 def _place_of(booking: Booking) -> object:

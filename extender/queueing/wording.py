@@ -1,11 +1,14 @@
 """The text of the admission cycle's reasons and evictions, in Kueue's words where it has them."""
 
+from dataclasses import replace
+
 from extender.devices.requests import HostRequest, SliceRequest
 from extender.placement.search.pod_sets import Lacking
 from extender.placement.search.shortages import (
     CardShortage,
     ConstraintShortage,
     CountShortage,
+    DomainShortage,
     HostShortage,
     NoMatchingNodes,
 )
@@ -19,11 +22,14 @@ from extender.queueing.admission.reasons import (
     PodSetReason,
     QuotaShortage,
     TooManyPods,
+    TopologyFault,
+    TopologyMismatch,
     UncoveredResource,
     UntoleratedTaint,
 )
 from extender.queueing.entries import Nomination
 from extender.values.quantities import MAX_AMOUNT, format_amount
+from extender.values.topology import HOSTNAME
 
 _WITHOUT_FIT_CHECK = f'annotate the ClusterQueue with {keys.CHECK_FIT}: "false"'
 _CAUSES = {
@@ -31,6 +37,12 @@ _CAUSES = {
     PreemptionCause.IN_COHORT_RECLAMATION: "reclamation within the cohort",
     PreemptionCause.IN_COHORT_FAIR_SHARING: "Fair Sharing within the cohort",
     PreemptionCause.IN_COHORT_RECLAIM_WHILE_BORROWING: "reclamation within the cohort while borrowing",
+}
+_TOPOLOGY_FAULTS = {
+    TopologyFault.ONLY_TOPOLOGY: "supports only TopologyAwareScheduling",
+    TopologyFault.NO_TOPOLOGY: "does not support TopologyAwareScheduling",
+    TopologyFault.LEVEL_MISSING: "does not contain the requested level, or has a slice's above the pod set's",
+    TopologyFault.SECOND_TOPOLOGY: "would be a second flavor with a topology for the pod set or its group",
 }
 
 
@@ -85,8 +97,11 @@ def describe_no_place(reason: NoPlace) -> str:
     progress = f" (room for {reason.room} of {reason.pods} pods)" if reason.pods > 1 else ""
     match reason.shortage:
         case NoMatchingNodes():
-            advice = f"for an autoscaled pool, {_WITHOUT_FIT_CHECK}"
+            advice = f"for an autoscaled pool, add a ProvisioningRequest check or {_WITHOUT_FIT_CHECK}"
             return f"no nodes{where} match the pod's selector and tolerations ({advice})"
+        case DomainShortage(_, cause) as shortage:
+            text = _describe_domain_shortage(reason, shortage, where)
+            return f"{text}: {describe_no_place(replace(reason, pods=1, shortage=cause))}" if cause else text
         case CardShortage(refusals, most_free_mib):
             causes = " and ".join(dict.fromkeys(map(describe_refusal, refusals)))
             most = "" if most_free_mib is None else f" (the most free on one card is {most_free_mib} MiB)"
@@ -111,10 +126,27 @@ def _describe_reason(reason: PodSetReason) -> str:
             return f"untolerated taint {{{taint.key} {taint.value} {taint.effect} <nil>}} in flavor {flavor}"
         case AffinityMismatch():
             return f"flavor {reason.flavor} doesn't match node affinity"
+        case TopologyMismatch(flavor=""):
+            return (
+                "it asks for no resource that the ClusterQueue covers, and so gets no flavor with a topology"
+            )
+        case TopologyMismatch():
+            return f'Flavor "{reason.flavor}" {_TOPOLOGY_FAULTS[reason.fault]}'
         case QuotaShortage():
             return _describe_quota_shortage(reason)
         case NoPlace():
             return describe_no_place(reason)
+
+
+def _describe_domain_shortage(reason: NoPlace, shortage: DomainShortage, where: str) -> str:
+    level, best, slice_size = shortage.domain
+    noun = "node" if level == HOSTNAME else level.rpartition("/")[2].removeprefix("topology-")
+    room = f"room for {reason.room} of {reason.pods} pods"
+    if best is None:
+        return f"too few domains of {level}{where} have room for a slice of {slice_size} pods ({room})"
+    in_slices = f" in slices of {slice_size}" if slice_size else ""
+    name = f" ({'/'.join(best)})" if best and reason.room else ""
+    return f"no domain of {level}{where} can take all the pods: the best {noun} has {room}{in_slices}{name}"
 
 
 def _describe_quota_shortage(reason: QuotaShortage) -> str:

@@ -7,8 +7,15 @@ from extender.kube import resources
 from extender.kube.informers import Informers
 from extender.kube.resources import Resource
 from extender.queueing.dry_runs import DryRuns
+from extender.queueing.model.admission_checks import read_admission_check
 from extender.queueing.model.consumed import read_consumed
-from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.queues import (
+    read_cluster_queue,
+    read_cohort,
+    read_flavor,
+    read_local_queue,
+    read_topology,
+)
 from extender.queueing.model.status import ConditionType, HeldCards
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import TemplateReader
@@ -29,7 +36,7 @@ from extender.values.steps import Steps
 
 
 class QueueObjectSeen(NamedTuple):
-    """A flavor, cohort, ClusterQueue or LocalQueue has been written or deleted, and the engine knows."""
+    """One of the objects that set the queues up has been written or deleted, and the engine knows."""
 
     resource: Resource
     key: Key
@@ -59,6 +66,10 @@ class QueueSync:
         self.local_queues = informers.of(resources.LOCAL_QUEUES, keep=True)
         self.workloads = informers.of(resources.WORKLOADS, keep=True)
         self.cohorts = informers.of(resources.COHORTS, keep=True)
+        self.topologies = informers.of(resources.TOPOLOGIES, keep=True)
+        self.admission_checks = informers.of(resources.ADMISSION_CHECKS, keep=True)
+        self.topologies.subscribe(self._on_topology)
+        self.admission_checks.subscribe(self._on_admission_check)
         self.flavors.subscribe(self._on_flavor)
         self.cluster_queues.subscribe(self._on_cluster_queue)
         self.local_queues.subscribe(self._on_local_queue)
@@ -85,6 +96,14 @@ class QueueSync:
     def _on_flavor(self, key: Key, obj: Json | None) -> None:
         self._queues.set_flavor(key.name, read_flavor(obj) if obj else None)
         self._bus.publish(QueueObjectSeen(resources.RESOURCE_FLAVORS, key))
+
+    def _on_topology(self, key: Key, obj: Json | None) -> None:
+        self._queues.set_topology(key.name, read_topology(obj) if obj else None)
+        self._bus.publish(QueueObjectSeen(resources.TOPOLOGIES, key))
+
+    def _on_admission_check(self, key: Key, obj: Json | None) -> None:
+        self._queues.set_admission_check(key.name, read_admission_check(obj) if obj else None)
+        self._bus.publish(QueueObjectSeen(resources.ADMISSION_CHECKS, key))
 
     def _on_cohort(self, key: Key, obj: Json | None) -> None:
         self._queues.set_cohort(key.name, read_cohort(obj, self.settings) if obj else None)

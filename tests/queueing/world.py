@@ -92,9 +92,17 @@ class World:
         engine.bus.subscribe(AttemptEnded, self._on_attempt)
         engine.bus.subscribe(SetAside, self.set_aside.append)
         self.templates = TemplateReader(DEFAULTS.devices, kueue_arithmetic=self.settings.kueue_arithmetic)
-        self.queues.set_namespace("ns", {"team": "ours"})
         for node in self.nodes.values():
             self.ledger.set_node(node)
+        self.show_setup()
+        for uid in self.pods:
+            self.show_pod(uid)
+        for name in self.objects:
+            self.publish(name)
+        self.take_over()
+
+    def show_setup(self):
+        self.queues.set_namespace("ns", {"team": "ours"})
         for name, spec in self.flavors.items():
             self.flavor(name, **spec)
         for name, spec in self.cohorts.items():
@@ -103,11 +111,6 @@ class World:
             self.queue(name, **spec)
         for name, obj in self.local_queues.items():
             self.queues.set_local_queue(key(name), read_local_queue(obj), read_consumed(obj))
-        for uid in self.pods:
-            self.show_pod(uid)
-        for name in self.objects:
-            self.publish(name)
-        self.take_over()
 
     def take_over(self):
         self.drive(self.engine.take_over(lambda each: read_status(self.objects[each.name]).held_cards))

@@ -1,17 +1,27 @@
 """Holds: the places that are kept for the pods of admitted Workloads."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from itertools import count, islice
+from itertools import chain, count, islice
+from typing import NamedTuple
 
 from extender.devices.requests import PodRequest
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.entries import BookingState, Entry, HoldOwner, Owner, PodOwner, PodSetKey
+from extender.placement.ledger.held_domains import HeldDomains
 from extender.placement.ledger.ledger import Ledger
 from extender.values.objects import Key
 from extender.values.pod_rules import NO_RULES
 from extender.values.selectors import NodeRules
+from extender.values.topology import Domain, domain_of
+
+
+class DomainsChanged(NamedTuple):
+    """A pod set has new places in its domains, or new domains."""
+
+    key: PodSetKey
 
 
 class Loss(Enum):
@@ -32,6 +42,7 @@ class HeldPodSet:
     by_node: dict[str, dict[HoldOwner, None]] = field(default_factory=dict)
     losses: dict[PodOwner, Loss] = field(default_factory=dict)  # These pods need a hold as well.
     provisional: bool = False  # Its request and rules are a guess, on which no hold should be moved.
+    domains: HeldDomains | None = None  # if it is placed by topology
 
 
 class Holds:
@@ -45,6 +56,7 @@ class Holds:
         self.incomplete: dict[PodSetKey, None] = {}  # the pod sets that are missing holds, oldest first
         self.changed: set[Key] = set()  # Workloads that are or were incomplete. Whoever acts on it clears it.
         self.revised: set[PodSetKey] = set()  # for `search.repair`, which clears it
+        self.unsettled: set[PodSetKey] = set()  # Their places may differ from their domains. Likewise.
         self.waiting: dict[PodSetKey, None] = {}  # the pod sets that have holds
         self.waiting_with_rules: dict[PodSetKey, None] = {}  # those of them that have hard constraints
         self._ledger = ledger
@@ -73,20 +85,47 @@ class Holds:
         """Return the nodes on which the pod set has a hold or a pod."""
         return {*self.by_node(key), *self.pods_of(key).values()}
 
+    def places_by_domain(self, key: PodSetKey) -> Counter[Domain] | None:
+        """Count a pod set's holds, and its pods whose places will last. None: it keeps to no domains."""
+        held = self.pod_sets.get(key)
+        if held is None or held.domains is None:
+            return None
+        places: Counter[Domain] = Counter()
+        for domain, _, pods in self._places_in_domains(key):
+            places[domain] += pods
+        return places
+
+    def labels_by_domain(self, key: PodSetKey) -> dict[Domain, Mapping[str, str]]:
+        """Return the labels of one node for each domain that the pod set is assigned and has a place in."""
+        held = self.pod_sets.get(key)
+        assigned = held.domains.assignment.pods_by_domain() if held and held.domains else {}
+        return {domain: labels for domain, labels, _ in self._places_in_domains(key) if domain in assigned}
+
     def is_current(self, owner: HoldOwner) -> bool:
         """Whether the hold is still wanted. One that is not can stay in the ledger for a moment."""
         return owner.pod_set in self.pod_sets and owner in self.pod_sets[owner.pod_set].holds
 
-    def open(self, key: PodSetKey, request: PodRequest, rules: NodeRules, pods: int) -> None:
+    def open(
+        self,
+        key: PodSetKey,
+        request: PodRequest,
+        rules: NodeRules,
+        pods: int,
+        domains: HeldDomains | None = None,
+    ) -> None:
         """Begin to keep places for a pod set. They are all missing until they are added."""
         self.close(key)
-        self.pod_sets[key] = HeldPodSet(request, rules, pods)
+        self.pod_sets[key] = HeldPodSet(request, rules, pods, domains=domains)
         self._balance(key)
 
     def shrink(self, key: PodSetKey, pods: int) -> None:
-        if key in self.pod_sets and pods < self.pod_sets[key].pods:
-            self.pod_sets[key].pods = pods
-            self._balance(key)
+        held = self.pod_sets.get(key)
+        if held is None or pods >= held.pods:
+            return
+        held.pods = pods
+        if held.domains is not None and held.domains.elastic:
+            held.domains.assignment = held.domains.assignment.limited_to(pods)
+        self._balance(key)
 
     def grow(self, key: PodSetKey, pods: int) -> None:
         """Promise places to this many more pods. They are missing until they are added."""
@@ -121,11 +160,12 @@ class Holds:
         """Drop a pod set's holds. Its pods keep their room until they are gone."""
         self._mark_complete(key)
         self.revised.discard(key)
+        self.unsettled.discard(key)
         self._mark_not_waiting(key)
         if (held := self.pod_sets.pop(key, None)) is not None:
             self._ledger.release_gradually(held.holds)
 
-    def add(self, key: PodSetKey, placement: Placement, replacing: Owner | None = None) -> None:
+    def add(self, key: PodSetKey, placement: Placement, replacing: Owner | None = None) -> HoldOwner:
         held, node = self.pod_sets[key], placement.booking.node
         owner = HoldOwner(key, next(self._numbers))
         booking = placement.booking
@@ -141,6 +181,7 @@ class Holds:
         held.holds[owner] = node
         held.by_node.setdefault(node, {})[owner] = None
         self._balance(key)
+        return owner
 
     def remove(self, owner: HoldOwner) -> None:
         """Give up one hold, or forget one that a pod has taken over."""
@@ -160,6 +201,18 @@ class Holds:
         if not self._pods[key]:
             del self._pods[key]
         self._balance(key)
+
+    def _places_in_domains(self, key: PodSetKey) -> Iterator[tuple[Domain, Mapping[str, str], int]]:
+        """Yield the domain, the labels and the number of places for each node that a pod set is on."""
+        held, pods = self.pod_sets.get(key), self.pods_of(key)
+        if held is None or held.domains is None:
+            return
+        by_node = Counter(chain(pods.values(), held.holds.values()))
+        by_node.subtract(pods[pod] for pod in held.losses)
+        for name, places in by_node.items():
+            node = self._ledger.node(name)
+            if places and node and (domain := domain_of(node.labels, held.domains.assignment.levels)):
+                yield domain, node.labels, places
 
     def _unlist(self, owner: HoldOwner) -> None:
         held = self.pod_sets[owner.pod_set]
@@ -181,6 +234,8 @@ class Holds:
 
     def _balance(self, key: PodSetKey) -> None:
         """Drop the newest holds if there are too many, and note whether there are too few."""
+        if key in self.pod_sets and self.pod_sets[key].domains is not None:
+            self.unsettled.add(key)
         missing = self.missing(key)
         if missing > 0:
             self.incomplete[key] = None

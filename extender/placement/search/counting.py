@@ -68,6 +68,20 @@ def pods_by_cards(ledger: LedgerView, eligibility: Eligibility, request: PodRequ
     return pods
 
 
+def pods_on_distinct_cards(
+    ledger: LedgerView, eligibility: Eligibility, wanted: SliceRequest, rows: Rows
+) -> Amounts:
+    """Count more closely the pods of one container with several cards, each of which it takes only once.
+
+    The roomiest cards can serve a pod but once each, so the other cards must have the rest of its slices.
+    """
+    by_card = ledger.cards.take(rows).slices_that_fit(wanted) * eligibility.cards(wanted).take(rows, axis=1)
+    without_roomiest = np.cumsum(np.sort(by_card, axis=0), axis=0, dtype=np.int64)[::-1][: wanted.count]
+    still_needed = wanted.count - np.arange(len(without_roomiest))
+    pods: Amounts = (without_roomiest // still_needed[:, None]).min(axis=0)
+    return pods
+
+
 def pods_by_host(ledger: LedgerView, host: HostRequest, rows: Rows) -> Amounts:
     """Count the pods that the cpu, memory and other plain resources of each of the rows could take."""
     pods = np.full(len(rows), UNLIMITED, np.int64)

@@ -4,11 +4,13 @@ The pods are counted first, and only what the count allows is searched for. The 
 the policy likes best. If one finds no place, earlier choices are revised, which makes the search exact until
 it has backed up `MAX_BACKTRACKS` times.
 
-With hard constraints, each pod must be allowed beside those before it, as kube-scheduler will demand.
+With hard constraints, each pod must be allowed beside those before it, as kube-scheduler will demand. With a
+Topology, domains are chosen first, and the pods are placed in the same way inside each.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from extender.placement.placer import Placer
 from extender.placement.search import constrained, counting
 from extender.placement.search.pod_sets import BookedPlan, Lacking, Plan, PlannedPod, PodSet, Shortfall
 from extender.placement.search.replicas import replica_needs
+from extender.placement.search.topology.groups import Group, groups_of, needs_domain
+from extender.placement.search.topology.room import count_domains
+from extender.placement.search.topology.search import DomainSearch
 from extender.values.steps import Steps
 
 __all__ = ["Places", "Plan", "PodSet", "Shortfall", "book_gang", "count_gang", "place_gang"]
@@ -46,6 +51,16 @@ def largest_first(pod_sets: Sequence[PodSet]) -> list[PodSet]:
     return sorted((pod_set for pod_set in pod_sets if pod_set.pods), key=size, reverse=True)
 
 
+def in_order(placer: Placer[LedgerView], pod_sets: Sequence[PodSet]) -> list[PodSet]:
+    """Sort the same, but put each pod set after those that its constraints count."""
+    return constrained.needed_first(placer, largest_first(pod_sets))
+
+
+def in_groups(placer: Placer[LedgerView], pod_sets: Sequence[PodSet]) -> list[Group]:
+    """Gather the pod sets that share a domain, in the order in which they are placed."""
+    return groups_of(in_order(placer, pod_sets), keep_order=constrained.is_constrained(placer, pod_sets))
+
+
 def count_gang(
     placer: Placer[LedgerView], pod_sets: Sequence[PodSet], *, optimistic: bool = False
 ) -> Steps[Shortfall | None]:
@@ -55,6 +70,10 @@ def count_gang(
     """
     ledger = placer.ledger
     pod_sets = largest_first(pod_sets)
+    if any(map(needs_domain, pod_sets)) and (
+        in_domains := (yield from count_domains(placer, in_groups(placer, pod_sets)))
+    ):
+        return in_domains
     for pod_set in pod_sets:
         rows = np.flatnonzero(pod_set.allowed)
         by_cards = counting.pods_by_cards(ledger, placer.eligibility, pod_set.request, rows)
@@ -85,6 +104,10 @@ def book_gang(
     """Find a place for every pod, and leave them all booked in the simulation, or none."""
     if shortfall := (yield from count_gang(placer, pod_sets)):
         return shortfall
+    if any(map(needs_domain, pod_sets)):
+        pods = sum(pod_set.pods for pod_set in pod_sets)
+        search = DomainSearch(placer, partial(book_gang, placer, namespace=namespace), pods)
+        return (yield from search.run(in_groups(placer, pod_sets)))
     if not constrained.is_constrained(placer, pod_sets):
         return (yield from _book_in_order(placer, largest_first(pod_sets), namespace))
     found = yield from _book_constrained(placer, pod_sets, namespace)
@@ -103,7 +126,7 @@ def _book_constrained(
     """Book pod sets after those that they need, and replicas that are tied to nodes before their like."""
     start = placer.ledger.checkpoint()
     parts: list[PodSet] = []
-    for pod_set in constrained.needed_first(placer, largest_first(pod_sets)):
+    for pod_set in in_order(placer, pod_sets):
         needs, untied = (yield from replica_needs(placer, pod_set)), pod_set.pods
         for tied in needs.unserved if needs else ():
             pods = min(tied.pods, untied)

@@ -10,6 +10,7 @@ from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.entries import PlannedOwner
 from extender.values.selectors import NodeRules
+from extender.values.topology import Domain, TopologyNeeds
 
 _ANY_NODE = NodeRules()
 
@@ -23,6 +24,7 @@ class PodSet(NamedTuple):
     allowed: Mask  # by row
     rules: NodeRules = _ANY_NODE  # with its flavors'. They say over which nodes a topology spread counts.
     tied_by: Unmet | None = None  # the volume that has narrowed `allowed`, for some replicas of a StatefulSet
+    topology: TopologyNeeds | None = None  # None once `allowed` has been narrowed to a domain
 
 
 class PlannedPod(NamedTuple):
@@ -39,6 +41,14 @@ class Lacking(Enum):
     HOST = auto()
 
 
+class BestDomain(NamedTuple):
+    """The domain that came nearest to holding a pod set."""
+
+    level: str
+    path: Domain | None  # None if it is only the slices that need domains
+    slice_size: int = 0  # of the slices in which its room was counted
+
+
 class Shortfall(NamedTuple):
     """Where a gang stopped fitting."""
 
@@ -47,3 +57,4 @@ class Shortfall(NamedTuple):
     placed: Plan = ()  # the pods that the search had placed by then
     counted: Lacking | None = None  # Counting found this lacking, so nothing was searched.
     unmet: Unmet | None = None  # A constraint is known to be the cause.
+    domain: BestDomain | None = None  # The `room` is that of this domain.

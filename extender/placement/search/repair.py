@@ -16,6 +16,7 @@ from extender.placement.placer import Placer
 from extender.placement.search.gangs import SCORED_PODS, place_gang
 from extender.placement.search.pod_sets import PodSet, Shortfall
 from extender.placement.search.spoiled import holds_by_row, holds_to_move
+from extender.placement.search.topology.repair import DomainRepair
 from extender.values.bus import Bus
 from extender.values.objects import Key
 from extender.values.steps import Steps, run_to_end
@@ -39,6 +40,7 @@ class HoldRepair:
         self._ledger = placer.ledger
         self._holds = holds
         self._bus = bus
+        self._domains = DomainRepair(placer, holds, bus, self._place_on)
         self._changed_nodes: set[str] = set()
         self._has_new_room = False
         self._tried: set[PodSetKey] = set()  # the incomplete pod sets, as of the last run
@@ -77,9 +79,14 @@ class HoldRepair:
                 yield from self._contained(key, self.complete(key))
             self._tried.add(key)
         self._tried &= self._holds.incomplete.keys()
+        for key in sorted(self._holds.unsettled):
+            yield from self._contained(key, self._domains.settle(key))
 
     def complete(self, key: PodSetKey) -> Steps[None]:
         """Place the holds that a pod set is missing, for as long as there is room."""
+        if key in self._holds.pod_sets and self._holds.pod_sets[key].domains is not None:
+            yield from self._domains.complete(key)
+            return
         placement, checker = None, self._placer.checker
         while self._holds.missing(key) > 0:
             held = self._holds.pod_sets[key]
@@ -229,7 +236,7 @@ class HoldRepair:
             return
         key = owner.pod_set
         held = self._holds.pod_sets[key]
-        if self._placer.checker.applies_to(held.request):
+        if held.domains is not None or self._placer.checker.applies_to(held.request):
             self._holds.remove(owner)  # Its new place may take many steps to find, which `complete` has.
             yield 1
             return

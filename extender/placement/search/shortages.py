@@ -13,7 +13,8 @@ from extender.placement.ledger.simulation import Simulation
 from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
 from extender.placement.refusals import Refusal
-from extender.placement.search.pod_sets import Lacking, PodSet, Shortfall
+from extender.placement.search.gangs import rows_with_room
+from extender.placement.search.pod_sets import BestDomain, Lacking, PodSet, Shortfall
 from extender.values.steps import Steps
 
 _REFUSALS_KEPT = 3
@@ -56,11 +57,27 @@ class ConstraintShortage:
     unmet: Unmet
 
 
-Shortage = NoMatchingNodes | HostShortage | CardShortage | CountShortage | ConstraintShortage
+@dataclass(frozen=True)
+class DomainShortage:
+    """No domain of the level that the pods require has room for all of them."""
+
+    domain: BestDomain
+    cause: "Shortage | None"  # if no node has room for even one, or a constraint is in the way
+
+
+Shortage = NoMatchingNodes | HostShortage | CardShortage | CountShortage | ConstraintShortage | DomainShortage
+
+
+def is_of_constraints(shortage: Shortage) -> bool:
+    """Whether a pod's coming, and not only its leaving, could end the shortage."""
+    cause = shortage.cause if isinstance(shortage, DomainShortage) else shortage
+    return isinstance(cause, ConstraintShortage)
 
 
 def depends_on_bookings(shortage: Shortage) -> bool:
     """Whether other pods' leaving could end the shortage. If not, only a change of nodes can."""
+    if isinstance(shortage, DomainShortage):
+        return shortage.cause is None or depends_on_bookings(shortage.cause)
     if isinstance(shortage, CardShortage):
         return not all(refusal.never for refusal in shortage.refusals)
     if isinstance(shortage, ConstraintShortage):
@@ -74,6 +91,8 @@ def find_shortage(placer: Placer[Simulation], shortfall: Shortfall, namespace: s
     rows = np.flatnonzero(shortfall.pod_set.allowed)
     if not len(rows):
         return NoMatchingNodes()
+    if shortfall.domain is not None:
+        return DomainShortage(shortfall.domain, (yield from _cause_in_domains(placer, shortfall, namespace)))
     if shortfall.unmet is not None:
         return ConstraintShortage(shortfall.unmet)
     if shortfall.counted and shortfall.room:
@@ -97,6 +116,20 @@ def find_shortage(placer: Placer[Simulation], shortfall: Shortfall, namespace: s
     yield work
     yield from simulation.rollback(checkpoint)
     return shortage
+
+
+def _cause_in_domains(
+    placer: Placer[Simulation], shortfall: Shortfall, namespace: str
+) -> Steps[Shortage | None]:
+    """Find what keeps pods from their domains, if it is more than that the room is scattered."""
+    pod_set = shortfall.pod_set
+    if shortfall.unmet is not None:
+        return ConstraintShortage(shortfall.unmet)
+    rows = yield from rows_with_room(placer, pod_set, namespace)
+    if not len(rows):
+        return (yield from find_shortage(placer, Shortfall(pod_set, 0), namespace))
+    unmet = yield from _closing_constraint(placer, pod_set, rows)
+    return ConstraintShortage(unmet) if unmet else None
 
 
 def _closing_constraint(placer: Placer[Simulation], pod_set: PodSet, rows: Rows) -> Steps[Unmet | None]:

@@ -31,6 +31,8 @@ class Adoptions:
             self._adopted.discard(key)
             if entry is None or (admission := entry.workload.admission) is None or entry.workload.evicted:
                 continue
+            if not entry.workload.admitted:
+                continue  # It gets its places through a top-up, before it is admitted.
             queue = self._manager.catalog.cluster_queues.get(admission.cluster_queue)
             has_holds = any(each in self._holds.pod_sets for each in entry.workload.pod_set_keys())
             if queue is not None and queue.check_fit and not has_holds:

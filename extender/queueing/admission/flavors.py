@@ -12,6 +12,7 @@ from extender.queueing.admission.reasons import (
     UntoleratedTaint,
 )
 from extender.queueing.admission.snapshot import Snapshot
+from extender.queueing.admission.topology_flavors import TopologyFlavors
 from extender.queueing.model.queues import ClusterQueue, Flavor, ResourceGroup, Usage, rules_on
 from extender.queueing.model.status import Admission, PodSetAssignment
 from extender.queueing.model.workloads import PodSetSpec, TopUp
@@ -60,6 +61,7 @@ class FlavorAssigner:
         self._specs = specs
         self._top_up = top_up
         self._covered = {resource for group in queue.groups for resource in group.resources}
+        self._topologies = TopologyFlavors(snapshot, queue, specs, top_up)
         self._flavors_tried = 0
 
     def options(
@@ -128,6 +130,9 @@ class FlavorAssigner:
         spec = self._specs[len(option.pod_sets)]
         chosen = [self._snapshot.flavors[name] for name in assignment.flavors.values()]
         if not groups:
+            if lacking := self._topologies.lacking(spec, chosen):
+                self.reasons[lacking] = None
+                return False
             grown: Option | None = self._with_pod_set(option, spec, assignment, chosen)
             if grown is not None and search.check is not None:
                 grown = yield from search.check(grown)
@@ -138,7 +143,10 @@ class FlavorAssigner:
                 return True
             yield 1
             flavor = self._snapshot.flavors[name]
-            if mismatch := _mismatch(spec, flavor):
+            mismatch = _mismatch(spec, flavor) or self._topologies.mismatch(
+                spec, flavor, chosen, option.admission
+            )
+            if mismatch is not None:
                 self.reasons[mismatch] = None
                 continue
             in_cards = CARDS in groups[0].resources
@@ -157,11 +165,15 @@ class FlavorAssigner:
     def _with_pod_set(
         self, option: Option, spec: PodSetSpec, assignment: PodSetAssignment, flavors: Sequence[Flavor]
     ) -> Option:
-        rules = rules_on(spec.template.rules, flavors)
+        rules = rules_on(spec.rules, flavors)
         allowed = self._snapshot.placer.eligibility.nodes(rules)
+        needs = self._topologies.needs(spec, flavors)
+        if needs is not None:
+            allowed = allowed & self._snapshot.placer.eligibility.with_labels(needs.levels)
+        pod_set = PodSet(spec.name, spec.template.request, spec.pods, allowed, rules, topology=needs)
         return option._replace(
             admission=Admission(self._queue.name, (*option.admission.assignments, assignment)),
-            pod_sets=(*option.pod_sets, PodSet(spec.name, spec.template.request, spec.pods, allowed, rules)),
+            pod_sets=(*option.pod_sets, pod_set),
         )
 
     def _within_quota(
@@ -185,7 +197,7 @@ class FlavorAssigner:
 
 def _groups_of_admission(admission: Admission, pod_set: str) -> list[ResourceGroup]:
     """Build groups that leave a pod set no choice but the flavors that it has."""
-    assignment = next(each for each in admission.assignments if each.pod_set == pod_set)
+    assignment = admission.assignment_of(pod_set)
     by_flavor: dict[str, list[str]] = {}
     for resource, flavor in assignment.flavors.items():
         by_flavor.setdefault(flavor, []).append(resource)
@@ -194,7 +206,7 @@ def _groups_of_admission(admission: Admission, pod_set: str) -> list[ResourceGro
 
 def _mismatch(spec: PodSetSpec, flavor: Flavor) -> UntoleratedTaint | AffinityMismatch | None:
     """Find why a flavor's own taints or labels rule it out for a pod set, if they do."""
-    rules = spec.template.rules
+    rules = spec.rules
     if taint := rules.adding({}, flavor.tolerations).untolerated(flavor.taints):
         return UntoleratedTaint(spec.name, flavor.name, taint)
 

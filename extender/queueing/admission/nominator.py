@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from extender.placement.search.gangs import Shortfall, count_gang, place_gang
+from extender.placement.search.gangs import PodSet, Shortfall, count_gang, place_gang
 from extender.placement.search.shortages import find_shortage
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.fair_preemption import FairPreemptionSearch
@@ -78,6 +78,18 @@ class Nominator:
     def assigner(self, specs: Sequence[PodSetSpec]) -> FlavorAssigner:
         return FlavorAssigner(self.snapshot, self._charges, self._queue, specs, self._workload.top_up)
 
+    def to_place(self, option: Option) -> Sequence[PodSet]:
+        """List the pod sets that need places before they get quota. With a Topology, all always do."""
+        if self._awaits_nodes(option):
+            return ()
+        has_topology = any(pod_set.topology for pod_set in option.pod_sets)
+        return option.pod_sets if self._checks_fit or has_topology else ()
+
+    def _awaits_nodes(self, option: Option) -> bool:
+        if not self._queue.checks or self._workload.top_up is not None:
+            return False
+        return bool(self._manager.catalog.checks_that_bring_nodes(self._queue, option.admission.flavors()))
+
     def _judge(self, specs: Sequence[PodSetSpec], nominated_for: Admission | None) -> Steps[Outcome]:
         """Judge the Workload with these counts of pods."""
         queue, assigner = self._queue, self.assigner(specs)
@@ -127,7 +139,7 @@ class Nominator:
         if self._too_many_pods(specs):
             return False
         for option in (yield from self.assigner(specs).options(preempting=self._queue.preempts)):
-            pod_sets = option.pod_sets if self._checks_fit else ()
+            pod_sets = self.to_place(option)
             has_quota = self.snapshot.quota.fits(self._queue.name, option.admission.usage())
             if has_quota and not (yield from count_gang(self.snapshot.placer, pod_sets)):
                 return True
@@ -137,7 +149,10 @@ class Nominator:
 
     def _too_many_pods(self, specs: Sequence[PodSetSpec]) -> TooManyPods | None:
         pods = sum(spec.pods for spec in specs)
-        return TooManyPods(pods, MAX_PODS) if self._checks_fit and pods > MAX_PODS else None
+        if pods <= MAX_PODS:
+            return None
+        has_topology = any(self.snapshot.flavors[name].topology for name in self._queue.flavors)
+        return TooManyPods(pods, MAX_PODS) if self._checks_fit or has_topology else None
 
     def _best_fitting_option(self, assigner: FlavorAssigner) -> Steps[Option | None]:
         """Find the option that needs no eviction and borrows least, as far as the queue looks for one."""
@@ -151,8 +166,8 @@ class Nominator:
 
     def _with_places(self, reasons: dict[Reason, None] | None, option: Option) -> Steps[Option | None]:
         """Give an option its plan. If its pods have no place, add why to the `reasons`."""
-        if not self._checks_fit:
-            return option
+        if not self.to_place(option):
+            return option._replace(plan=())
         if self._places_failed >= MAX_OPTIONS:
             return None
         placer, namespace = self.snapshot.placer, self._workload.key.namespace
@@ -168,7 +183,7 @@ class Nominator:
 
     def _flavors_to_name(self, option: Option, pod_set: str) -> tuple[str, ...]:
         """Choose a pod set's flavors that select nodes, or all of them if none does."""
-        assignment = next(each for each in option.admission.assignments if each.pod_set == pod_set)
+        assignment = option.admission.assignment_of(pod_set)
         names = tuple(dict.fromkeys(assignment.flavors.values()))
         return tuple(name for name in names if self.snapshot.flavors[name].labels) or names
 
@@ -222,7 +237,7 @@ class Nominator:
         """Whether the option needs no eviction, if only by borrowing."""
         if not self.snapshot.quota.fits(self._queue.name, option.admission.usage()):
             return False
-        pod_sets = option.pod_sets if self._checks_fit else ()
+        pod_sets = self.to_place(option)
         found = yield from place_gang(self.snapshot.placer, pod_sets, self._workload.key.namespace)
         return not isinstance(found, Shortfall)
 
@@ -240,7 +255,6 @@ class Nominator:
         return None
 
     def _preemption(self, option: Option) -> PreemptionSearch:
-        pod_sets = option.pod_sets if self._checks_fit else ()
         search = PreemptionSearch if self._manager.settings.fair_sharing is None else FairPreemptionSearch
         return search(
             self.snapshot,
@@ -249,7 +263,7 @@ class Nominator:
             self._workload,
             self._queue,
             option.admission,
-            pod_sets,
+            self.to_place(option),
         )
 
     def _borrowing(self, option: Option) -> int:

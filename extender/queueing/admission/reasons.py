@@ -1,9 +1,9 @@
 """Why a Workload does not fit, as values, and what could change that. `queueing.wording` gives the text."""
 
 from dataclasses import dataclass
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 
-from extender.placement.search.shortages import ConstraintShortage, Shortage, depends_on_bookings
+from extender.placement.search.shortages import Shortage, depends_on_bookings, is_of_constraints
 from extender.values.selectors import Taint
 
 
@@ -48,6 +48,20 @@ class AffinityMismatch:
     flavor: str
 
 
+class TopologyFault(Enum):
+    ONLY_TOPOLOGY = auto()  # The flavor has a Topology, and the pod set asks for none.
+    NO_TOPOLOGY = auto()  # The reverse.
+    LEVEL_MISSING = auto()
+    SECOND_TOPOLOGY = auto()  # The pod set, or its group, has another flavor with a Topology.
+
+
+@dataclass(frozen=True)
+class TopologyMismatch:
+    pod_set: str
+    flavor: str  # empty if the pod set asks for nothing that the queue covers
+    fault: TopologyFault
+
+
 @dataclass(frozen=True)
 class QuotaShortage:
     pod_set: str
@@ -72,7 +86,9 @@ class NoPlace:
     shortage: Shortage
 
 
-PodSetReason = UncoveredResource | UntoleratedTaint | AffinityMismatch | QuotaShortage | NoPlace
+PodSetReason = (
+    UncoveredResource | UntoleratedTaint | AffinityMismatch | TopologyMismatch | QuotaShortage | NoPlace
+)
 Reason = NamespaceNotSelected | TooManyPods | PodSetReason
 
 
@@ -81,6 +97,6 @@ def wake_of(reason: Reason) -> Wake:
     if isinstance(reason, QuotaShortage) and reason.needed <= reason.maximum:
         return Wake.SETUP | Wake.QUOTA
     if isinstance(reason, NoPlace) and depends_on_bookings(reason.shortage):
-        is_constraint = isinstance(reason.shortage, ConstraintShortage)
+        is_constraint = is_of_constraints(reason.shortage)
         return Wake.SETUP | Wake.ROOM | Wake.POD_BOUND if is_constraint else Wake.SETUP | Wake.ROOM
     return Wake.SETUP

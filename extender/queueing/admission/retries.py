@@ -10,7 +10,7 @@ import numpy as np
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
 from extender.placement.search.gangs import PodSet, count_gang
-from extender.placement.search.shortages import ConstraintShortage
+from extender.placement.search.shortages import is_of_constraints
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.pending import EquivalenceClass
@@ -60,7 +60,7 @@ class Retries:
     def _is_constrained(self, workload: Workload, no_fit: NoFit) -> bool:
         """Whether a change on one node may have opened others to the Workload's pods."""
         shortages = [reason.shortage for reason in no_fit.reasons if isinstance(reason, NoPlace)]
-        return any(isinstance(shortage, ConstraintShortage) for shortage in shortages) or any(
+        return any(map(is_of_constraints, shortages)) or any(
             self._placer.checker.applies_to(spec.template.request) for spec in workload.pod_sets
         )
 

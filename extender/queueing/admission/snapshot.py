@@ -1,7 +1,7 @@
 """The private copy of cards and quota on which one Workload is judged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import dropwhile
 
 from extender.placement.ledger.entries import Preemptor
@@ -14,6 +14,7 @@ from extender.queueing.model.queues import Flavor
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
 from extender.values.steps import Steps
+from extender.values.topology import Levels
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Snapshot:
     flavors: Mapping[str, Flavor]
     left_out: frozenset[Key]  # the Workloads whose nominations it does not have
     backfillers: frozenset[Preemptor] = frozenset()  # those in the room that the Workload is collecting
+    topologies: Mapping[str, Levels] = field(default_factory=dict)
 
 
 class Snapshots:
@@ -40,7 +42,8 @@ class Snapshots:
         left_out = frozenset(each for each in preemptors if isinstance(each, Key))
         quota = self._manager.reservations.tree.copy()
         flavors, backfillers = dict(self._manager.catalog.flavors), self.nominations.backfill.backfillers(key)
-        snapshot = Snapshot(self._simulate(), quota, flavors, left_out, frozenset(backfillers))
+        topologies = dict(self._manager.catalog.topologies)
+        snapshot = Snapshot(self._simulate(), quota, flavors, left_out, frozenset(backfillers), topologies)
         owners = [owner for each in preemptors for owner in self.nominations.of(each)]
         for each in left_out:
             if reservation := self._manager.reservations.get(each):

@@ -1,10 +1,20 @@
-"""The queues, flavors and cohorts that exist, and whether each queue can admit."""
+"""The queues and the objects that they name, and whether each queue can admit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
-from extender.queueing.model.queues import ClusterQueue, Cohort, Flavor, LocalQueue, reaches_cycle, rules_on
+from extender.queueing.model.admission_checks import MULTI_KUEUE_CONTROLLER, AdmissionCheck
+from extender.queueing.model.queues import (
+    MAX_CHECKS,
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    LocalQueue,
+    reaches_cycle,
+    rules_on,
+)
 from extender.values.objects import Key
 from extender.values.selectors import NodeRules, matches
+from extender.values.topology import Levels
 
 
 class Catalog:
@@ -12,6 +22,8 @@ class Catalog:
 
     def __init__(self) -> None:
         self.flavors: dict[str, Flavor] = {}
+        self.topologies: dict[str, Levels] = {}
+        self.admission_checks: dict[str, AdmissionCheck] = {}
         self.cohorts: dict[str, Cohort] = {}
         self.cluster_queues: dict[str, ClusterQueue] = {}
         self.local_queues: dict[Key, LocalQueue] = {}
@@ -33,11 +45,11 @@ class Catalog:
             return "Stopped", "is stopped"
         if missing := [name for name in queue.flavors if name not in self.flavors]:
             return "FlavorNotFound", f"references missing ResourceFlavor(s): {','.join(missing)}"
-        if topological := [name for name in queue.flavors if self.flavors[name].topology]:
-            return (
-                "TopologyNotFound",
-                f"ResourceFlavor {topological[0]} has a topologyName, which is not supported",
-            )
+        if queue.checks and (fault := self._fault_of_checks(queue)):
+            return fault
+        for name in queue.flavors:
+            if (topology := self.flavors[name].topology) and topology not in self.topologies:
+                return "TopologyNotFound", f'there is no Topology "{topology}" for TAS flavor "{name}"'
         if reaches_cycle(queue.cohort, self.cohorts):
             return "CohortCycle", f"the parents of cohort {queue.cohort} form a cycle"
         return queue.unsupported
@@ -55,6 +67,18 @@ class Catalog:
             return f"ClusterQueue {local.cluster_queue} is inactive"
         return ""
 
+    def checks_that_bring_nodes(self, queue: ClusterQueue, flavors: Set[str]) -> set[str]:
+        """Name the checks that must be Ready before a Workload on these flavors is given places."""
+        known = self.admission_checks
+        return {name for name in queue.checks_on(flavors) if name in known and known[name].brings_nodes}
+
+    def levels_of(self, flavors: Iterable[str]) -> Levels | None:
+        """Return the levels of the Topology that one of a pod set's flavors has, if it still exists."""
+        for name in flavors:
+            if name in self.flavors and self.flavors[name].topology:
+                return self.topologies.get(self.flavors[name].topology)
+        return None
+
     def selects(self, queue: ClusterQueue, namespace: str) -> bool:
         """Whether a ClusterQueue's `namespaceSelector` lets the namespace in."""
         labels = self.namespaces.get(namespace)
@@ -63,3 +87,19 @@ class Catalog:
     def rules_on(self, rules: NodeRules, flavors: Iterable[str]) -> NodeRules:
         """Return a pod's rules with the labels and tolerations of those of the flavors that still exist."""
         return rules_on(rules, [self.flavors[name] for name in flavors if name in self.flavors])
+
+    def _fault_of_checks(self, queue: ClusterQueue) -> tuple[str, str] | None:
+        known = self.admission_checks
+        if missing := sorted(queue.checks.keys() - known.keys()):
+            return "AdmissionCheckNotFound", f"references missing AdmissionCheck(s): {','.join(missing)}"
+        for name in queue.checks:
+            if known[name].controller == MULTI_KUEUE_CONTROLLER:
+                return (
+                    "AdmissionCheckInactive",
+                    f"AdmissionCheck {name} is MultiKueue's, which is not supported",
+                )
+        if inactive := sorted(name for name in queue.checks if not known[name].active):
+            return "AdmissionCheckInactive", f"references inactive AdmissionCheck(s): {','.join(inactive)}"
+        if len(queue.checks_on_every_flavor()) > MAX_CHECKS:
+            return "TooManyAdmissionChecks", f"a Workload can have at most {MAX_CHECKS} admission checks"
+        return None

@@ -22,11 +22,15 @@ class Phase(Enum):
     SET_ASIDE = auto()  # It is not tried for a while, because the last try went wrong.
     NOMINATED = auto()  # Quota and room are kept for it while others leave.
     ASSUMED = auto()  # We have given it quota and holds, and that is not stored yet.
-    QUOTA_RESERVED = auto()  # Its quota is stored, and it may not start yet.
+    QUOTA_RESERVED = auto()  # Its quota is stored, and it waits for its admission checks or for places.
     ADMITTED = auto()
     EVICTING = auto()  # We have chosen it as a victim, and that is not stored yet.
     EVICTED = auto()  # Its job has been told to stop, and keeps its quota until it has.
     FINISHED = auto()
+
+
+# The phases in which a Workload's quota is stored, and places are kept for it or looked for.
+HOLDING = (Phase.QUOTA_RESERVED, Phase.ADMITTED)
 
 
 class Trigger(Enum):

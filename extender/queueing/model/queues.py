@@ -1,7 +1,7 @@
-"""ResourceFlavors, ClusterQueues, Cohorts and LocalQueues, as the admission cycle needs them."""
+"""ResourceFlavors, Topologies, ClusterQueues, Cohorts and LocalQueues, as the admission cycle needs them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.queueing import keys
@@ -18,9 +18,12 @@ from extender.values.selectors import (
     parse_taints,
     parse_tolerations,
 )
+from extender.values.topology import Levels
 
 FlavorResource = tuple[str, str]  # a flavor's name, and a resource's
 Usage = dict[FlavorResource, int]
+
+MAX_CHECKS = 8  # that a Workload's status can list
 
 _AS_WRITTEN = QueueingSettings()  # These know of no card memory, so no quota is converted.
 
@@ -76,6 +79,7 @@ class ClusterQueue:
     check_fit: bool
     terminating: bool
     unsupported: tuple[str, str] | None  # the Active condition's reason, and the field that we lack
+    checks: Mapping[str, frozenset[str]] = field(default_factory=dict)  # each one's flavors; none means all
 
     @property
     def preempts(self) -> bool:
@@ -84,6 +88,14 @@ class ClusterQueue:
     @property
     def flavors(self) -> list[str]:
         return [flavor for group in self.groups for flavor in group.flavors]
+
+    def checks_on(self, flavors: Set[str]) -> list[str]:
+        """List the admission checks of a Workload that has been given these flavors."""
+        return [name for name, own in self.checks.items() if not own or not own.isdisjoint(flavors)]
+
+    def checks_on_every_flavor(self) -> list[str]:
+        """List the admission checks that a waiting Workload is sure to face."""
+        return [name for name, own in self.checks.items() if not own or own.issuperset(self.flavors)]
 
 
 class LocalQueue(NamedTuple):
@@ -117,6 +129,10 @@ def read_flavor(obj: Json) -> Flavor:
         parse_tolerations(spec.get("tolerations")),
         spec.get("topologyName") or "",
     )
+
+
+def read_topology(obj: Json) -> Levels:
+    return tuple(level["nodeLabel"] for level in obj["spec"]["levels"])
 
 
 def read_cohort(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> Cohort:
@@ -160,7 +176,8 @@ def read_cluster_queue(obj: Json, settings: QueueingSettings = _AS_WRITTEN) -> C
         usage_based=is_usage_based(spec),
         check_fit=annotations_of(obj).get(keys.CHECK_FIT, "true").lower() != "false",
         terminating="deletionTimestamp" in obj["metadata"],
-        unsupported=_unsupported(obj, spec),
+        unsupported=_unsupported(obj),
+        checks=_checks(spec),
     )
 
 
@@ -174,8 +191,8 @@ def is_usage_based(spec: Json) -> bool:
 
 
 def _quotas(spec: Json, settings: QueueingSettings) -> dict[FlavorResource, Quota]:
-    def amount(resource: Json, field: str) -> int | None:
-        value = resource.get(field)
+    def amount(resource: Json, name: str) -> int | None:
+        value = resource.get(name)
         return None if value is None else read_quota(resource["name"], value, settings)
 
     return {
@@ -188,13 +205,14 @@ def _quotas(spec: Json, settings: QueueingSettings) -> dict[FlavorResource, Quot
     }
 
 
-def _unsupported(obj: Json, spec: Json) -> tuple[str, str] | None:
-    rules = (spec.get("admissionChecksStrategy") or {}).get("admissionChecks") or ()
-    if checks := [rule["name"] for rule in rules] or spec.get("admissionChecks"):
-        return (
-            "AdmissionCheckNotFound",
-            f"depends on admissionChecks ({','.join(checks)}), which are not supported",
-        )
+def _checks(spec: Json) -> dict[str, frozenset[str]]:
+    checks: dict[str, frozenset[str]] = dict.fromkeys(spec.get("admissionChecks") or (), frozenset())
+    for rule in (spec.get("admissionChecksStrategy") or {}).get("admissionChecks") or ():
+        checks[rule["name"]] = frozenset(rule.get("onFlavors") or ())
+    return checks
+
+
+def _unsupported(obj: Json) -> tuple[str, str] | None:
     if annotations_of(obj).get(keys.CHECK_FIT, "true").lower() not in ("true", "false"):
         return "InvalidAnnotation", f"the annotation {keys.CHECK_FIT} must be true or false"
     return None

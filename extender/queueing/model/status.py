@@ -6,6 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple, Self, TypedDict
 
 from extender.queueing.model.queues import Usage
+from extender.values.objects import Json
+from extender.values.topology import TopologyAssignment
 
 
 class ConditionType(StrEnum):
@@ -29,11 +31,43 @@ class Condition(NamedTuple):
     observed_generation: int
 
 
+class CheckState(StrEnum):
+    PENDING = "Pending"
+    READY = "Ready"
+    RETRY = "Retry"
+    REJECTED = "Rejected"
+
+
+class CheckStatus(NamedTuple):
+    """One entry of `status.admissionChecks`. The check's own controller writes its state."""
+
+    state: CheckState
+    message: str
+    since: float  # lastTransitionTime
+    requeue_after_seconds: int | None = None
+    retry_count: int | None = None
+    pod_set_updates: Sequence[Json] = ()
+
+
+class DelayedTopology(StrEnum):
+    """Whether a pod set that got its quota before its nodes has been given its domains."""
+
+    PENDING = "Pending"
+    READY = "Ready"
+
+
 class PodSetAssignment(NamedTuple):
     pod_set: str
     pods: int
     flavors: Mapping[str, str]  # by resource
     usage: Mapping[str, int]  # by resource, for all the pods
+    topology: TopologyAssignment | None = None
+    delayed_topology: DelayedTopology | None = None
+
+    @property
+    def has_topology(self) -> bool:
+        """Whether the pod set has domains, or is to get them."""
+        return self.topology is not None or self.delayed_topology is not None
 
 
 class Admission(NamedTuple):
@@ -54,6 +88,12 @@ class Admission(NamedTuple):
     def pods(self) -> dict[str, int]:
         """Return how many pods of each pod set are admitted."""
         return {each.pod_set: each.pods for each in self.assignments}
+
+    def assignment_of(self, pod_set: str) -> PodSetAssignment:
+        return next(each for each in self.assignments if each.pod_set == pod_set)
+
+    def flavors(self) -> set[str]:
+        return {flavor for each in self.assignments for flavor in each.flavors.values()}
 
     def limited_to(self, pods: Mapping[str, int]) -> "Admission":
         """Return the admission for at most this many pods of each pod set."""
@@ -102,6 +142,10 @@ class WorkloadStatus:
     requeue_at: float | None = None
     evictions: Mapping[EvictionKind, int] = field(default_factory=dict)
     past_execution_seconds: int | None = None  # admitted before the present admission
+    admission_checks: Mapping[str, CheckStatus] = field(default_factory=dict)  # by name
+
+    def checks_in(self, state: CheckState) -> dict[str, CheckStatus]:
+        return {name: check for name, check in self.admission_checks.items() if check.state is state}
 
     def is_true(self, kind: ConditionType) -> bool:
         return kind in self.conditions and self.conditions[kind].status

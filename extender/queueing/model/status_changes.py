@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from extender.queueing.model.admission_checks import reset_checks
 from extender.queueing.model.status import (
     Admission,
+    CheckState,
     ConditionType,
     EvictionKind,
     HeldCards,
@@ -14,6 +16,7 @@ from extender.queueing.model.status import (
 PREEMPTED = "Preempted"
 DEACTIVATED = "Deactivated"
 NODE_FAILURES = "NodeFailures"
+ADMISSION_CHECK = "AdmissionCheck"
 WAIT_FOR_START = "WaitForStart"
 WAIT_FOR_RECOVERY = "WaitForRecovery"
 # The message of a PodsReady condition whose time is that of our takeover. It keeps a restart from moving it.
@@ -59,6 +62,7 @@ def evict(status: WorkloadStatus, kind: EvictionKind, message: str, now: float) 
     if reason == DEACTIVATED and kind.underlying_cause:
         reason += f"DueTo{kind.underlying_cause}"
     status = status.with_condition(ConditionType.EVICTED, True, reason, message, now)
+    status = reset_checks(status, (CheckState.READY, CheckState.RETRY, CheckState.REJECTED), now)
     return replace(status, evictions={**status.evictions, kind: status.evictions.get(kind, 0) + 1})
 
 
@@ -66,7 +70,8 @@ def release_quota(status: WorkloadStatus, now: float) -> WorkloadStatus:
     """End an eviction: the job has stopped, so its quota and cards go back."""
     reason = status.reason(ConditionType.EVICTED) or "Pending"
     message = status.message(ConditionType.EVICTED)
-    status = without_admission(status)
+    # A check that has become Ready since the eviction approves the admission that ends here, not the next.
+    status = reset_checks(without_admission(status), (CheckState.READY,), now)
     status = status.with_condition(ConditionType.QUOTA_RESERVED, False, "Pending", message, now)
     if status.is_true(ConditionType.ADMITTED):
         seconds = max(0, int(now - status.conditions[ConditionType.ADMITTED].since))

@@ -4,11 +4,19 @@ from collections.abc import Mapping
 
 from extender.queueing.model.status import (
     Admission,
+    CheckState,
+    CheckStatus,
     Condition,
     ConditionType,
+    DelayedTopology,
     EvictionKind,
     PodSetAssignment,
     WorkloadStatus,
+)
+from extender.queueing.model.topology_json import (
+    has_both_spellings,
+    read_topology_assignment,
+    topology_assignment_json,
 )
 from extender.values.objects import Json
 from extender.values.quantities import MAX_AMOUNT, format_amount, parse_amount
@@ -17,6 +25,7 @@ from extender.values.timestamps import format_time, parse_time
 # v1beta1 misspells the field, and one stored object serves both versions.
 _PAST_SECONDS = ("accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds")
 _KNOWN_CONDITIONS = {kind.value: kind for kind in ConditionType}
+_DELAYS = {delay.value: delay for delay in DelayedTopology}
 
 
 def read_status(workload: Json) -> WorkloadStatus:
@@ -42,6 +51,7 @@ def read_status(workload: Json) -> WorkloadStatus:
         requeue_at=parse_time(requeue["requeueAt"]) if requeue.get("requeueAt") else None,
         evictions={EvictionKind(e["reason"], e["underlyingCause"]): e["count"] for e in evictions},
         past_execution_seconds=max(past_seconds, default=None),
+        admission_checks={each["name"]: _read_check(each) for each in status.get("admissionChecks") or ()},
     )
 
 
@@ -54,8 +64,12 @@ def write_status(workload: Json, status: WorkloadStatus) -> None:
     stored = workload["status"] = workload.get("status") or {}
     _write_conditions(stored, before.conditions, status.conditions)
     changes: Json = {}
-    if status.admission != before.admission:
+    if _quota_of(status.admission) != _quota_of(before.admission):
         changes["admission"] = status.admission and _admission_json(status.admission)
+    elif status.admission is not None and before.admission is not None:
+        _update_topologies(stored["admission"], before.admission, status.admission)
+    if status.admission_checks != before.admission_checks:
+        changes["admissionChecks"] = _checks_json(stored, before, status) or None
     if list(status.held_cards) != list(before.held_cards):
         # While there is an admission, the webhook takes a missing list for a Go client's and puts it back.
         changes["heldCards"] = list(status.held_cards) if status.admission else None
@@ -98,8 +112,23 @@ def _read_admission(workload: Json) -> Admission:
         name = each.get("name", "main")
         pods = each.get("count", counts.get(name, 1))
         flavors = dict(each.get("flavors") or {})
-        assignments.append(PodSetAssignment(name, pods, flavors, _read_amounts(each.get("resourceUsage"))))
+        usage = _read_amounts(each.get("resourceUsage"))
+        stored = each.get("topologyAssignment")
+        topology = read_topology_assignment(stored) if stored else None
+        delayed = _DELAYS.get(each.get("delayedTopologyRequest"))
+        assignments.append(PodSetAssignment(name, pods, flavors, usage, topology, delayed))
     return Admission(admission["clusterQueue"], tuple(assignments))
+
+
+def _read_check(check: Json) -> CheckStatus:
+    return CheckStatus(
+        state=CheckState(check["state"]),
+        message=check.get("message", ""),
+        since=parse_time(check["lastTransitionTime"]),
+        requeue_after_seconds=check.get("requeueAfterSeconds"),
+        retry_count=check.get("retryCount"),
+        pod_set_updates=check.get("podSetUpdates") or (),
+    )
 
 
 def _read_amounts(quantities: Json | None) -> dict[str, int]:
@@ -128,13 +157,58 @@ def _write_conditions(
 
 
 def _admission_json(admission: Admission) -> Json:
-    return {
-        "clusterQueue": admission.cluster_queue,
-        "podSetAssignments": [
-            {"name": name, "count": pods, **_maps(flavors=dict(flavors), resourceUsage=_quantities(usage))}
-            for name, pods, flavors, usage in admission.assignments
-        ],
+    rows = []
+    for each in admission.assignments:
+        quota = _maps(flavors=dict(each.flavors), resourceUsage=_quantities(each.usage))
+        rows.append({"name": each.pod_set, "count": each.pods, **quota, **_topology_json(each)})
+    return {"clusterQueue": admission.cluster_queue, "podSetAssignments": rows}
+
+
+def _quota_of(admission: Admission | None) -> object:
+    """Return all of an admission but its domains."""
+    if admission is None:
+        return None
+    quota = [(each.pod_set, each.pods, each.flavors, each.usage) for each in admission.assignments]
+    return admission.cluster_queue, quota
+
+
+def _update_topologies(stored: Json, before: Admission, after: Admission) -> None:
+    """Rewrite the domains alone. The rest may not change, even in how a quantity is spelled."""
+    rows = stored.get("podSetAssignments") or ()
+    for row, old, new in zip(rows, before.assignments, after.assignments, strict=True):
+        if old != new or (new.topology is not None and not has_both_spellings(row["topologyAssignment"])):
+            row.update(_topology_json(new))
+
+
+def _topology_json(assignment: PodSetAssignment) -> Json:
+    fields: Json = {}
+    if assignment.topology is not None:
+        fields["topologyAssignment"] = topology_assignment_json(assignment.topology)
+    if assignment.delayed_topology is not None:
+        fields["delayedTopologyRequest"] = assignment.delayed_topology.value
+    return fields
+
+
+def _checks_json(stored: Json, before: WorkloadStatus, after: WorkloadStatus) -> list[Json]:
+    """List the checks by name. Those that have not changed stay as their controllers wrote them."""
+    as_stored = {each["name"]: each for each in stored.get("admissionChecks") or ()}
+    return [
+        as_stored[name] if check == before.admission_checks.get(name) else _check_json(name, check)
+        for name, check in sorted(after.admission_checks.items())
+    ]
+
+
+def _check_json(name: str, check: CheckStatus) -> Json:
+    fields = {
+        "name": name,
+        "state": check.state.value,
+        "message": check.message,
+        "lastTransitionTime": format_time(check.since),
+        "requeueAfterSeconds": check.requeue_after_seconds,
+        "retryCount": check.retry_count,
+        "podSetUpdates": list(check.pod_set_updates) or None,
     }
+    return {field: value for field, value in fields.items() if value is not None}
 
 
 def _maps(**fields: dict[str, str]) -> Json:

@@ -3,26 +3,31 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from extender.placement.ledger.entries import PodSetKey
 from extender.queueing import keys
+from extender.queueing.model.admission_checks import has_failed_check, rules_added_by_checks
 from extender.queueing.model.phases import Trigger
 from extender.queueing.model.pod_labels import added_labels
 from extender.queueing.model.real_pods import DryRunState, RealPod, is_made_from_pods
-from extender.queueing.model.status import Admission, ConditionType, WorkloadStatus
+from extender.queueing.model.status import Admission, CheckState, ConditionType, WorkloadStatus
+from extender.queueing.model.status_changes import ADMISSION_CHECK
 from extender.queueing.model.status_json import read_status
 from extender.queueing.model.templates import Template, TemplateReader
 from extender.queueing.model.time_limits import with_grace_period, workload_limit
-from extender.queueing.model.unsupported import why_unsupported
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
+from extender.values.selectors import NodeRules
 from extender.values.timestamps import parse_time
+from extender.values.topology import TopologyRequest, read_topology_request
 
 # The arrival annotation is believed only this close to the creation time. One that is further off was
 # copied from another Workload, and must not move this one up the queue.
 _ARRIVAL_TOLERANCE_SECONDS = 60
 _ELASTIC_IN_KUEUE = ("Job", "RayCluster", "RayJob", "RayService")
+_NO_RULES = NodeRules()
 
 Order = tuple[int, float, int, str]
 
@@ -33,14 +38,34 @@ class PodSetSpec(NamedTuple):
     min_pods: int | None
     template: Template
     time_limit: int | None = None  # the most seconds from admission until its pods are gone, if declared
+    topology: TopologyRequest | None = None
+    added_rules: NodeRules = _NO_RULES  # by its admission checks, or to keep a top-up in its domain
+
+    @property
+    def rules(self) -> NodeRules:
+        """Where its pods may run, flavors aside."""
+        own, added = self.template.rules, self.added_rules
+        if not (added.selector or added.tolerations):
+            return own
+        return NodeRules(own.selector + added.selector, own.terms, own.tolerations + added.tolerations)
+
+
+class TopUpKind(Enum):
+    GROWTH = auto()  # The pods are new, and need quota.
+    RECOVERY = auto()  # They have lost their places.
+    FIRST_PLACES = auto()  # They got quota before their nodes existed, and have never had places.
 
 
 class TopUp(NamedTuple):
-    """Makes a record the request of an admitted Workload for more places; see `admission.top_ups`."""
+    """Makes a record the request of a Workload with quota for more places; see `admission.top_ups`."""
 
     workload: Key
     admission: Admission  # that it has. The new pods must have the same flavors.
-    is_growth: bool  # The pods are new, and need quota. Otherwise they have lost their places.
+    kind: TopUpKind
+
+    @property
+    def is_growth(self) -> bool:
+        return self.kind is TopUpKind.GROWTH
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +98,7 @@ class Workload:
     growing_since: float = 0  # as its condition ScaleUpPending has it
     serving: bool = False  # Its pods are of use one by one, and so are no gang.
     gated_by: str = ""  # the controllers that keep it from being admitted
+    ready_checks: frozenset[str] = frozenset()  # of its admission checks, while it has quota
     top_up: TopUp | None = None
 
     @property
@@ -91,7 +117,7 @@ class Workload:
 
     @property
     def is_recovery(self) -> bool:
-        """Whether it is a top-up for pods that have lost their places."""
+        """Whether it is a top-up for pods that have their quota, and lack only places."""
         return self.top_up is not None and not self.top_up.is_growth
 
     @property
@@ -103,6 +129,9 @@ class Workload:
     def order(self) -> Order:
         """Its place in a queue: lower goes first."""
         return -self.priority, self.queued_at, self.arrival, self.uid
+
+    def pod_set(self, name: str) -> PodSetSpec:
+        return next(spec for spec in self.pod_sets if spec.name == name)
 
     def pods(self) -> dict[str, int]:
         """Return how many pods each pod set needs."""
@@ -158,7 +187,8 @@ def read_templates(
         )
         for each, real in zip(pod_sets, real_pods, strict=True)
     )
-    problems = [*(real.refusal for real in real_pods), *(each.problem for each in read), why_unsupported(obj)]
+    problems = [*(real.refusal for real in real_pods), *(each.problem for each in read)]
+    problems += map(_topology_problem, pod_sets)
     dry_run = max((real.state for real in real_pods), default=DryRunState.ENDED)
     return ReadTemplates(read, next(filter(None, problems), ""), dry_run)
 
@@ -218,6 +248,7 @@ def read_workload(
         growing_since=growing.since if growing and growing.status else 0,
         serving=any(owner.get("kind") == "StatefulSet" for owner in owners),
         gated_by=annotations_of(obj).get(keys.ADMISSION_GATED_BY, ""),
+        ready_checks=frozenset(status.checks_in(CheckState.READY) if admission else ()),
     )
 
 
@@ -232,7 +263,15 @@ def _read_pod_set(pod_set: Json, template: Template, status: WorkloadStatus, lim
     name = sys.intern(pod_set.get("name", "main"))
     pods = max(0, pod_set.get("count", 1) - status.reclaimable_pods.get(name, 0))
     time_limit = with_grace_period(limit, pod_set.get("template") or {})
-    return PodSetSpec(name, pods, pod_set.get("minCount"), template, time_limit)
+    topology = read_topology_request(pod_set.get("topologyRequest"))
+    added_rules = rules_added_by_checks(status, name) if status.admission_checks else _NO_RULES
+    return PodSetSpec(name, pods, pod_set.get("minCount"), template, time_limit, topology, added_rules)
+
+
+def _topology_problem(pod_set: Json) -> str:
+    request = read_topology_request(pod_set.get("topologyRequest"))
+    fault = request.fault() if request else ""
+    return fault and f"the topologyRequest of pod set {pod_set.get('name', 'main')} is invalid: {fault}"
 
 
 def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
@@ -253,6 +292,7 @@ def _seen_as(obj: Json, status: WorkloadStatus) -> Trigger:
         status.is_false(ConditionType.REQUEUED)
         or status.is_true(ConditionType.DEACTIVATION_TARGET)
         or status.requeue_at is not None
+        or has_failed_check(status)
         or status.admission is not None  # It must be cleared before another can be set.
         or bool(annotations_of(obj).get(keys.ADMISSION_GATED_BY))
         or "deletionTimestamp" in obj["metadata"]
@@ -272,10 +312,14 @@ def _is_slice_of_a_job(obj: Json) -> bool:
 
 
 def _queued_at(status: WorkloadStatus, created_at: float, arrival: int, settings: QueueingSettings) -> float:
-    """Date a Workload for the queue. One that was preempted keeps its place, and one that timed out not."""
+    """Date a Workload for the queue. One that was preempted keeps its place.
+
+    One that timed out, or that a check sent back, goes to the end.
+    """
     evicted, waiting = status.conditions.get(ConditionType.EVICTED), settings.wait_for_pods_ready
     by_creation = waiting is not None and waiting.requeue_by_creation
-    if evicted and evicted.status and evicted.reason == "PodsReadyTimeout" and not by_creation:
+    reason = evicted.reason if evicted and evicted.status else ""
+    if evicted and (reason == ADMISSION_CHECK or (reason == "PodsReadyTimeout" and not by_creation)):
         return evicted.since
     sent_at = arrival // 10**6
     return sent_at if abs(created_at - sent_at) <= _ARRIVAL_TOLERANCE_SECONDS else created_at

@@ -12,13 +12,16 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from extender.placement.ledger.bookings import Booking, Placement
+from extender.placement.ledger.columns import Amounts
 from extender.placement.ledger.entries import Owner
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search import constrained
-from extender.placement.search.gangs import SCORED_PODS, Places, largest_first
+from extender.placement.search.gangs import SCORED_PODS, Places, in_groups, in_order, largest_first
 from extender.placement.search.moves.on_node import Candidate, RoomOnNode, nearest_to_fitting
 from extender.placement.search.pod_sets import Plan, PlannedPod, PodSet
+from extender.placement.search.topology.clearing import DomainClearing
+from extender.placement.search.topology.groups import needs_domain, without_preferences
 from extender.values.steps import Steps
 
 MAX_MOVES_FOR_A_POD = 8
@@ -55,8 +58,18 @@ class _Clearing(NamedTuple):
     leaving: Sequence[Owner]
 
 
+class _Mark(NamedTuple):
+    checkpoint: int
+    pods: int
+    moving: int
+    gone: int
+
+
 class MoveSearch:
-    """One search, for one gang. It leaves the simulation as it was, unless it is cut short."""
+    """One search, for one gang. It leaves the simulation as it was, unless it is cut short.
+
+    It is the `RoomMaker` for a gang that requires domains.
+    """
 
     def __init__(
         self, placer: Placer[Simulation], namespace: str, running: RunningPods, most_moves: int
@@ -72,20 +85,53 @@ class MoveSearch:
 
     def run(self, pod_sets: Sequence[PodSet]) -> Steps[Rearrangement | None]:
         start = self._simulation.checkpoint()
-        found = yield from self._search(pod_sets)
+        found = yield from self._search(without_preferences(pod_sets))
         yield from self._simulation.rollback(start)
         return found
 
-    def _search(self, pod_sets: Sequence[PodSet]) -> Steps[Rearrangement | None]:
-        for pod_set in constrained.needed_first(self._placer, largest_first(pod_sets)):
+    def place(self, pod_sets: Sequence[PodSet]) -> Steps[bool]:
+        for pod_set in in_order(self._placer, pod_sets):
             for position in range(pod_set.pods):
                 beside = self._plan[-1].placement if position >= SCORED_PODS else None
                 placement = yield from Places(self._placer, pod_set, self._namespace, beside).next()
                 if placement is not None:
                     self._simulation.plan(placement.booking)
                 elif (placement := (yield from self._make_room(pod_set))) is None:
-                    return None
+                    return False
                 self._plan.append(PlannedPod(pod_set, placement))
+        return True
+
+    def could_clear(self, pod_sets: Sequence[PodSet]) -> Steps[bool]:
+        """Whether any pod could leave the nodes that the pod sets allow."""
+        for row in np.flatnonzero(np.any([pod_set.allowed for pod_set in pod_sets], axis=0)).tolist():
+            name = self._simulation.node_at(row).name
+            candidates = yield from self._running.candidates_on(self._simulation, name)
+            if candidates or self._running.leaving(self._simulation, name):
+                return True
+        return False
+
+    def lowest_tiers(self) -> Amounts:
+        return np.zeros(len(self._simulation.nodes), np.int64)
+
+    def mark(self) -> _Mark:
+        return _Mark(self._simulation.checkpoint(), len(self._plan), len(self._moving), len(self._gone))
+
+    def undo(self, mark: _Mark) -> Steps[None]:
+        del self._plan[mark.pods :], self._moving[mark.moving :]
+        while len(self._gone) > mark.gone:
+            self._gone.popitem()
+        yield from self._simulation.rollback(mark.checkpoint)
+
+    def cost_since(self, mark: _Mark) -> float:
+        return sum(candidate.cost for candidate in self._moving[mark.moving :])
+
+    def _search(self, pod_sets: Sequence[PodSet]) -> Steps[Rearrangement | None]:
+        if any(map(needs_domain, pod_sets)):
+            placed = yield from DomainClearing(self._placer, self).run(in_groups(self._placer, pod_sets))
+        else:
+            placed = yield from self.place(pod_sets)
+        if not placed:
+            return None
         # The new places are chosen last, so that they take nothing that the gang needs.
         moves = yield from self._book_new_places(self._moving, list(self._gone.values()))
         if isinstance(moves, Candidate) or (yield from constrained.broken_places(self._placer, pod_sets)):

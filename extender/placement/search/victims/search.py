@@ -10,17 +10,16 @@ such candidates, the search begins with evicting many and sparing most, which ne
 
 from collections.abc import Callable, Sequence
 
-from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search import constrained
-from extender.placement.search.gangs import SCORED_PODS, Places, book_gang, count_gang, largest_first
-from extender.placement.search.pod_sets import BookedPlan, PlannedPod, PodSet, Shortfall
+from extender.placement.search.gangs import book_gang, count_gang
+from extender.placement.search.pod_sets import BookedPlan, PodSet, Shortfall
+from extender.placement.search.topology.groups import without_preferences
 from extender.placement.search.victims.cheaper import CheaperSearch
 from extender.placement.search.victims.costs import Costs
 from extender.placement.search.victims.evictions import Evictions, QuotaRules, Victim
-from extender.placement.search.victims.node_order import order_nodes
-from extender.placement.search.victims.offers import Offers
+from extender.placement.search.victims.pod_by_pod import PodByPod
 from extender.placement.search.victims.roles import Roles, find_roles
 from extender.placement.search.victims.sparing import Preemption, Sparing
 from extender.values.steps import Steps, in_batches, sort_in_steps
@@ -45,7 +44,7 @@ class VictimSearch:
         """`candidates` come in the order in which they should go, worth aside, those leaving first."""
         self._placer = placer
         self._simulation = placer.ledger
-        self._pod_sets = pod_sets
+        self._pod_sets = without_preferences(pod_sets)
         self._namespace = namespace
         self._candidates = candidates
         self._quota = quota
@@ -133,28 +132,9 @@ class VictimSearch:
         return (yield from self._book_gang())
 
     def _evict_pod_by_pod(self) -> Steps[BookedPlan | None]:
-        """Place each pod, evicting the cheapest victims of one node whenever it has no place."""
-        by_node, checker = (yield from self._staying_by_node()), self._placer.checker
-        plan: BookedPlan = {}
-        for pod_set in constrained.needed_first(self._placer, largest_first(self._pod_sets)):
-            nodes = yield from order_nodes(self._placer, pod_set, by_node, self._costs)
-            offers = Offers(self._simulation, pod_set, by_node, nodes, self._costs, self._evictions)
-            placement: Placement | None = None
-            for position in range(pod_set.pods):
-                beside = placement if position >= SCORED_PODS else None
-                placement = yield from Places(self._placer, pod_set, self._namespace, beside).next()
-                if placement is None:
-                    if checker.applies_to(pod_set.request):
-                        offers.limit_to((yield from checker.open_rows(pod_set.request, pod_set.rules)))
-                    for victim in (yield from offers.cheapest()):
-                        yield from self._evictions.evict(victim)
-                        offers.outdate(victim.nodes)
-                    placement = yield from Places(self._placer, pod_set, self._namespace).next()
-                if placement is None:
-                    return None
-                plan[self._simulation.plan(placement.booking)] = PlannedPod(pod_set, placement)
-                offers.outdate([placement.booking.node])
-        return None if (yield from constrained.broken_places(self._placer, self._pod_sets)) else plan
+        by_node = yield from self._staying_by_node()
+        attempt = PodByPod(self._placer, self._namespace, by_node, self._costs, self._evictions)
+        return (yield from attempt.run(self._pod_sets))
 
     def _evict_in_order(self) -> Steps[BookedPlan | None]:
         """Evict ever more candidates until the gang can be placed, for when choosing pod by pod fails."""

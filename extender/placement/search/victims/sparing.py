@@ -14,6 +14,7 @@ from extender.placement.placer import Placer
 from extender.placement.search import constrained
 from extender.placement.search.gangs import SCORED_PODS, book_gang, count_gang
 from extender.placement.search.pod_sets import BookedPlan, Plan, PodSet, Shortfall
+from extender.placement.search.topology.groups import needs_domain
 from extender.placement.search.victims.evictions import Evictions, Victim
 from extender.values.steps import Steps
 
@@ -78,20 +79,40 @@ class Sparing:
                 return False  # No other place would help.
             nodes += [self._simulation.node_at(row).name for row in np.flatnonzero(broken.rows).tolist()]
         displaced = yield from self._take_out_pods_on(nodes)
-        counts = Counter(planned.pod_set.name for planned in displaced.values())
-        pod_sets = [pod_set._replace(pods=counts[pod_set.name]) for pod_set in self._pod_sets]
-        if (yield from count_gang(self._placer, pod_sets)):
-            return False
+        gangs = self._to_place_again(displaced)
+        for pod_sets in gangs:
+            if (yield from count_gang(self._placer, pod_sets)):
+                return False
         placed = None if broken else (yield from self._book_same_places(displaced))
         if placed is None:
-            found = yield from book_gang(self._placer, pod_sets, self._namespace)
-            if isinstance(found, Shortfall) or self._exceeds_resource_quota():
-                return False
-            placed = found
+            placed = yield from self._book_elsewhere(gangs)
+        if placed is None:
+            return False
         for owner in displaced:
             del self.plan[owner]
         self.plan.update(placed)
         return True
+
+    def _to_place_again(self, displaced: BookedPlan) -> list[list[PodSet]]:
+        """List the displaced pods as gangs. While some pods stay, the others keep to their own domains."""
+        if len(displaced) == len(self.plan) or not any(map(needs_domain, self._pod_sets)):
+            counts = Counter(planned.pod_set.name for planned in displaced.values())
+            return [[pod_set._replace(pods=counts[pod_set.name]) for pod_set in self._pod_sets]]
+        by_domain: dict[tuple[str, int], list[PodSet]] = {}  # The pods of one domain share their mask.
+        for pod_set, _ in displaced.values():
+            by_domain.setdefault((pod_set.name, id(pod_set.allowed)), []).append(pod_set)
+        return [[pods[0]._replace(pods=len(pods))] for pods in by_domain.values()]
+
+    def _book_elsewhere(self, gangs: list[list[PodSet]]) -> Steps[BookedPlan | None]:
+        placed: BookedPlan = {}
+        for pod_sets in gangs:
+            found = yield from book_gang(self._placer, pod_sets, self._namespace)
+            if isinstance(found, Shortfall):
+                return None
+            placed |= found
+        if len(gangs) > 1 and (yield from constrained.broken_places(self._placer, self._pod_sets)):
+            return None
+        return None if self._exceeds_resource_quota() else placed
 
     def _take_out_pods_on(self, nodes: list[str]) -> Steps[BookedPlan]:
         # Which replicas of a StatefulSet a few places were for is not known, so they too all go.

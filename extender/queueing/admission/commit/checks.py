@@ -43,7 +43,7 @@ class LiveChecks:
         """Work out by pod set where the Workload's pods may run on the flavors of an admission."""
         catalog, specs = self._manager.catalog, self._attempt.workload.pod_sets
         return {
-            spec.name: catalog.rules_on(spec.template.rules, assigned.flavors.values())
+            spec.name: catalog.rules_on(spec.rules, assigned.flavors.values())
             for spec, assigned in zip(specs, admission.assignments, strict=True)
         }
 
@@ -53,14 +53,21 @@ class LiveChecks:
         entry, queue = self._manager.entries.get(workload.key), catalog.cluster_queues.get(judged.name)
         if entry is None or entry.workload is not workload or entry.pending_in is None or queue is None:
             return False
-        flavors = {name for each in self._admission.assignments for name in each.flavors.values()}
         return (
             catalog.cluster_queue_of(workload.queue) == queue.name
             and not catalog.why_inadmissible(workload.queue)
             and catalog.selects(queue, workload.key.namespace)
             and (queue is judged or replace(queue, quotas=judged.quotas) == judged)
-            and all(catalog.flavors[name] == self._attempt.flavors[name] for name in flavors)
+            and all(
+                catalog.flavors[name] == self._attempt.flavors[name] for name in self._admission.flavors()
+            )
         )
+
+    def awaits_nodes(self) -> bool:
+        """Whether the Workload gets its quota without places, because a check is to bring its nodes."""
+        catalog, attempt = self._manager.catalog, self._attempt
+        brings_nodes = catalog.checks_that_bring_nodes(attempt.queue, self._admission.flavors())
+        return attempt.workload.top_up is None and bool(brings_nodes)
 
     def quota(self) -> QuotaTree:
         """Copy the live quota, without the nominations that must not hinder the Workload."""

@@ -1,6 +1,6 @@
 """Giving a Workload that fits its holds and its quota."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from extender.devices.vendors import Vendor
 from extender.placement.ledger.entries import PodSetKey
@@ -13,12 +13,15 @@ from extender.placement.search.repair import HoldRepair
 from extender.queueing.admission.commit.checks import FitChecks, batches_by_node
 from extender.queueing.admission.ordering import Attempt
 from extender.queueing.admission.outcomes import Assignment
+from extender.queueing.domains import with_planned_domains
 from extender.queueing.entries import Assumption
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.held_cards import MAX_BYTES, encode_held_cards, stored_bytes
-from extender.queueing.model.status import Admission, HeldCards
-from extender.queueing.model.workloads import Workload
+from extender.queueing.model.status import Admission, DelayedTopology, HeldCards, PodSetAssignment
+from extender.queueing.model.workloads import TopUpKind, Workload, top_up_key
+from extender.queueing.restoring import open_holds
 from extender.values.steps import Steps, in_batches
+from extender.values.topology import Levels
 
 
 class FitCommitter:
@@ -54,6 +57,8 @@ class FitCommitter:
         workload = self._manager.entries[top_up.workload].workload
         if top_up.is_growth:
             return (yield from self._grow(workload, top_up.admission, assignment, checks))
+        if top_up.kind is TopUpKind.FIRST_PLACES:
+            return (yield from self._give_first_places(workload, top_up.admission, assignment.plan, checks))
         is_whole = yield from self._hold(workload, assignment.plan, checks)
         if is_whole:
             self._note_backfill(workload, checks)
@@ -64,16 +69,20 @@ class FitCommitter:
         admission, reserved = assignment.admission, False
         for key in workload.pod_set_keys():  # Any pods that it has are from an earlier admission.
             yield from self._pods.disown(self._holds.pods_of(key))
+        levels = self._levels_by_pod_set(admission.assignments)
+        awaits_nodes = not assignment.plan and checks.awaits_nodes()
         try:
-            if assignment.plan:
-                for spec, pods in zip(workload.pod_sets, admission.pods().values(), strict=True):
-                    key = workload.pod_set_key(spec.name)
-                    self._holds.open(key, spec.template.request, checks.rules[spec.name], pods)
-                if not (yield from self._hold(workload, assignment.plan, checks)):
-                    return False
+            if awaits_nodes:
+                admission = _with_delayed_topology(admission, levels)
+            elif (assignment.plan or levels) and not (
+                yield from self._open_and_hold(workload, admission, levels, assignment.plan, checks)
+            ):
+                return False
             held_cards = yield from self._held_cards(workload)
             if self._has_quota(workload, admission, checks):
-                assumption = Assumption(admission, self._clock(), workload.generation, held_cards)
+                assumption = Assumption(
+                    admission, self._clock(), workload.generation, held_cards, awaits_nodes
+                )
                 self._note_backfill(workload, checks)
                 self._manager.reserve_quota(workload.key, assumption)
                 reserved = True
@@ -81,6 +90,50 @@ class FitCommitter:
         finally:
             for key in () if reserved else workload.pod_set_keys():
                 self._holds.close(key)
+
+    def _give_first_places(
+        self, workload: Workload, admission: Admission, plan: Plan, checks: FitChecks
+    ) -> Steps[bool]:
+        """Hold places for a Workload that has had only its quota so far."""
+        placed = False
+        for key in workload.pod_set_keys():
+            yield from self._pods.disown(self._holds.pods_of(key))
+        try:
+            levels = self._levels_by_pod_set([each for each in admission.assignments if each.has_topology])
+            if (yield from self._open_and_hold(workload, admission, levels, plan, checks)):
+                held_cards = yield from self._held_cards(workload)
+                placed = checks.is_current()
+                if placed:
+                    self._note_backfill(workload, checks)
+                    self._manager.entries[workload.key].first_places = held_cards
+                    self._manager.set_workload(top_up_key(workload.key), None)
+            return placed
+        finally:
+            for key in () if placed else workload.pod_set_keys():
+                self._holds.close(key)
+
+    def _open_and_hold(
+        self,
+        workload: Workload,
+        admission: Admission,
+        levels: Mapping[str, Levels],
+        plan: Plan,
+        checks: FitChecks,
+    ) -> Steps[bool]:
+        """Promise places to all the admitted pods, in the domains of the plan, and hold them."""
+        planned = yield from with_planned_domains(self._placer.ledger, admission, levels, plan)
+        if planned is None:
+            return False
+        open_holds(self._holds, self._manager, workload, planned)
+        return (yield from self._hold(workload, plan, checks))
+
+    def _levels_by_pod_set(self, assignments: Sequence[PodSetAssignment]) -> dict[str, Levels]:
+        """Find the levels of each pod set whose flavor has a Topology."""
+        by_pod_set = {}
+        for each in assignments:
+            if levels := self._manager.catalog.levels_of(each.flavors.values()):
+                by_pod_set[each.pod_set] = levels
+        return by_pod_set
 
     def _grow(
         self, workload: Workload, admitted: Admission, assignment: Assignment, checks: FitChecks
@@ -182,3 +235,11 @@ class FitCommitter:
             for key in workload.pod_set_keys()
             if self._holds.by_node(key)
         )
+
+
+def _with_delayed_topology(admission: Admission, pod_sets: Container[str]) -> Admission:
+    assignments = [
+        each._replace(delayed_topology=DelayedTopology.PENDING) if each.pod_set in pod_sets else each
+        for each in admission.assignments
+    ]
+    return admission._replace(assignments=tuple(assignments))

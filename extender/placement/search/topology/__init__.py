@@ -1,0 +1,1 @@
+"""Placing a gang in the domains of a Topology, such as blocks and racks."""
