@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from extender.controllers.jobs.controller import JobController
+from extender.controllers.provisioning.checks import ProvisioningChecks
 from extender.controllers.queues import QueueController
 from extender.controllers.workloads import WorkloadController
 from extender.engine import Engine
@@ -50,6 +51,7 @@ class QueueStage:
         self._workloads = WorkloadController(client, engine, sync, recorder)
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
+        self._provisioning = ProvisioningChecks(client, informers)
 
     async def prepare(self, *, for_pending_too: bool = False) -> None:
         """Hold the cards of admitted Workloads again, before any pod can be given them.
@@ -63,7 +65,7 @@ class QueueStage:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._dry_runs, self._workloads, self._queues, self._jobs):
+            for part in (self._dry_runs, self._workloads, self._queues, self._jobs, self._provisioning):
                 group.create_task(part.run(), name=type(part).__name__)
             while True:
                 await asyncio.sleep(0)

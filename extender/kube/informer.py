@@ -51,6 +51,7 @@ class Informer:
         self.resource = resource
         self.synced = asyncio.Event()
         self.version = 0  # Every change up to here has been delivered.
+        self.is_served = False  # The kind has been listed, and has not been found missing since.
         self._client = client
         self._bus = bus
         self.keep = keep
@@ -156,7 +157,7 @@ class Informer:
         for key in unlisted:
             self._remove(key, version)
         self.version = max(self.version, version)
-        self._is_listed = version > 0
+        self._is_listed = self.is_served = version > 0
         self.synced.set()
 
     async def _pages(self) -> AsyncIterator[Json]:
@@ -167,7 +168,7 @@ class Informer:
             self._remove_all()  # A kind that is not installed has no objects. `run` keeps trying.
 
     def _remove_all(self) -> None:
-        self._is_listed = False
+        self._is_listed = self.is_served = False
         for key, seen in list(self._seen.items()):
             self._remove(key, seen.version)
 

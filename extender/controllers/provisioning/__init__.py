@@ -1,0 +1,1 @@
+"""The controllers behind the admission check that asks an autoscaler for nodes."""
