@@ -1,4 +1,4 @@
-"""The statuses of queues, and the finalizers that keep queues and flavors while they are in use."""
+"""The statuses of queues, and the finalizers that keep queues and what they name while they are in use."""
 
 import asyncio
 import logging
@@ -17,7 +17,14 @@ from extender.kube.client import Client
 from extender.kube.events import Recorder
 from extender.kube.informer import Informer
 from extender.kube.pacing import run_paced
-from extender.kube.resources import CLUSTER_QUEUES, COHORTS, RESOURCE_FLAVORS
+from extender.kube.resources import (
+    ADMISSION_CHECKS,
+    CLUSTER_QUEUES,
+    COHORTS,
+    LOCAL_QUEUES,
+    RESOURCE_FLAVORS,
+    TOPOLOGIES,
+)
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.keys import RESOURCE_IN_USE
 from extender.queueing.manager import QueueManager
@@ -54,6 +61,8 @@ class QueueController:
         self._handled: dict[Key, object] = {}  # by queue, the last setup that its Workloads were told of
         self._handled_cohorts: dict[str, Cohort] = {}
         self._flavors: WorkQueue[Key] = WorkQueue("flavor", self._reconcile_flavor, workers=1)
+        self._topologies: WorkQueue[Key] = WorkQueue("topology", self._reconcile_topology, workers=1)
+        self._checks: WorkQueue[Key] = WorkQueue("admission-check", self._reconcile_check, workers=1)
         self._cluster_queues: WorkQueue[Key] = WorkQueue(
             "cluster-queue", self._reconcile_cluster_queue, workers=2
         )
@@ -68,6 +77,8 @@ class QueueController:
         self._handled_cohorts.clear()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._flavors.run(lambda: list(self._sync.flavors)))
+            group.create_task(self._topologies.run(lambda: list(self._sync.topologies)))
+            group.create_task(self._checks.run(lambda: list(self._sync.admission_checks)))
             group.create_task(self._cohorts.run(lambda: list(self._sync.cohorts)))
             group.create_task(self._cluster_queues.run(lambda: list(self._sync.cluster_queues)))
             group.create_task(self._local_queues.run(lambda: list(self._sync.local_queues)))
@@ -81,10 +92,18 @@ class QueueController:
         resource, key = notice
         if resource == RESOURCE_FLAVORS:
             self._flavors.add(key)
+            for topology in self._sync.topologies:  # It may have been the last flavor to name one.
+                self._topologies.add(topology)
+            self._add_cluster_queues()
+        elif resource == TOPOLOGIES:
+            self._topologies.add(key)
+            self._add_cluster_queues()
+        elif resource == ADMISSION_CHECKS:
+            self._checks.add(key)
             self._add_cluster_queues()
         elif resource == COHORTS:
             self._cohorts.add(key)
-        else:
+        elif resource in (CLUSTER_QUEUES, LOCAL_QUEUES):
             queues = self._cluster_queues if resource == CLUSTER_QUEUES else self._local_queues
             queues.add_after(key, 0 if self._handled.get(key) != self._setup_of(key) else _COALESCE_SECONDS)
 
@@ -164,6 +183,16 @@ class QueueController:
             named = any(key.name in queue.flavors for queue in self._queues.catalog.cluster_queues.values())
             await self._keep_finalizer(self._sync.flavors, obj, in_use=named)
 
+    async def _reconcile_topology(self, key: Key) -> None:
+        if obj := self._sync.topologies.get(key):
+            named = any(flavor.topology == key.name for flavor in self._queues.catalog.flavors.values())
+            await self._keep_finalizer(self._sync.topologies, obj, in_use=named)
+
+    async def _reconcile_check(self, key: Key) -> None:
+        if obj := self._sync.admission_checks.get(key):
+            named = any(key.name in queue.checks for queue in self._queues.catalog.cluster_queues.values())
+            await self._keep_finalizer(self._sync.admission_checks, obj, in_use=named)
+
     async def _reconcile_cluster_queue(self, key: Key) -> None:
         self._report_warnings(self._sync.cluster_queues, key)
         reservations = self._queues.reservations
@@ -172,6 +201,8 @@ class QueueController:
             self._add_shares()
             for flavor in self._sync.flavors:
                 self._flavors.add(flavor)
+            for check in self._sync.admission_checks:
+                self._checks.add(check)
             local_queues = [
                 k for k, q in self._queues.catalog.local_queues.items() if q.cluster_queue == key.name
             ]

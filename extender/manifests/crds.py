@@ -218,8 +218,9 @@ def queue_warnings_webhook(target: WebhookTarget) -> Json:
 
 
 def finalizer_webhook(target: WebhookTarget) -> Json:
-    """Register the webhook for new flavors and ClusterQueues. What it misses, the controller makes up for."""
-    creations = rule(resources.CLUSTER_QUEUES.api_version, ["clusterqueues", "resourceflavors"])
+    """Register the webhook for new objects that get our finalizer. The controller makes up for misses."""
+    plurals = ["admissionchecks", "clusterqueues", "resourceflavors", "topologies"]
+    creations = rule(resources.CLUSTER_QUEUES.api_version, plurals)
     return webhook(
         "finalizers",
         target,

@@ -1,4 +1,4 @@
-"""The webhooks for flavors, queues and cohorts."""
+"""The webhooks for the objects that set queues up."""
 
 from extender.queueing.keys import RESOURCE_IN_USE
 from extender.queueing.model.queue_warnings import queue_warnings
@@ -10,7 +10,7 @@ WARNINGS_PATH = "/warn-of-queue"
 
 
 async def add_finalizer(review: Review) -> None:
-    """Give a new flavor or ClusterQueue its finalizer.
+    """Give a new flavor, ClusterQueue, Topology or AdmissionCheck its finalizer.
 
     Adding it afterwards would change the object under its creator, whose next update would then conflict.
     """

@@ -1,10 +1,12 @@
-"""Queues that are missing, stopped, deleted or unsupported, and Workloads that end early."""
+"""Queues that are missing, stopped, deleted or incomplete, and Workloads that end early."""
 
 import pytest
 
 from extender.kube.resources import CLUSTER_QUEUES, COHORTS, LOCAL_QUEUES, RESOURCE_FLAVORS, WORKLOADS
 from extender.queueing import keys
 from extender.values.conditions import is_true
+from tests.api.objects import condition as true_condition
+from tests.api.objects import make
 from tests.controllers.admission import active, add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
 from tests.harness import job, pod, until
@@ -35,17 +37,41 @@ def test_what_is_missing_is_named_and_what_is_in_use_outlives_its_deletion(clust
     cluster.gone(RESOURCE_FLAVORS, "any")
 
 
-def test_unsupported_fields_are_named(cluster):
-    add_flavor(cluster, "racks", topologyName="racks", nodeLabels={"rack": "yes"})
-    add_queue(cluster, "checked", admissionChecksStrategy={"admissionChecks": [{"name": "provision"}]})
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_a_queue_needs_its_topology_and_its_checks_which_outlive_their_deletion(cluster, version):
+    def create(kind, spec):
+        return cluster.create(make(kind, spec, version=version))
+
+    flavor = create("ResourceFlavor", "{nodeLabels: {pool: racked}, topologyName: it}")
+    checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": "it", "onFlavors": ["it"]}]}}
+    if version == "v1beta1":
+        checks = {"admissionChecks": ["it"]}
+    queue = create("ClusterQueue", {"resourceGroups": resource_groups({"it": 1}), **checks})
+    active(cluster, CLUSTER_QUEUES, "it", "AdmissionCheckNotFound")
+    check = create("AdmissionCheck", "{controllerName: example.com/budget}")
+    active(cluster, CLUSTER_QUEUES, "it", "AdmissionCheckInactive")
+    cluster.patch(check, {"status": {"conditions": [true_condition("Active")]}}, "status")
+    active(cluster, CLUSTER_QUEUES, "it", "TopologyNotFound")
+    topology = create("Topology", "{levels: [{nodeLabel: rack}, {nodeLabel: kubernetes.io/hostname}]}")
+    active(cluster, CLUSTER_QUEUES, "it", "Ready")
+
+    for obj in (topology, check):
+        cluster.delete(obj)
+    cluster.patch(queue, {"spec": {"stopPolicy": "Hold"}})
+    active(cluster, CLUSTER_QUEUES, "it", "Stopped")  # By now the controller has seen the deletions.
+    for obj in (topology, check):
+        assert cluster.get(obj)["metadata"]["finalizers"] == [keys.RESOURCE_IN_USE]
+    cluster.delete(queue)
+    cluster.gone(check)
+    assert cluster.find(topology)
+    cluster.delete(flavor)
+    cluster.gone(topology)
+
+
+def test_fields_without_effect_are_named(cluster):
     add_queue(cluster, "by-usage", admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"})
-    add_queue(cluster, "topology", {"racks": 1})
-    assert "admissionChecks (provision)" in active(
-        cluster, CLUSTER_QUEUES, "checked", "AdmissionCheckNotFound"
-    )
     active(cluster, CLUSTER_QUEUES, "by-usage", "Ready")
     assert "does not turn on admissionFairSharing" in until(lambda: cluster.events("by-usage"))[0]["message"]
-    assert "topologyName" in active(cluster, CLUSTER_QUEUES, "topology", "TopologyNotFound")
 
     weight = {"fairSharing": {"weight": 2}}
     add_queue(cluster, "weighted", **weight)
