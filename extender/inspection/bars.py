@@ -75,7 +75,8 @@ def _node(node: Json) -> Iterator[Text]:
 
 def _queue(queue: Json) -> Iterator[Text]:
     cohort = f" in cohort {queue['cohort']}" if queue["cohort"] else ""
-    figures = f"{cohort}: {queue['admitted']} admitted, {len(queue['waiting'])} waiting"
+    between = f"{count} with quota but not admitted, " if (count := queue["awaitingAdmission"]) else ""
+    figures = f"{cohort}: {queue['admitted']} admitted, {between}{len(queue['waiting'])} waiting"
     yield Text.assemble((f"ClusterQueue {queue['name']}", "bold"), figures)
     if queue["inactive"]:
         yield Text(f"    inactive: {queue['inactive']}", "red")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from extender.config.settings import Settings
 from extender.inspection.listed_cluster import ListedCluster, list_cluster
 from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
+from extender.inspection.reserved import awaits_admission, what_it_awaits
 from extender.inspection.wording import counted, some
 from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.kind import Kind
@@ -138,10 +139,7 @@ def _facts(subject: _Subject, settings: Settings, listed: ListedCluster | None) 
         yield from _waiting(subject, workload, settings, listed)
     else:
         if workload is not None:
-            yield Fact("Workload", key_of(workload).name)
-            if admission := _admission(workload):
-                yield Fact("State", f"admitted by ClusterQueue {admission['clusterQueue']}")
-            yield from _conditions(workload, Evicted="True", Finished="True", ScaleUpPending="True")
+            yield from _past_the_queue(workload)
         elif queue_of(obj) and subject.kind is not None and subject.kind.runs_unmarked(obj):
             yield Fact("State", "it was started without a Workload, and runs outside its queue")
         elif queue := queue_of(obj):
@@ -149,6 +147,18 @@ def _facts(subject: _Subject, settings: Settings, listed: ListedCluster | None) 
         elif value_at(obj, (subject.kind and subject.kind.suspend_path) or ("spec", "suspend")):
             yield Fact("State", f"suspended, and in no queue: it lacks the label {keys.QUEUE_NAME}")
         yield from _pods(subject, settings, listed)
+
+
+def _past_the_queue(workload: Json) -> Iterator[Fact]:
+    """Explain a Workload that has quota, or has finished."""
+    yield Fact("Workload", key_of(workload).name)
+    admission = _admission(workload)
+    if admission and awaits_admission(workload):
+        yield Fact("State", f"has quota in ClusterQueue {admission['clusterQueue']}, but is not admitted yet")
+        yield from what_it_awaits(workload)
+    elif admission:
+        yield Fact("State", f"admitted by ClusterQueue {admission['clusterQueue']}")
+    yield from _conditions(workload, Evicted="True", Finished="True", ScaleUpPending="True")
 
 
 def _conditions(workload: Json, **wanted: str) -> Iterator[Fact]:

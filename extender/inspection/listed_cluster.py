@@ -8,6 +8,7 @@ from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError
 from extender.kube.informers import Informers
+from extender.kube.resources import ADMISSION_CHECKS, TOPOLOGIES, Resource
 from extender.modes import engine_for, watch_cluster
 from extender.queueing.admission.nominator import Nominator
 from extender.queueing.dry_runs import Urgency
@@ -60,15 +61,29 @@ async def list_cluster(
     cluster = watch_cluster(informers, engine, settings, own_namespace)
     sync = QueueSync(informers, cluster, settings.queueing) if settings.queueing.enabled else None
     dry_runs = None if sync is None else DryRunCaller(client, sync, engine.bus)
-    for informer in informers:
-        try:
-            await informer.relist()
-        except ForbiddenError:
-            if informer.resource not in VOLUME_RESOURCES:
-                raise
-            engine.placer.checker.volumes.are_known = False  # Only the answers about volumes are lost.
+    await _list_all(informers, engine)
     if sync is not None and dry_runs is not None:
         await dry_runs.catch_up(Urgency.ADMISSION, _DRY_RUN_SECONDS)
         run_to_end(sync.reread())
         run_to_end(engine.take_over(sync.held_cards_of))
     return ListedCluster(settings, engine, cluster, sync)
+
+
+async def _list_all(informers: Informers, engine: Engine) -> None:
+    """List every kind, and do without one that may not be read if the answers stay true."""
+    refusals: dict[Resource, ForbiddenError] = {}
+    for informer in informers:
+        try:
+            await informer.relist()
+        except ForbiddenError as error:
+            if informer.resource in VOLUME_RESOURCES:
+                engine.placer.checker.volumes.are_known = False  # Only the answers about volumes are lost.
+            elif informer.resource in (TOPOLOGIES, ADMISSION_CHECKS):  # The first release's role lacks them.
+                refusals[informer.resource] = error
+            else:
+                raise
+    catalog = engine.queues.catalog
+    if TOPOLOGIES in refusals and any(flavor.topology for flavor in catalog.flavors.values()):
+        raise refusals[TOPOLOGIES]
+    if ADMISSION_CHECKS in refusals and any(queue.checks for queue in catalog.cluster_queues.values()):
+        raise refusals[ADMISSION_CHECKS]

@@ -10,7 +10,8 @@ from extender.inspection.survey import Survey
 from extender.inspection.wording import amount, counted, some
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.reasons import Wake
-from extender.queueing.keys import CHECK_FIT
+from extender.queueing.model.admission_checks import MULTI_KUEUE_CONTROLLER
+from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.queue_warnings import queue_warnings
 from extender.queueing.model.queues import ClusterQueue, Flavor
 from extender.queueing.quota.calculator import UsageCalculator
@@ -41,8 +42,7 @@ def _queue_problems(listed: ListedCluster, queue: ClusterQueue) -> Iterator[tupl
     """Yield each reason why a queue cannot admit, with advice and whether it blocks a switch to us."""
     catalog, settings = listed.queues.catalog, listed.settings.queueing
     if inactive := catalog.why_inactive(queue):
-        ours = inactive == queue.unsupported or inactive[0] == "TopologyNotFound"
-        yield f"can admit nothing: {inactive[1]}", "Remove that field." if ours else "Correct it.", ours
+        yield f"can admit nothing: {inactive[1]}", *_advice_for_inactive(catalog, queue, inactive[0])
         return
     selector = queue.namespaces
     if selector is None or not any(matches(selector, labels) for labels in catalog.namespaces.values()):
@@ -50,12 +50,8 @@ def _queue_problems(listed: ListedCluster, queue: ClusterQueue) -> Iterator[tupl
     tree = listed.queues.reservations.tree
     if not any(tree.available(queue.name, pair, when_idle=True) for pair in queue.quotas):
         yield "can admit nothing: it has no quota, and can borrow none", "Set a nominalQuota.", False
-    known = [each for each in listed.engine.ledger.nodes if each]
-    for flavor in queue.flavors if queue.check_fit and settings.check_fit else ():
-        labels = equal_to(catalog.flavors[flavor].labels)
-        if not any(matches(labels, each.labels) for each in known):
-            advice = f"Correct its nodeLabels. If it scales from zero, annotate the queue {CHECK_FIT}=false."
-            yield f"can admit nothing in flavor {flavor}, which matches no node", advice, False
+    if queue.check_fit and settings.check_fit:
+        yield from _flavors_without_nodes(listed, queue)
     covered = {resource for _, resource in queue.quotas}
     for each in settings.transformations:
         if each.replace and each.input in covered and covered.isdisjoint(each.outputs):
@@ -68,6 +64,35 @@ def _queue_problems(listed: ListedCluster, queue: ClusterQueue) -> Iterator[tupl
             why = describe_wait(NoFit(tuple(assigner.reasons), Wake.SETUP))
             cause = f"can never admit {some(each.key for each in peers.workloads)}: {why}"
             yield cause, "Cover the resource, raise the quota or shrink the job.", False
+
+
+def _advice_for_inactive(catalog: Catalog, queue: ClusterQueue, reason: str) -> tuple[str, bool]:
+    """Advise on an inactive queue, and say whether Kueue could run it. Only that blocks a switch."""
+    checks = [catalog.admission_checks[name] for name in queue.checks if name in catalog.admission_checks]
+    if any(check.controller == MULTI_KUEUE_CONTROLLER for check in checks):
+        return "Remove MultiKueue's check from the queue, or keep Kueue.", True
+    if queue.unsupported and reason == queue.unsupported[0]:
+        return "Remove that field.", True
+    if reason == "AdmissionCheckInactive":
+        return "Read the check's Active condition. If it has none, its controller is not running.", False
+    return "Correct it.", False
+
+
+def _flavors_without_nodes(listed: ListedCluster, queue: ClusterQueue) -> Iterator[tuple[str, str, bool]]:
+    catalog = listed.queues.catalog
+    nodes = [each for each in listed.engine.ledger.nodes if each]
+    for flavor in queue.flavors:
+        if catalog.checks_that_bring_nodes(queue, {flavor}):
+            continue
+        selector = equal_to(catalog.flavors[flavor].labels)
+        matching = [node for node in nodes if matches(selector, node.labels)]
+        levels = catalog.levels_of([flavor]) or ()
+        if not matching:
+            advice = "Correct its nodeLabels. If it scales from zero, see docs/autoscaling.md."
+            yield f"can admit nothing in flavor {flavor}, which matches no node", advice, False
+        elif left_out := sorted(node.name for node in matching if not node.labels.keys() >= set(levels)):
+            cause = f"cannot use nodes {some(left_out)} in flavor {flavor}: they lack a label of its topology"
+            yield cause, f"Give each of them the labels {', '.join(levels)}.", False
 
 
 def workloads(survey: Survey) -> Iterator[Finding]:

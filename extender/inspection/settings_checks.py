@@ -35,7 +35,6 @@ _SHOWN_BY_OBJECTS = frozenset(
         "featureGates.ConcurrentAdmission",
         "featureGates.MultiKueue",
         "featureGates.SparkApplicationIntegration",
-        "featureGates.TopologyAwareScheduling",
         "integrations.frameworks",
         "multiKueue",
     }

@@ -78,6 +78,7 @@ def _queue(listed: ListedCluster, queue: ClusterQueue) -> Json:
         "cohort": queue.cohort,
         "inactive": inactive[1] if inactive else "",
         "admitted": totals.admitted,
+        "awaitingAdmission": totals.reserving - totals.admitted,
         "quotas": [
             {
                 "flavor": flavor,

@@ -55,6 +55,10 @@ class Admissions:
                 "admission_wait_time_seconds", "From being queued to being admitted."
             ),
         }
+        self._check_waits = wait(
+            "admission_checks_wait_time_seconds",
+            "From getting quota to being admitted, where there are checks.",
+        )
         self._attempts = counter("admission_attempts", "Workloads judged.", "result")
         self._durations = Histogram(
             "kueue_admission_attempt_duration_seconds",
@@ -101,3 +105,6 @@ class Admissions:
             requeued = status.conditions.get(ConditionType.REQUEUED)
             since = requeued.since if requeued else parse_time(obj["metadata"]["creationTimestamp"])
             self._waits[kind].labels(*values, *ROLE.values()).observe(max(0, time.time() - since))
+        reserved = status.conditions.get(ConditionType.QUOTA_RESERVED)
+        if kind is ConditionType.ADMITTED and status.admission_checks and reserved:
+            self._check_waits.labels(*values, *ROLE.values()).observe(max(0, time.time() - reserved.since))

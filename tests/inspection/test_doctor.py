@@ -9,6 +9,7 @@ from extender.inspection.scheduler_checks import scheduler_config
 from extender.kube.resources import LOCAL_QUEUES, NODES, WORKLOADS
 from extender.manifests.scheduler import scheduler_configuration
 from extender.sync.peers import HAMI, KUEUE
+from tests.api.objects import make
 from tests.harness import job, pod
 from tests.inspection.clusters import (
     add_config_map,
@@ -80,6 +81,9 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
     add_queue(api, "empty", 1000, namespaceSelector=None)
     add_queue(api, "raw", 1000, "nvidia.com/gpumem")
     add_queue(api, "checked", 1000, admissionChecksStrategy={"admissionChecks": [{"name": "approval"}]})
+    add_queue(api, "remote", 1000, admissionChecksStrategy={"admissionChecks": [{"name": "multi"}]})
+    api.create(make("AdmissionCheck", "{controllerName: example.com/approval}", "approval"))
+    api.create(make("AdmissionCheck", "{controllerName: kueue.x-k8s.io/multikueue}", "multi"))
     api.create(LOCAL_QUEUES, {"metadata": {"name": "lost"}, "spec": {"clusterQueue": "none"}})
     api.create(WORKLOADS, workload("whole", "q", gpu=1))
     spark = {
@@ -96,7 +100,8 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
         ("BLOCKS", "peers: HAMi's scheduler is active"),
         ("BLOCKS", "cambricon.com/vmlu asks for Cambricon cards"),
         ("BLOCKS", "SparkApplication (sparkoperator.k8s.io/v1beta2)"),
-        ("BLOCKS", "ClusterQueue checked can admit nothing: depends on admissionChecks"),
+        ("BLOCKS", "ClusterQueue remote can admit nothing: AdmissionCheck multi is MultiKueue's"),
+        ("Warning", "ClusterQueue checked can admit nothing: references inactive AdmissionCheck(s)"),
         ("BLOCKS", f"ClusterQueue raw covers nvidia.com/gpumem, but that is charged as {MEMORY}"),
         (
             "Warning",
@@ -112,7 +117,7 @@ def test_all_that_a_move_would_change_is_listed_with_advice(api):
     for level, text in expected:
         [position] = [at for at, line in enumerate(lines) if line.startswith(level) and text in line]
         assert lines[position + 1].strip().startswith("-> ")
-    assert lines[-1].endswith("5 blocking, 7 warnings")
+    assert lines[-1].endswith("5 blocking, 8 warnings")
 
 
 def test_a_stock_cluster_is_a_go_for_a_plan_and_gets_no_warning(api, tmp_path):
