@@ -1,15 +1,15 @@
 """Kueue objects from YAML files, for `replay --queues`. With no API server, the CRDs' models check them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from extender.api import cluster_queues, flavors, local_queues, quotas, workloads
+from extender.api import admission_checks, cluster_queues, flavors, local_queues, quotas, topology, workloads
 from extender.config.files import ConfigError, read_documents, validate
 from extender.queueing.keys import GROUP
 from extender.queueing.model.queue_warnings import queue_warnings
-from extender.queueing.model.queues import read_cluster_queue, read_cohort
+from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_topology
 from extender.queueing.settings import QueueingSettings
 from extender.values.objects import Json
 
@@ -19,6 +19,14 @@ _MODELS: dict[str, type[BaseModel]] = {
     "LocalQueue": local_queues.LocalQueue,
     "Cohort": quotas.Cohort,
     "WorkloadPriorityClass": workloads.WorkloadPriorityClass,
+    "Topology": topology.Topology,
+    "AdmissionCheck": admission_checks.AdmissionCheck,
+    "ProvisioningRequestConfig": admission_checks.ProvisioningRequestConfig,
+}
+_READERS: dict[str, Callable[[Json], object]] = {
+    "ClusterQueue": read_cluster_queue,
+    "Cohort": read_cohort,
+    "Topology": read_topology,
 }
 _KINDS = (*_MODELS, "Namespace")
 _UNCHECKED = ("apiVersion", "kind", "metadata", "status")
@@ -38,13 +46,16 @@ def read_queue_objects(path: Path) -> Iterator[Json]:
 
 
 def warnings_for(objects: Iterable[Json], settings: QueueingSettings) -> list[str]:
-    """Give the warnings that the server would give for these objects."""
-    return [
-        f"{obj['kind']} {obj['metadata']['name']}: {event.message}"
-        for obj in objects
-        if obj["kind"] in _MODELS
-        for event in queue_warnings(obj, settings)
-    ]
+    """Give the warnings that the server would give for these objects, and name what a replay leaves out."""
+    warnings = []
+    for obj in objects:
+        if obj["kind"] not in _MODELS:
+            continue
+        messages = [event.message for event in queue_warnings(obj, settings)]
+        if obj["kind"] == "ClusterQueue" and (checks := read_cluster_queue(obj, settings).checks):
+            messages.append(f"no controller answers in a replay, so it skips the checks {', '.join(checks)}")
+        warnings += [f"{obj['kind']} {obj['metadata']['name']}: {message}" for message in messages]
+    return warnings
 
 
 def _check(obj: Json, where: Path) -> None:
@@ -55,7 +66,7 @@ def _check(obj: Json, where: Path) -> None:
     if model is not None:
         validate(model, {key: value for key, value in obj.items() if key not in _UNCHECKED}, where)
     try:
-        if read := {"ClusterQueue": read_cluster_queue, "Cohort": read_cohort}.get(kind):
+        if read := _READERS.get(kind):
             read(obj)
         if model is not None:
             queue_warnings(obj, QueueingSettings())

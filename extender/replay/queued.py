@@ -7,12 +7,19 @@ from dataclasses import dataclass, field, replace
 
 from extender.devices.vendors import DeviceSettings
 from extender.engine import Engine
+from extender.jobs.framework.topology_requests import asked_by
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.entries import PodSetKey
 from extender.queueing import keys
 from extender.queueing.lifecycle import next_status
 from extender.queueing.model.phases import Phase
-from extender.queueing.model.queues import read_cluster_queue, read_cohort, read_flavor, read_local_queue
+from extender.queueing.model.queues import (
+    read_cluster_queue,
+    read_cohort,
+    read_flavor,
+    read_local_queue,
+    read_topology,
+)
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_changes import release_quota
 from extender.queueing.model.status_json import read_status, write_status
@@ -44,7 +51,7 @@ class _Gang:
 class Queued:
     """Admits pods through their queues, and sends those that name none straight to the scheduler.
 
-    Pods stop, and are ready, at once.
+    Pods stop, and are ready, at once. Admission checks are skipped, since nobody would answer them.
     """
 
     def __init__(
@@ -122,10 +129,12 @@ class Queued:
         match obj["kind"]:
             case "ResourceFlavor":
                 queues.set_flavor(key.name, read_flavor(obj))
+            case "Topology":
+                queues.set_topology(key.name, read_topology(obj))
             case "Cohort":
                 queues.set_cohort(key.name, read_cohort(obj, settings))
             case "ClusterQueue":
-                queues.set_cluster_queue(key.name, read_cluster_queue(obj, settings))
+                queues.set_cluster_queue(key.name, replace(read_cluster_queue(obj, settings), checks={}))
             case "LocalQueue":
                 queues.set_local_queue(Key(key.namespace or "default", key.name), read_local_queue(obj))
             case "Namespace":
@@ -137,7 +146,8 @@ class Queued:
         """Create a gang's Workload, with one pod set for each group of equal pods."""
         alike = defaultdict(list)
         for number in gang.numbers:
-            alike[self._pods[number].request, self._pods[number].rules].append(number)
+            pod = self._pods[number]
+            alike[pod.request, pod.rules, repr(asked_by(pod.source.obj))].append(number)
         pod_sets = {f"set-{position}": numbers for position, numbers in enumerate(alike.values())}
         gang.unfinished = {number: name for name, numbers in pod_sets.items() for number in numbers}
         first = self._pods[gang.numbers[0]]
@@ -157,13 +167,17 @@ class Queued:
             "spec": {
                 "queueName": first.queue_name,
                 "priority": self._priorities[priority_class] if priority_class else first.priority,
-                "podSets": [
-                    {"name": name, "count": len(numbers), "template": self._pods[numbers[0]].source.obj}
-                    for name, numbers in pod_sets.items()
-                ],
+                "podSets": [self._pod_set(name, numbers) for name, numbers in pod_sets.items()],
             },
         }
         self._store(gang, read_status(gang.obj))
+
+    def _pod_set(self, name: str, numbers: list[int]) -> Json:
+        template = self._pods[numbers[0]].source.obj
+        pod_set = {"name": name, "count": len(numbers), "template": template}
+        if request := asked_by(template):
+            pod_set["topologyRequest"] = request
+        return pod_set
 
     def _store(self, gang: _Gang, status: WorkloadStatus) -> Workload:
         """Write a Workload's status, and show the result to the engine."""

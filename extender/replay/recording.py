@@ -8,6 +8,7 @@ import orjson
 from extender.consolidation.pods import MOVABLE
 from extender.devices import keys as device_keys
 from extender.devices.vendors import DeviceSettings
+from extender.jobs.framework import topology_keys
 from extender.jobs.framework.scope import gang_of
 from extender.queueing import keys as queue_keys
 from extender.replay.trace import LATEST_TIME, Trace, TraceError, TracePod
@@ -41,6 +42,7 @@ class TraceWriter:
             device_keys.GPU_POLICY,
             device_keys.SCORING_WEIGHTS,
             MOVABLE,
+            *sorted(topology_keys.REQUEST_KEYS),
         ]
         for vendor in devices.vendors:
             self._node_annotations += vendor.register_annotation, vendor.score_annotation

@@ -111,3 +111,23 @@ def test_a_pod_that_never_starts_gets_its_reason(folder):
 )
 def test_a_mistake_in_the_objects_is_named(folder, objects, message):
     assert message in failure(*arguments(folder, objects, runs("red", 0, 5)))
+
+
+def test_a_gang_waits_for_a_whole_rack_and_admission_checks_are_skipped(folder):
+    nodes = [node_object(NVIDIA, name, 8000, 8192, [("T4", 16000)] * 2) for name in "ab"]
+    for node in nodes:
+        node["metadata"]["labels"] |= {"pool": "gpu", "rack": node["metadata"]["name"]}
+    objects = [
+        kueue("Topology", "racks", spec={"levels": [{"nodeLabel": "rack"}]}),
+        kueue("ResourceFlavor", "any", spec={"nodeLabels": {"pool": "gpu"}, "topologyName": "racks"}),
+        kueue("AdmissionCheck", "budget", spec={"controllerName": "example.com/budget"}),
+        *team("red", 4, admissionChecksStrategy={"admissionChecks": [{"name": "budget"}]}),
+    ]
+    in_the_way = [runs("", 0, 100, spec={"nodeSelector": {"rack": rack}}) for rack in "ab"]
+    one_rack = {"kueue.x-k8s.io/podset-required-topology": "rack"}
+    gang = [runs("red", 10, 5, job="j", annotations=one_rack) for _ in range(2)]
+    trace = folder.trace(*({"node": node} for node in nodes), *in_the_way, *gang)
+    given = *trace, "--queues", folder.write("queues.yaml", yaml.dump_all(objects))
+    (result,) = results(*given)
+    assert result["queues"]["red"]["waitSeconds"]["max"] == 90
+    assert "ClusterQueue red: no controller answers in a replay" in warnings(*given)
