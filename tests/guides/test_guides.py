@@ -167,3 +167,13 @@ def test_sharing_in_a_cohort(cluster):
     running(cluster, "hotfix")
     assert sum(is_suspended(cluster, name) for name in sweeps) == 3
     assert "deletionTimestamp" not in cluster.running(train)["metadata"]
+
+
+def test_slices_in_one_rack(cluster):
+    for node, rack in (("alone", "one"), ("left", "two"), ("right", "two")):
+        cluster.add_node(node, labels={"example.com/block": "east", "example.com/rack": rack})
+    cluster.namespace = "training"
+    apply(cluster, "topology")
+    until(lambda: len(pods_of(cluster, "all-reduce")) == 4)
+    workers = [cluster.running(each) for each in pods_of(cluster, "all-reduce")]
+    assert sorted(each["spec"]["nodeName"] for each in workers) == ["left", "left", "right", "right"]
