@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from extender.controllers.jobs.controller import JobController
+from extender.controllers.jobs.pinner import Pinner
 from extender.controllers.provisioning.checks import ProvisioningChecks
 from extender.controllers.queues import QueueController
 from extender.controllers.workloads import WorkloadController
@@ -51,6 +52,7 @@ class QueueStage:
         self._workloads = WorkloadController(client, engine, sync, recorder)
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
+        self._pinner = Pinner(client, informers, engine, recorder)
         self._provisioning = ProvisioningChecks(client, informers)
 
     async def prepare(self, *, for_pending_too: bool = False) -> None:
@@ -65,7 +67,8 @@ class QueueStage:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._dry_runs, self._workloads, self._queues, self._jobs, self._provisioning):
+            job_parts = (self._jobs, self._pinner, self._provisioning)
+            for part in (self._dry_runs, self._workloads, self._queues, *job_parts):
                 group.create_task(part.run(), name=type(part).__name__)
             while True:
                 await asyncio.sleep(0)

@@ -288,7 +288,10 @@ def _admissions(templates: str) -> str:
         f"{metadata}[?'labels'][?'{keys.POD_SET}'].orValue('')",
         f"{spec}[?'nodeSelector'].orValue({{}})",
         f"{spec}[?'tolerations'].orValue([])",
-        f"{spec}[?'schedulingGates'].orValue([]).exists(gate, gate.name == '{elastic.GATE}')",
+        *(
+            f"{spec}[?'schedulingGates'].orValue([]).exists(gate, gate.name == '{gate}')"
+            for gate in (elastic.GATE, keys.TOPOLOGY_GATE)
+        ),
     )
     admission = f"[{', '.join(f'dyn({part})' for part in parts)}]"
     return f"{templates}.map(each, each.map(t, {workload}.hasValue() ? {admission} : []))"

@@ -39,6 +39,12 @@ OWNER_LABELS = (
     leaderworkerset.GROUP_INDEX_LABEL,
 )
 
+_LIFTED_WHEN = {
+    keys.ADMISSION_GATE: "is admitted",
+    elastic.GATE: "is admitted",
+    keys.TOPOLOGY_GATE: "has its domain",
+}
+
 
 def queued_pod_checks(inputs: Inputs) -> list[Check]:
     """Keep a pod from passing for admitted, lifting its own gate, or leaving its queue or its owner."""
@@ -60,9 +66,9 @@ def queued_pod_checks(inputs: Inputs) -> list[Check]:
         *(
             (
                 f"{CREATING} || !{gated('oldObject', gate)} || {gated('object', gate)}",
-                f"the scheduling gate {gate} is lifted when the pod is admitted, and not by hand",
+                f"the scheduling gate {gate} is lifted when the pod {when}, and not by hand",
             )
-            for gate in (keys.ADMISSION_GATE, elastic.GATE)
+            for gate, when in _LIFTED_WHEN.items()
         ),
         (
             (

@@ -40,7 +40,7 @@ def in_phase(obj, phase):
 
 def test_a_pod_that_kueue_gated_loses_both_gates_and_at_last_its_finalizer():
     obj = gated("p", annotations={"nvidia.com/use-gputype": "T4"})
-    obj["spec"]["schedulingGates"].append({"name": keys.TOPOLOGY_GATE})
+    assert obj["spec"]["schedulingGates"] == [{"name": keys.ADMISSION_GATE}, {"name": keys.TOPOLOGY_GATE}]
     obj["metadata"]["finalizers"] = [keys.MANAGED]
     workload = admit(workload_for(single(obj)))
     del workload["metadata"]["annotations"], workload["spec"]["podSets"][0]["template"]["metadata"]

@@ -8,6 +8,7 @@ from tests.worst_cases import (
     fair_sharing,
     filter_calls,
     moves,
+    pinning,
     searches,
 )
 
@@ -20,4 +21,5 @@ CASES = (
     | backfill.CASES
     | fair_sharing.CASES
     | moves.CASES
+    | pinning.CASES
 )

@@ -8,12 +8,32 @@ from extender.jobs.framework.scope import ORPHAN, POD, POD_GROUP, PODS_OF_WORKLO
 from extender.jobs.framework.workloads import read_job_workload
 from extender.jobs.framework.writes import Write
 from extender.kube.client import Client
+from extender.kube.informer import Informer
 from extender.kube.pacing import Pacer
 from extender.kube.resources import PODS, WORKLOADS
 from extender.queueing import keys
 from extender.values.objects import Json, Key
 
+EVENT_SOURCE = "kueue-job-controller"
+REFUSED = (400, 403, 422)  # the statuses with which webhooks and admission policies say no
+
 _MANAGED_PODS = f"{keys.MANAGED}=true"  # a label selector
+
+
+async def send(client: Client, informer: Informer, write: Write) -> None:
+    """Make a write, and pass its answer to the informer of its kind."""
+    resource = informer.resource
+    match write.verb:
+        case "create":
+            answer = await client.create(resource, write.body)
+        case "replace":
+            answer = await client.replace(resource, write.body, write.subresource)
+        case "patch":
+            answer = await client.patch(resource, write.key, write.body, write.subresource)
+        case "delete":  # `Client.delete` drops the answer, but a pod stays through its grace period.
+            answer = await client.call("DELETE", resource.path(write.key), write.body)
+    if answer.get("kind") == resource.kind:
+        informer.observe(answer)
 
 
 class JobApi:
@@ -55,19 +75,7 @@ class JobApi:
         return self._scope.job_of_workload(workload) != job
 
     async def write(self, write: Write) -> None:
-        informer = self._cache.informer(write.kind)
-        resource = informer.resource
-        match write.verb:
-            case "create":
-                answer = await self._client.create(resource, write.body)
-            case "replace":
-                answer = await self._client.replace(resource, write.body, write.subresource)
-            case "patch":
-                answer = await self._client.patch(resource, write.key, write.body, write.subresource)
-            case "delete":  # `Client.delete` drops the answer, but a pod stays through its grace period.
-                answer = await self._client.call("DELETE", resource.path(write.key), write.body)
-        if answer.get("kind") == resource.kind:
-            informer.observe(answer)
+        await send(self._client, self._cache.informer(write.kind), write)
 
     def _is_of(self, workload: Json, key: JobKey, job: Job | None) -> bool:
         is_named = job is not None and job.metadata.prebuilt_workload == workload["metadata"]["name"]

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from extender.controllers.jobs.api import JobApi
+from extender.controllers.jobs.api import EVENT_SOURCE, REFUSED, JobApi
 from extender.controllers.jobs.cache import JobCache, JobObjects
 from extender.controllers.jobs.creation_order import CreationOrder, Turn
 from extender.controllers.jobs.failures import Failures
@@ -31,8 +31,6 @@ from extender.values.bus import Bus
 from extender.values.events import Event
 from extender.values.objects import Json, Key
 
-_EVENT_SOURCE = "kueue-job-controller"
-_REFUSED = (400, 403, 422)  # the statuses with which webhooks and admission policies say no
 _RECHECK_SECONDS = 5.0
 
 
@@ -160,7 +158,7 @@ class JobController:
             await self._carry_out(key, objects.job, action)
         except ApiError as error:
             name_taken = isinstance(error, ConflictError) and await self._api.is_name_taken(creation.key, key)
-            if name_taken or error.status in _REFUSED:
+            if name_taken or error.status in REFUSED:
                 self._record(key, objects.job, Event("FailedCreateWorkload", str(error), warning=True))
             raise
 
@@ -173,7 +171,7 @@ class JobController:
             if failing := finish(workload, JobResult(FAILED_TO_START, str(error)), time.time()):
                 await self._carry_out(key, job, failing)
         except ApiError as error:
-            if error.status in _REFUSED:
+            if error.status in REFUSED:
                 self._record(key, job, Event(FAILED_TO_START, f"Will be retried: {error}", warning=True))
             raise
 
@@ -200,5 +198,5 @@ class JobController:
             event.reason,
             event.message,
             warning=event.warning,
-            source=_EVENT_SOURCE,
+            source=EVENT_SOURCE,
         )

@@ -6,7 +6,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from extender.jobs.framework import elastic, templates
+from extender.jobs.framework import additions, elastic, templates
 from extender.jobs.framework.custom_job import CustomJob
 from extender.jobs.framework.job import JobResult
 from extender.jobs.framework.kind import Kind, NothingRelated, Reference, Related
@@ -197,5 +197,7 @@ def _copy_admission(started: Json, template: Json) -> None:
         spec["nodeSelector"] = selector | (spec.get("nodeSelector") or {})
     if tolerations := before.get("tolerations"):
         spec["tolerations"] = templates.merge_tolerations(tolerations, spec.get("tolerations") or ())
-    if elastic.has_gate(started):
-        elastic.add_gate(template)
+    for gate in (keys.TOPOLOGY_GATE, elastic.GATE):
+        if elastic.has_gate(started, gate):
+            elastic.add_gate(template, gate)
+    additions.copy(started, template)

@@ -21,10 +21,10 @@ def has_gate(template: Json, name: str = GATE) -> bool:
     return {"name": name} in (template["spec"].get("schedulingGates") or ())
 
 
-def add_gate(template: Json) -> None:
-    if not has_gate(template):
+def add_gate(template: Json, name: str = GATE) -> None:
+    if not has_gate(template, name):
         spec = template["spec"]
-        spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]
+        spec["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": name}]
 
 
 def mark_template(template: Json, workload: str) -> None:

@@ -1,10 +1,10 @@
-"""From the ResourceFlavors of an admission to what the job's pods must be given."""
+"""From the ResourceFlavors and the checks of an admission to what the job's pods must be given."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from extender.jobs.framework.metadata import is_label_value
-from extender.jobs.framework.templates import Injection, copy_json
+from extender.jobs.framework.templates import CheckUpdate, Injection, copy_json
 from extender.jobs.framework.workloads import JobWorkload
 from extender.queueing import keys
 from extender.queueing.model.status import Admission
@@ -39,9 +39,22 @@ def injections_for(
                 tolerations += flavors[name].tolerations
         labels = {keys.POD_SET: assignment.pod_set} | queue_labels
         injections[assignment.pod_set] = Injection(
-            assignment.pods, workload.key.name, labels, node_labels, tolerations
+            assignment.pods,
+            workload.key.name,
+            labels,
+            node_labels,
+            tolerations,
+            updates=_updates_for(workload, assignment.pod_set),
+            has_domains=assignment.topology is not None,
         )
     return injections
+
+
+def _updates_for(workload: JobWorkload, pod_set: str) -> list[CheckUpdate]:
+    updates = []
+    for name, check in workload.status.admission_checks.items():
+        updates += [CheckUpdate(name, each) for each in check.pod_set_updates if each.get("name") == pod_set]
+    return updates
 
 
 def first_unknown_flavor(admission: Admission, flavors: Mapping[str, FlavorPlacement]) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from extender.jobs.framework.elastic import SLICE_NAME
+from extender.jobs.framework.elastic import GATE, SLICE_NAME, has_gate
 from extender.jobs.framework.group_keys import ROLE_HASH, group_of
 from extender.jobs.framework.job import StopCause
 from extender.jobs.framework.metadata import mark
@@ -43,7 +43,10 @@ def delete_pods(pods: Iterable[GatedPod]) -> LazyWrites:
 
 def _ungate(pod: GatedPod, injection: Injection) -> Write:
     ungated = pod.to_json()
+    was_gated_for_topology = has_gate(ungated, keys.TOPOLOGY_GATE)
     inject(ungated, injection)
+    if not was_gated_for_topology:  # It is older than that gate, and none can be added to a pod.
+        lift_gates(ungated["spec"])
     if group_of(ungated) and not pod.state.owner_uid:
         mark(ungated, "annotations", ROLE_HASH, injection.labels[keys.POD_SET])
     return patch(_KIND, pod, difference(pod.to_json(), ungated))
@@ -51,7 +54,7 @@ def _ungate(pod: GatedPod, injection: Injection) -> Write:
 
 def _start_elastic(pod: GatedPod, workload: str) -> Write:
     started = pod.to_json()
-    lift_gates(started["spec"])
+    lift_gates(started["spec"], (keys.ADMISSION_GATE, GATE))
     mark(started, "annotations", SLICE_NAME, annotations_of(started).get(SLICE_NAME, workload))
     # A pod that names no Workload may be a tenant's own, and must not be given the Workload's cards.
     if pod.state.workload_name:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import orjson
 
-from extender.jobs.framework import elastic
+from extender.jobs.framework import additions, elastic, topology_keys
 from extender.jobs.framework.metadata import mark
 from extender.jobs.framework.shapes import CONTAINER_FIELDS
 from extender.jobs.framework.topology_requests import NO_INDEX, IndexLabels
 from extender.queueing import keys
 from extender.values.objects import Json, annotations_of, labels_of
+from extender.values.paths import value_at
 
 MAIN = "main"  # the name of the pod set of a job that has only one
 MAX_POD_SETS = 18  # as in the Workload's schema
@@ -22,12 +23,13 @@ MAX_POD_SETS = 18  # as in the Workload's schema
 INJECTED_LABELS = (keys.POD_SET, keys.LOCAL_QUEUE_NAME, keys.CLUSTER_QUEUE_NAME)
 MARKS = (keys.WORKLOAD, elastic.SLICE_NAME)
 
-_GATES = (keys.ADMISSION_GATE, keys.TOPOLOGY_GATE, elastic.GATE)
+_STARTING_GATES = (keys.ADMISSION_GATE, elastic.GATE)
+_GATES = (*_STARTING_GATES, keys.TOPOLOGY_GATE)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class ClashError(Exception):
-    """The job's node selector contradicts the flavor that it was given, so it can never start on it."""
+    """The job contradicts its flavor or an admission check, so it can never start on that admission."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,13 @@ class PodSetRequest:
         return name
 
 
+class CheckUpdate(NamedTuple):
+    """One entry of an admission check's `podSetUpdates`."""
+
+    check: str
+    fields: Json
+
+
 class Injection(NamedTuple):
     """What an admission gives to the pods of one pod set."""
 
@@ -54,6 +63,9 @@ class Injection(NamedTuple):
     labels: Mapping[str, str]
     node_labels: Mapping[str, str]
     tolerations: Sequence[Json]
+    updates: Sequence[CheckUpdate] = ()
+    has_domains: bool = False  # Its pods wait behind the topology gate, to be pinned one by one.
+    index_offset: int = 0  # the index of the pod that has rank 0
 
 
 def copy_json(obj: Json) -> Json:
@@ -77,7 +89,10 @@ def template_for_pod_set(template: Json) -> Json:
 
 
 def inject(template: Json, injection: Injection) -> None:
-    """Add what the admission gives to the template, in place, and lift our gates. May raise `ClashError`."""
+    """Add what the admission gives to the template, in place. May raise `ClashError`.
+
+    Of our gates, it leaves only that for topology, and only if the pods have domains.
+    """
     spec = template["spec"]
     for key, value in injection.node_labels.items():
         selector = spec["nodeSelector"] = spec.get("nodeSelector") or {}
@@ -89,7 +104,53 @@ def inject(template: Json, injection: Injection) -> None:
     for key, value in injection.labels.items():
         mark(template, "labels", key, value)
     mark(template, "annotations", keys.WORKLOAD, injection.workload)
+    for update in injection.updates:
+        _apply_update(template, update)
     lift_gates(spec)
+    if injection.has_domains:
+        _prepare_for_pinning(template, injection.index_offset)
+
+
+def injected_parts(template: Json, injection: Injection, kept: Sequence[str]) -> Json:
+    """Build a template with only what `inject` would add to this one, and the `kept` fields of its spec.
+
+    It is for an operator that merges the admission in itself. May raise `ClashError`.
+    """
+    own = {"labels": labels_of(template), "annotations": annotations_of(template)}
+    spec = {field: template["spec"][field] for field in kept if template["spec"].get(field)}
+    parts = copy_json({"metadata": own, "spec": spec})
+    inject(parts, injection)
+    for section, entries in own.items():
+        for key in entries.keys() - {*injection.labels, keys.WORKLOAD}:
+            mark(parts, section, key, None)
+    return parts
+
+
+def _apply_update(template: Json, update: CheckUpdate) -> None:
+    """Add what an admission check asks for. It can change no value that the pods already have."""
+    check, spec = f"admission check {update.check}", template["spec"]
+    for holder, field in (("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector")):
+        own = value_at(template, (holder, field)) or {}
+        for key, value in (update.fields.get(field) or {}).items():
+            if key in own and own[key] != value:
+                raise ClashError(f"{field} has {key}={own[key]!s:.80}, but {check} needs {key}={value:.80}")
+            if key not in own and holder == "metadata" and key in additions.OWN_MARKS:
+                raise ClashError(f"{check} cannot set {key}, which ties a pod to its queue")
+    for section in additions.SECTIONS:
+        additions.add(template, section, update.fields.get(section) or {})
+    if selector := update.fields.get("nodeSelector"):
+        spec["nodeSelector"] = (spec.get("nodeSelector") or {}) | selector
+    if tolerations := update.fields.get("tolerations"):
+        spec["tolerations"] = merge_tolerations(spec.get("tolerations") or (), tolerations)
+
+
+def _prepare_for_pinning(template: Json, index_offset: int) -> None:
+    """Gate the pods. Kueue and we know a pinned pod by a topology annotation, so it must have one."""
+    elastic.add_gate(template, keys.TOPOLOGY_GATE)
+    if annotations_of(template).keys().isdisjoint(topology_keys.MODES):
+        additions.add(template, "annotations", {topology_keys.UNCONSTRAINED: "true"})
+    if index_offset:
+        additions.add(template, "annotations", {topology_keys.INDEX_OFFSET: str(index_offset)})
 
 
 def merge_tolerations(own: Sequence[Json], others: Sequence[Json]) -> list[Json]:
@@ -112,6 +173,8 @@ def restore(template: Json, original: Json | None) -> None:
         mark(template, "labels", key, None)
     for key in MARKS:
         mark(template, "annotations", key, None)
+    additions.remove(template, original)
+    lift_gates(template["spec"], (keys.TOPOLOGY_GATE,))
     if original is not None:
         original_spec = copy_json(original["spec"])
         for field in ("nodeSelector", "tolerations"):
@@ -121,13 +184,15 @@ def restore(template: Json, original: Json | None) -> None:
 
 
 def is_gated(pod: Json) -> bool:
-    """Whether the pod has a scheduling gate that we lift. Other parties' gates do not count."""
-    return any(gate["name"] in _GATES for gate in pod["spec"].get("schedulingGates") or ())
+    """Whether the pod waits for us to start it. One that only waits to be pinned has been started."""
+    ours = _STARTING_GATES if keys.WORKLOAD in annotations_of(pod) else _GATES
+    return any(gate["name"] in ours for gate in pod["spec"].get("schedulingGates") or ())
 
 
-def lift_gates(spec: Json) -> None:
+def lift_gates(spec: Json, names: Sequence[str] = _GATES) -> None:
+    """Lift these gates, or else all of ours. Other parties' gates stay."""
     gates = spec.pop("schedulingGates", None) or ()
-    if others := [gate for gate in gates if gate["name"] not in _GATES]:
+    if others := [gate for gate in gates if gate["name"] not in names]:
         spec["schedulingGates"] = others
 
 

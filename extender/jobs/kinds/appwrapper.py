@@ -95,8 +95,7 @@ class _AppWrapper(CustomKind):
         self.restore(obj, workload)
         for each in self.find_pod_sets(obj):
             # With the template's own selector, a clash with the flavor shows here and not in the operator.
-            template: Json = {"spec": {"nodeSelector": dict(each.template["spec"].get("nodeSelector") or {})}}
-            templates.inject(template, injections[each.name])
+            template = templates.injected_parts(each.template, injections[each.name], ("nodeSelector",))
             info = {
                 field: value for field, value in (template["metadata"] | template["spec"]).items() if value
             }

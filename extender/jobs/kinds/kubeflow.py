@@ -1,11 +1,13 @@
 """The jobs of Kubeflow's training operator and MPI operator. They differ only in their replica types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from extender.jobs.framework import topology_keys
 from extender.jobs.framework.custom_kind import CustomKind
 from extender.jobs.framework.pod_sets import FoundPodSet
+from extender.jobs.framework.templates import Injection
 from extender.jobs.framework.topology_requests import IndexLabels
+from extender.jobs.framework.workloads import JobWorkload
 from extender.queueing.kind_rows import HasCondition, InvalidJobError, KindRow, PodSetSource, Product
 from extender.values.objects import Json
 from extender.values.paths import value_at
@@ -22,6 +24,12 @@ class _Kubeflow(CustomKind):
             if name not in known:
                 raise InvalidJobError(f"spec.{field}: {name!r:.70} is not one of {', '.join(known)}")
         return [each._replace(index_labels=INDEX_LABELS) for each in super().find_pod_sets(obj)]
+
+    def inject(self, obj: Json, workload: JobWorkload, injections: Mapping[str, Injection]) -> None:
+        """Count an MPIJob's workers from 1 if its launcher is worker 0."""
+        if value_at(obj, ("spec", "runLauncherAsWorker")) and injections.keys() == {"launcher", "worker"}:
+            injections = {**injections, "worker": injections["worker"]._replace(index_offset=1)}
+        super().inject(obj, workload, injections)
 
 
 def _has_active_replica(job: Json) -> bool:

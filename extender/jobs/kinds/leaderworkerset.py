@@ -85,7 +85,11 @@ class ReplicaGroup(GatedJob):
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
         writes = []
-        for name, injection in injections.items():
+        for pod_set in workload.pod_sets:
+            name, injection = pod_set.name, injections[pod_set.name]
+            # The leader has index 0. In a group of pod sets, the ranks allow for that by themselves.
+            if name == WORKER and not pod_set.topology_request.get("podSetGroupName"):
+                injection = injection._replace(index_offset=1)
             roles = (LEADER, WORKER) if name == MAIN else (name,)
             room = injection.size - len(self._started.of_pod_sets(*roles))
             if room > 0:

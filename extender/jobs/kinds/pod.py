@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from extender.jobs.framework import pod_writes, templates, topology_keys
-from extender.jobs.framework.elastic import is_annotated_elastic
+from extender.jobs.framework.elastic import add_gate, is_annotated_elastic
 from extender.jobs.framework.gated import GatedJob
 from extender.jobs.framework.group_keys import (
     POD_SET_NAME_LENGTH,
@@ -87,14 +87,12 @@ def _status_message(pod: Json) -> str:
 
 def _suspend(pod: Json) -> None:
     """Gate a new pod, and mark it as ours."""
-    spec = pod["spec"]
-    if spec.get("nodeName"):  # It cannot be gated, and `_validate` says so.
+    if pod["spec"].get("nodeName"):  # It cannot be gated, and `_validate` says so.
         return
     templates.restore(pod, None)  # It may be a copy of a pod that was started.
     mark(pod, "labels", keys.MANAGED, "true")
-    gates = spec.get("schedulingGates") or []
-    if (gate := {"name": keys.ADMISSION_GATE}) not in gates:
-        spec["schedulingGates"] = [*gates, gate]
+    add_gate(pod, keys.ADMISSION_GATE)
+    add_gate(pod, keys.TOPOLOGY_GATE)  # It cannot be added later, when we know whether the pod has a domain.
     if group_of(pod) and not annotations_of(pod).keys() & {ROLE_HASH, keys.SUSPENDING_PARENT}:
         mark(pod, "annotations", ROLE_HASH, shape_of(pod).whole[:POD_SET_NAME_LENGTH])
     if index := labels_of(pod).get(annotations_of(pod).get(topology_keys.POD_GROUP_INDEX_SOURCE, "")):

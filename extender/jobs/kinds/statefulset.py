@@ -89,7 +89,7 @@ class StatefulSet(GatedJob):
 
     def start(self, workload: JobWorkload, injections: Mapping[str, Injection]) -> Writes:
         """Ungate the admitted replicas. A later one must not take the place of one that is being replaced."""
-        injection = injections[workload.pod_sets[0].name]
+        injection = injections[workload.pod_sets[0].name]._replace(index_offset=self._first_ordinal)
         if not injection.size:
             return ()
         first_unadmitted = f"{self.name()}-{self._first_ordinal + self._count_admitted_replicas(workload)}"

@@ -7,7 +7,7 @@ from extender.jobs.framework import templates
 from extender.jobs.framework.custom_kind import CustomKind, is_marked
 from extender.jobs.framework.kind import Kind, Reference, Related
 from extender.jobs.framework.pod_sets import topology_faults
-from extender.jobs.framework.templates import Injection, PodSetRequest, copy_json
+from extender.jobs.framework.templates import Injection, PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.kinds import jobset
 from extender.jobs.kinds.jobset import JOB_SET
@@ -95,10 +95,8 @@ class _TrainJob(CustomKind):
         jobs = []
         for pod_set in workload.pod_sets:
             # A patch replaces the list of tolerations, so it must repeat those that the pods have.
-            recorded = copy_json(pod_set.template["spec"])
-            spec = {field: recorded[field] for field in ("nodeSelector", "tolerations") if field in recorded}
-            template = {"spec": spec}
-            templates.inject(template, injections[pod_set.name])
+            kept = ("nodeSelector", "tolerations")
+            template = templates.injected_parts(pod_set.template, injections[pod_set.name], kept)
             jobs.append({"name": pod_set.name, "template": {"spec": {"template": template}}})
         _set_own_patch(obj, jobs)
 

@@ -6,11 +6,6 @@ from extender.queueing.model.coverage import FIELDS, key_warnings
 from extender.values.objects import Json
 
 
-def why_unsupported(_workload: Json) -> str:
-    """Name a feature that the Workload depends on and we lack. There is none."""
-    return ""
-
-
 def workload_warnings(workload: Json) -> Iterator[str]:
     """Name what a Workload asks for in vain, though it can be admitted."""
     yield from key_warnings(workload)

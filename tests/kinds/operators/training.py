@@ -25,7 +25,8 @@ async def keep_jobs(operator, owner, wanted, suspended):
             template, newer = deepcopy(job["spec"]["template"]), wanted[key_of(job).name]["spec"]["template"]
             for section, entries in newer.get("metadata", {}).items():
                 template["metadata"][section] = template["metadata"].get(section, {}) | entries
-            template["spec"] |= {field: newer["spec"].get(field) for field in ("nodeSelector", "tolerations")}
+            for field in ("nodeSelector", "tolerations", "schedulingGates"):
+                template["spec"][field] = newer["spec"].get(field)
             await operator.update(JOBS, job, suspend=False, template=template)
     return jobs
 
