@@ -10,6 +10,7 @@ from tests.api.objects import make
 from tests.controllers.admission import active, add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
 from tests.harness import job, pod, until
+from tests.provisioning.objects import CHECK_CAPACITY, REQUEST_CRD, check_object
 from tests.queueing.objects import GPU, resource_groups
 
 
@@ -66,6 +67,29 @@ def test_a_queue_needs_its_topology_and_its_checks_which_outlive_their_deletion(
     assert cluster.find(topology)
     cluster.delete(flavor)
     cluster.gone(topology)
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])
+def test_a_queue_with_a_provisioning_check_becomes_active_by_itself(cluster, version):
+    config = {
+        "provisioningClassName": CHECK_CAPACITY,
+        "managedResources": [GPU],
+        "retryStrategy": {"backoffLimitCount": 1, "backoffBaseSeconds": 0},
+    }
+    check = check_object()["spec"] | ({"retryDelayMinutes": 5} if version == "v1beta1" else {})
+    strategy = {"admissionChecks": [{"name": "grow", "onFlavors": ["grow"]}]}
+    queue = {"resourceGroups": resource_groups({"grow": 4}), "admissionChecksStrategy": strategy}
+    cluster.apply(REQUEST_CRD)
+    for kind, spec in (
+        ("ResourceFlavor", None),
+        ("ClusterQueue", queue),
+        ("LocalQueue", {"clusterQueue": "grow"}),
+        ("AdmissionCheck", check),
+        ("ProvisioningRequestConfig", config),
+    ):
+        cluster.create(make(kind, spec, "grow", version))
+    active(cluster, CLUSTER_QUEUES, "grow", "Ready")
+    active(cluster, LOCAL_QUEUES, "grow", "Ready")
 
 
 def test_fields_without_effect_are_named(cluster):
