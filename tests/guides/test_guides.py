@@ -176,4 +176,5 @@ def test_slices_in_one_rack(cluster):
     apply(cluster, "topology")
     until(lambda: len(pods_of(cluster, "all-reduce")) == 4)
     workers = [cluster.running(each) for each in pods_of(cluster, "all-reduce")]
-    assert sorted(each["spec"]["nodeName"] for each in workers) == ["left", "left", "right", "right"]
+    nodes = [each["spec"]["nodeName"] for each in workers]  # by name, and so by index
+    assert nodes in (["left", "left", "right", "right"], ["right", "right", "left", "left"])
