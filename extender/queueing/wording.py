@@ -97,8 +97,9 @@ def describe_no_place(reason: NoPlace) -> str:
     progress = f" (room for {reason.room} of {reason.pods} pods)" if reason.pods > 1 else ""
     match reason.shortage:
         case NoMatchingNodes():
+            text = f"no nodes{where} match the pod's selector and tolerations"
             advice = f"for an autoscaled pool, add a ProvisioningRequest check or {_WITHOUT_FIT_CHECK}"
-            return f"no nodes{where} match the pod's selector and tolerations ({advice})"
+            return text if reason.has_quota else f"{text} ({advice})"
         case DomainShortage(_, cause) as shortage:
             text = _describe_domain_shortage(reason, shortage, where)
             return f"{text}: {describe_no_place(replace(reason, pods=1, shortage=cause))}" if cause else text

@@ -45,6 +45,18 @@ def within_budget(steps: Steps[T], units: int) -> Steps[T]:
     raise WorkLimitError
 
 
+def metered(steps: Steps[T]) -> Steps[tuple[T, int]]:
+    """Pass the steps on, and return their result with the work that they have reported."""
+    total = 0
+    while True:
+        try:
+            work = next(steps)
+        except StopIteration as end:
+            return end.value, total
+        total += work
+        yield work
+
+
 def in_batches(items: Iterable[T], size: int = _CHEAP_ITEMS_PER_STEP) -> Iterator[list[T]]:
     """Split items into lists, for a loop that does too little with each item to yield after every one."""
     remaining = iter(items)

@@ -245,6 +245,20 @@ def test_a_gang_queues_again_if_its_rack_has_no_replacement(settings):
     assert world.hosts("g") == {"x": 6}
 
 
+@pytest.mark.parametrize(
+    ("pods", "restarts", "host"), [(2, False, "b"), (2, True, None), (1, True, "elsewhere")]
+)
+def test_a_gang_that_loses_its_only_node_stays_in_its_rack_if_that_is_known(pods, restarts, host):
+    world = started(pods, IN_A_RACK, {"b/r1/a": 2})
+    world.rack_node("b/r1/b", 8)
+    world.rack_node("b/r0/elsewhere", 2)
+    world.lose_node("a")
+    if restarts:
+        world.restart()
+    world.decide()
+    assert world.held_hosts("g") == ({host: pods} if host else {})
+
+
 def test_a_replacement_may_preempt_but_only_within_the_rack():
     world = NetworkWorld(SPARE, queue={"preemption": PREEMPTS})
     world.gang("g", 4, IN_A_RACK, priority=1)

@@ -10,6 +10,7 @@ from tests.worst_cases import (
     moves,
     pinning,
     searches,
+    topology,
 )
 
 CASES = (
@@ -22,4 +23,5 @@ CASES = (
     | fair_sharing.CASES
     | moves.CASES
     | pinning.CASES
+    | topology.CASES
 )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from extender.placement.ledger.entries import PodSetKey
 from extender.values.topology import Domain, TopologyAssignment, TopologyNeeds
@@ -17,6 +17,8 @@ class HeldDomains:
     group: tuple[PodSetKey, ...] = ()  # the other pod sets that share its domain
     elastic: bool = False  # Its ranks come and go at the end. Other pod sets keep theirs when pods are done.
     was_complete: bool = False  # All its pods have had places at once, which an adopted one's may never have.
+    # The labels of one of its nodes. They say which wider domains it is in, even after that node is lost.
+    anchor: Mapping[str, str] = field(default_factory=dict)
 
     def vacant_ranks(self, places: Counter[Domain], pods: int, lost: Container[Domain]) -> list[int]:
         """List the ranks that need a place, if the pod set has these `places` and needs one for `pods`.

@@ -178,7 +178,8 @@ class Nominator:
         if reasons is not None:
             name, pods = found.pod_set.name, found.pod_set.pods
             shortage = yield from find_shortage(placer, found, namespace)
-            reasons[NoPlace(name, self._flavors_to_name(option, name), pods, found.room, shortage)] = None
+            flavors, has_quota = self._flavors_to_name(option, name), self._workload.top_up is not None
+            reasons[NoPlace(name, flavors, pods, found.room, shortage, has_quota)] = None
         return None
 
     def _flavors_to_name(self, option: Option, pod_set: str) -> tuple[str, ...]:

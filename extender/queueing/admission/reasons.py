@@ -84,6 +84,7 @@ class NoPlace:
     pods: int
     room: int  # for this many of them
     shortage: Shortage
+    has_quota: bool = False  # It is a top-up's reason.
 
 
 PodSetReason = (

@@ -170,16 +170,18 @@ class TopUps:
 
     def _can_top_up(self, workload: Workload, pod_set: str) -> bool:
         """Whether any places in the pod set's domain would do. Slices need theirs in the domain of each."""
-        held = self._holds.pod_sets.get(workload.pod_set_key(pod_set))
+        key = workload.pod_set_key(pod_set)
+        held = self._holds.pod_sets.get(key)
         if held is None or held.domains is None:
             return True
-        return held.domains.needs is not None and not held.domains.needs.request.slices
+        needs = held.domains.needs
+        return bool(needs and not needs.request.slices) and required_domain(self._holds, key) is not None
 
     def _as_asked(self, workload: Workload, spec: PodSetSpec, pods: int) -> PodSetSpec:
         """Describe further pods of a pod set. They must join the others in the domain that it requires."""
         spec = spec._replace(pods=pods, min_pods=None)
         if pods and spec.topology is not None and spec.topology.required:
-            labels = required_domain(self._holds, workload.pod_set_key(spec.name))
+            labels = required_domain(self._holds, workload.pod_set_key(spec.name)) or {}
             return spec._replace(added_rules=spec.added_rules.adding(labels, ()))
         return spec
 
@@ -203,7 +205,7 @@ class TopUps:
     def _why_not_growing(self, workload: Workload) -> str:
         for name in workload.unadmitted_pods():
             if not self._can_top_up(workload, name):
-                return f"pod set {name} cannot grow, because it has slices or its Topology is gone"
+                return f"pod set {name} cannot grow, because it has slices or its domain is gone"
         return workload.problem
 
     def _why_stuck(self, workload: Workload, admission: Admission) -> str:

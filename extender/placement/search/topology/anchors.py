@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.ledger.holds import Holds
-from extender.values.topology import Levels, SliceLayer, TopologyRequest
+from extender.placement.ledger.node_table import NodeTable
+from extender.values.topology import HOSTNAME, Levels, SliceLayer, TopologyAssignment, TopologyRequest
 
 Labels = Mapping[str, str]
 
@@ -40,21 +41,31 @@ def replacements(request: TopologyRequest, vacant: Sequence[int], size: int) -> 
         yield Replacement(list(ranks), beside, level, request.slices[layer + 1 :])
 
 
-def required_domain(holds: Holds, key: PodSetKey) -> Labels:
-    """Return the labels of the domain that a pod set requires and is in. None yet gives no labels."""
-    held = holds.pod_sets.get(key)
-    if held is None or held.domains is None or held.domains.needs is None:
+def required_domain(holds: Holds, key: PodSetKey) -> Labels | None:
+    """Return the labels that further pods of a pod set need. None: it is not known which domain it is in."""
+    domains = holds.pod_sets[key].domains if key in holds.pod_sets else None
+    if domains is None or not domains.assignment.domains:
         return {}
-    needs = held.domains.needs
-    return path_to(labels_of_a_place(holds, key), needs.levels, needs.request.required)
+    if domains.needs is None:
+        return None
+    levels, request = domains.needs
+    if not request.required:
+        return {}
+    for member in (key, *domains.group):
+        own = holds.pod_sets[member].domains if member in holds.pod_sets else None
+        if own is not None and own.anchor:
+            return path_to(own.anchor, levels, request.required)
+    return None
 
 
-def labels_of_a_place(holds: Holds, key: PodSetKey) -> Labels:
-    """Return the labels of a node on which a pod set or its group has a place, or none."""
-    domains = holds.pod_sets[key].domains
-    for member in (key, *domains.group) if domains else ():
-        for labels in holds.labels_by_domain(member).values():
-            return labels
+def find_anchor(table: NodeTable, assignment: TopologyAssignment) -> Labels:
+    """Return the labels of an assigned domain and of those above it, or none if its nodes are all gone."""
+    for domain, _ in assignment.domains:
+        if assignment.levels != (HOSTNAME,):
+            return dict(zip(assignment.levels, domain, strict=True))
+        rows = table.with_label_value.get((HOSTNAME, domain[0]), 0)
+        if rows and (node := table.nodes[rows.bit_length() - 1]):
+            return node.labels
     return {}
 
 

@@ -18,9 +18,10 @@ from extender.placement.search.pod_sets import Plan, PodSet, Shortfall
 from extender.placement.search.topology.anchors import (
     Labels,
     Replacement,
-    labels_of_a_place,
+    find_anchor,
     path_to,
     replacements,
+    required_domain,
 )
 from extender.values.bus import Bus
 from extender.values.steps import Steps
@@ -50,6 +51,7 @@ class DomainRepair:
         if surplus := places - assigned:
             vacant = domains.vacant_ranks(places, held.pods, self._lost_domains(key, assigned - places))
             domains.assign(vacant, sorted(surplus.elements()))
+        domains.anchor = find_anchor(self._placer.ledger.table, domains.assignment) or domains.anchor
         domains.was_complete |= self._holds.missing(key) <= 0
         self._bus.publish(DomainsChanged(key))
         yield 1 + held.pods // 50
@@ -126,11 +128,11 @@ class DomainRepair:
         self, key: PodSetKey, held: HeldPodSet, needs: TopologyNeeds, replacement: Replacement, beside: Labels
     ) -> Steps[Plan | None]:
         """Plan new places as near to the others as is required, and as is preferred if there is room."""
-        if not self._is_open(key, held):
+        if not self._is_open(key, held) or held.domains is None:
             return None
         placer = self._placer.simulate()
         usable = placer.eligibility.nodes(held.rules) & placer.eligibility.with_labels(needs.levels)
-        for labels, request in self._ways_to_replace(key, needs, replacement, beside):
+        for labels, request in self._ways_to_replace(key, held.domains, needs, replacement, beside):
             allowed = usable & placer.eligibility.labelled(labels)
             topology = TopologyNeeds(needs.levels, request)
             pod_set = PodSet(
@@ -142,19 +144,28 @@ class DomainRepair:
         return None
 
     def _ways_to_replace(
-        self, key: PodSetKey, needs: TopologyNeeds, replacement: Replacement, beside: Labels
+        self,
+        key: PodSetKey,
+        domains: HeldDomains,
+        needs: TopologyNeeds,
+        replacement: Replacement,
+        beside: Labels,
     ) -> list[tuple[Labels, TopologyRequest]]:
         """List the domains to look in, narrowest first, each with what is asked for inside it."""
         levels, request = needs
         inside = TopologyRequest(slices=replacement.slices)
         if beside:
             return [(path_to(beside, levels, replacement.level), inside)]
-        if not (anchor := labels_of_a_place(self._holds, key)):
-            return [({}, request)]  # No pod has a place, so any domain will do.
-        if request.required:
-            return [(path_to(anchor, levels, request.required), inside)]
-        preferred_and_wider = list(path_to(anchor, levels, request.preferred))[::-1]
-        return [(path_to(anchor, levels, level), inside) for level in (*preferred_and_wider, "")]
+        if not request.required:
+            preferred_and_wider = list(path_to(domains.anchor, levels, request.preferred))[::-1]
+            return [(path_to(domains.anchor, levels, level), inside) for level in (*preferred_and_wider, "")]
+        required = required_domain(self._holds, key)
+        ways = [(required, inside)] if required else []
+        # A gang that has no place left queues again. One pod, or an elastic job, never does.
+        pods = self._holds.pod_sets[key].pods
+        if len(replacement.ranks) == pods and (pods == 1 or domains.elastic) and not domains.group:
+            ways.append(({}, request))
+        return ways
 
     def _hold(
         self, key: PodSetKey, held: HeldPodSet, domains: HeldDomains, replacement: Replacement, plan: Plan

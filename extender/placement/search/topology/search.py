@@ -1,23 +1,25 @@
 """Choosing the tightest domain that has room for each group. Inside it, the packing policy chooses.
 
 Domains are tried in the order of a count. A domain that proves smaller than counted, or that leaves a later
-group without room, is given up for the next, until `MAX_RETRIES` have been.
+group without room, is given up for the next. The work on such further tries is bounded.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.placer import Placer
 from extender.placement.search import constrained
 from extender.placement.search.pod_sets import BookedPlan, Lacking, PodSet, Shortfall
-from extender.placement.search.topology.groups import Group, needs_domain, within
+from extender.placement.search.topology.groups import Group, needs_domain, request_of, within
 from extender.placement.search.topology.room import DomainRoom, GroupCount, Part, count_group
-from extender.values.steps import Steps
+from extender.values.steps import Steps, metered
 
-MAX_RETRIES = 64
-_RETRIED_PODS = 4096  # A large gang gets fewer retries, since each may place all its pods again.
-_MIN_RETRIES = 6
+# After this much work, in the units of `values.steps`, each group is tried in one more domain at most.
+BASE_WORK = 5000
+WORK_PER_POD = 50
+_MAX_PODS_TOGETHER = 32
 _TRIED_AT_EACH_END = 16  # Of a level's domains, the tightest few are tried, and then the roomiest few.
 
 BookAnywhere = Callable[[Sequence[PodSet]], Steps[BookedPlan | Shortfall]]
@@ -36,18 +38,26 @@ class DomainSearch:
         """`book` places pod sets on any of the nodes that they allow."""
         self._placer = placer
         self._simulation = placer.ledger
-        self._book = book
-        self._retries = max(_MIN_RETRIES, min(MAX_RETRIES, _RETRIED_PODS // pods))
+        self._book_anywhere = book
+        self._pods = pods
+        self._work_left = BASE_WORK + WORK_PER_POD * pods
 
     def run(self, groups: Sequence[Group]) -> Steps[BookedPlan | Shortfall]:
         start = self._simulation.checkpoint()
         found = yield from self._book_groups(groups)
-        if isinstance(found, Shortfall) or len(groups) == 1:
+        if len(groups) == 1:
             return found
+        if isinstance(found, Shortfall):
+            return (yield from self._book_together(groups)) or found
         pod_sets = [pod_set for group in groups for pod_set in group]
         if broken := (yield from constrained.broken_places(self._placer, pod_sets)):
             yield from self._simulation.rollback(start)
             return broken.shortfall
+        return found
+
+    def _book(self, pod_sets: Sequence[PodSet]) -> Steps[BookedPlan | Shortfall]:
+        found, work = yield from metered(self._book_anywhere(pod_sets))
+        self._work_left -= work
         return found
 
     def _book_groups(self, groups: Sequence[Group]) -> Steps[BookedPlan | Shortfall]:
@@ -67,8 +77,32 @@ class DomainSearch:
             if not isinstance(found, Shortfall):
                 return found
             shortfalls.append(found)
-            self._retries -= 1
         return self._most_telling(count, shortfalls)
+
+    def _book_together(self, groups: Sequence[Group]) -> Steps[BookedPlan | None]:
+        """Choose a domain for each group of a small gang, and only then place all its pods.
+
+        That lets one pod set give up a node that another needs. Preferences are left out.
+        """
+        if self._pods > _MAX_PODS_TOGETHER or any(request_of(group[0]).slices for group in groups):
+            return None
+        ways: list[list[list[PodSet]]] = []  # for each group, its pod sets in each domain that may hold them
+        for group in groups:
+            if not (level := request_of(group[0]).required):
+                ways.append([[within(each, each.allowed, each.pods) for each in group]])
+                continue
+            count = yield from count_group(self._placer, group)
+            depth = count.tree.depth_of(level)
+            numbers = count.room_at(depth).tightest_first()[:_TRIED_AT_EACH_END]
+            domains = [count.tree.rows_of(depth, number) for number in numbers]
+            ways.append([[within(each, rows, each.pods) for each in group] for rows in domains])
+        for way in islice(product(*ways), _TRIED_AT_EACH_END):
+            found = yield from self._book(list(chain.from_iterable(way)))
+            if not isinstance(found, Shortfall):
+                return found
+            if self._work_left <= 0:
+                break
+        return None
 
     def _with_the_rest(
         self, first: BookedPlan | Shortfall, groups: Sequence[Group], checkpoint: int
@@ -85,7 +119,7 @@ class DomainSearch:
     def _choices(self, count: GroupCount) -> Iterator[_Choice]:
         """Yield the domains of the level that is asked for and, for a preference, of each wider one.
 
-        The last is the likeliest to have room, so it is tried even when the retries are used up.
+        The last is the likeliest to have room, so it is tried even when the work is used up.
         """
         request = count.request
         named = count.tree.depth_of(request.required or request.preferred)
@@ -95,7 +129,7 @@ class DomainSearch:
             numbers = room.tightest_first()
             del numbers[_TRIED_AT_EACH_END:-_TRIED_AT_EACH_END]
             for number in numbers:
-                if self._retries > 0 or (depth, number) == (depths[-1], numbers[-1]):
+                if self._work_left > 0 or (depth, number) == (depths[-1], numbers[-1]):
                     yield _Choice(room.main, depth, number)
 
     def _book_in(self, count: GroupCount, choice: _Choice) -> Steps[BookedPlan | Shortfall]:
@@ -130,11 +164,10 @@ class DomainSearch:
             if len(plan) == pod_set.pods:
                 return plan
             yield from self._simulation.rollback(checkpoint)
-            self._retries -= 1
             left = int(room.by_domain[choice.number])
             if left < pod_set.pods:
                 return Shortfall(pod_set, left, unmet=unmet)
-            if self._retries <= 0:
+            if self._work_left <= 0:
                 return Shortfall(pod_set, len(plan), unmet=unmet)
 
     def _most_telling(self, count: GroupCount, shortfalls: list[Shortfall]) -> Shortfall:
