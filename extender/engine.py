@@ -77,7 +77,7 @@ class Engine:
         )
         self.judge = Judge(placer, snapshots, queues, finder, self.charges, clock)
         repair = HoldRepair(placer, holds, bus)
-        top_ups = TopUps(queues, holds, queueing, bus, clock)
+        self._top_ups = top_ups = TopUps(queues, holds, queueing, bus, clock)
         adoptions = Adoptions(queues, holds, bus, check_fit=queueing.check_fit)
         self.cycle = Cycle(
             queues,
@@ -101,6 +101,7 @@ class Engine:
         """Get ready to admit, once everything is known. It must end before any pod is given cards."""
         self.queues.note_takeover()
         self._late_admissions.expect()
+        self._top_ups.take_over()
         yield from self.queues.reindex()
         yield from self.pods.disown(self.pods.leaving)  # They may be from before an eviction.
         for reservation in self.queues.reservations.all():

@@ -41,6 +41,10 @@ class QueuedPods:
             return pod.controller != str(pod.key)
         if not self.can_admit() or self._manager.catalog.why_inadmissible(entry.workload.queue):
             return False
+        # Its replacement would wait for the checks, or be given a domain whatever place is held for it.
+        queue = self._manager.catalog.cluster_queues.get(admission.cluster_queue)
+        if (queue and queue.checks_on(admission.flavors())) or admission.has_topology:
+            return False
         return self.fits(admission, without=[entry.workload.key])
 
     def own_admission(self, pod: CardPod) -> Admission | None:

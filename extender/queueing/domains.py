@@ -1,7 +1,7 @@
 """Between a Workload's admission and the domains that its holds keep to."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from extender.placement.ledger.held_domains import HeldDomains
 from extender.placement.ledger.holds import Holds
@@ -11,6 +11,7 @@ from extender.queueing.entries import WorkloadEntry
 from extender.queueing.model.catalog import Catalog
 from extender.queueing.model.status import Admission, DelayedTopology, PodSetAssignment
 from extender.queueing.model.workloads import Workload
+from extender.values.events import Event
 from extender.values.steps import Steps, in_batches
 from extender.values.topology import (
     Domain,
@@ -71,6 +72,16 @@ def with_held_domains(holds: Holds, entry: WorkloadEntry, admission: Admission) 
                 delayed_topology=DelayedTopology.READY if each.delayed_topology else None,
             )
     return admission._replace(assignments=tuple(assignments))
+
+
+def unmet_preferences(catalog: Catalog, workload: Workload, admission: Admission) -> Iterator[Event]:
+    """Warn of each preferred level that has no effect, because the pod set's queue has no Topology."""
+    for spec, assigned in zip(workload.pod_sets, admission.assignments, strict=True):
+        if spec.topology and spec.topology.preferred and not catalog.levels_of(assigned.flavors.values()):
+            message = (
+                f"The preferred topology of pod set {spec.name} has no effect: its flavor has no Topology"
+            )
+            yield Event("NoTopology", message, warning=True)
 
 
 def _assignment_of(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from extender.queueing.admission.outcomes import Eviction
 from extender.queueing.checking import describe_checks, with_listed_checks, with_reason_to_wait
-from extender.queueing.domains import with_held_domains
+from extender.queueing.domains import unmet_preferences, with_held_domains
 from extender.queueing.entries import Assumption, WorkloadEntry
 from extender.queueing.manager import QueueManager
 from extender.queueing.model import status_changes
@@ -161,6 +161,7 @@ class _Lifecycle:
         self._update.events.append(
             Event("QuotaReserved", f"{message}, wait time since queued was {waited:.0f}s")
         )
+        self._update.events += unmet_preferences(self._manager.catalog, self._workload, assumption.admission)
 
     def _admit(self, cluster_queue: str) -> None:
         waited = int(max(0, self._now - self._status.conditions[ConditionType.QUOTA_RESERVED].since))

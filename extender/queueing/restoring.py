@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from extender.devices.cards import Node
 from extender.placement.ledger.bookings import Booking, cards_still_fit, rooms_left
 from extender.placement.ledger.entries import BookingState, PodSetKey
 from extender.placement.ledger.holds import Holds
@@ -57,10 +58,7 @@ def _restore_pod_set(
     for batch in in_batches(list(holds.pods_of(key))):
         in_use.update(_place_of(ledger.entries[pod].booking) for pod in batch if pod in ledger.entries)
         yield 1
-    domains = holds.pod_sets[key].domains if key in holds.pod_sets else None
-    vacancies = (
-        domains.assignment.pods_by_domain() - (holds.places_by_domain(key) or Counter()) if domains else None
-    )
+    vacancies = _Vacancies(holds, key)
     for held in held_cards:
         yield 1
         node = ledger.node(held["node"])
@@ -75,14 +73,28 @@ def _restore_pod_set(
             continue
         entries = ledger.entries_on(node.name).values()
         others = [entry.booking for entry in entries if entry.state is not BookingState.NOMINATED]
-        if not cards_still_fit(node, rooms_left(node, others), placement.booking):
-            continue
-        if domains is not None and vacancies is not None:  # The recorded cards are older than the domains.
-            domain = domain_of(node.labels, domains.assignment.levels)
-            if domain is None or vacancies[domain] <= 0:
-                continue
-            vacancies[domain] -= 1
-        holds.add(key, placement)
+        if cards_still_fit(node, rooms_left(node, others), placement.booking) and vacancies.take(node):
+            holds.add(key, placement)
+
+
+class _Vacancies:
+    """The places that a pod set lacks in each of its domains. The recorded cards can be older than those."""
+
+    def __init__(self, holds: Holds, key: PodSetKey) -> None:
+        domains = holds.pod_sets[key].domains if key in holds.pod_sets else None
+        self._levels = domains.assignment.levels if domains else ()
+        self._left = domains.assignment.pods_by_domain() if domains else Counter()
+        self._left.subtract(holds.places_by_domain(key) or {})
+
+    def take(self, node: Node) -> bool:
+        """Say whether a place may be held on this node, and count it if so."""
+        if not self._levels:
+            return True
+        domain = domain_of(node.labels, self._levels)
+        if domain is None or self._left[domain] <= 0:
+            return False
+        self._left[domain] -= 1
+        return True
 
 
 def _place_of(booking: Booking) -> object:

@@ -4,7 +4,7 @@ import pytest
 
 from extender.values.topology import HOSTNAME
 from tests.consolidation.world import Moving
-from tests.queueing.network_world import RACK, NetworkWorld, slices
+from tests.queueing.network_world import RACK, NetworkWorld, checks, slices
 
 
 class MovingInRacks(Moving, NetworkWorld):
@@ -36,3 +36,15 @@ def test_nothing_moves_if_no_whole_rack_can_be_cleared():
     world.gang("g", 2, {"required": RACK})
     world.run()
     assert world.consolidate() == []
+
+
+@pytest.mark.parametrize(("names", "moves"), [((), 1), (("approval",), 0)])
+def test_a_pod_is_not_moved_if_its_replacement_would_wait_for_a_check(names, moves):
+    world = MovingInRacks({"b/r/a": 2}, levels=None)
+    world.submit("pod", gpu=1, gpumem=1000)
+    world.deploy("pod", "replica-set")
+    world.run()
+    world.queue("q", **checks(*names))
+    world.rack_node("b/r/b", 1)
+    world.serve("large", gpu=2)
+    assert len(world.consolidate()) == moves

@@ -6,12 +6,14 @@ import pytest
 
 from extender.consolidation.pods import MOVABLE
 from extender.devices.keys import NODE_POLICY
+from extender.jobs.framework import topology_keys
 from extender.kube.resources import DISRUPTION_BUDGETS, PODS
 from extender.sandbox.keys import LINGER
 from extender.values.objects import key_of
 from extender.values.quantities import CARDS
 from tests.controllers.admission import add_flavor, add_queue, pending
 from tests.controllers.jobs.queues import is_suspended, running_pods
+from tests.controllers.jobs.racks import RACK, add_racks
 from tests.harness import deployment, job, pod, stays, until
 from tests.inspection.commands import run
 
@@ -134,3 +136,20 @@ def test_pods_move_in_dra_mode(cluster):
     cluster.create(pod("large", gpu=8))
     large = cluster.running("large")
     assert list(moved(cluster, before).values()) == [{"a": "b", "b": "a"}[node_of(large)]]
+
+
+@consolidating
+def test_the_moves_for_a_gang_clear_one_rack(cluster):
+    add_racks(cluster, first="ab", second="cd")
+    for name, node in (("fixed", "a"), ("x", "c")):
+        movable = {MOVABLE: str(name == "x").lower()}
+        near = {
+            "weight": 100,
+            "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]},
+        }
+        affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [near]}}
+        cluster.create(deployment(name, gpu=1, gpumem=2000, annotations=movable, spec={"affinity": affinity}))
+        assert node_of(running_pods(cluster, name, 1)[0]) == node
+    cluster.create(job("gang", parallelism=2, queue="q", gpu=1, annotations={topology_keys.REQUIRED: RACK}))
+    assert {node_of(each) for each in running_pods(cluster, "gang", 2)} == {"c", "d"}
+    assert node_of(running_pods(cluster, "x", 1)[0]) in "ab"

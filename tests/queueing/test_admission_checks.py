@@ -166,6 +166,18 @@ def test_quota_comes_first_then_nodes_then_places(in_a_rack, restarts):
         assert (world.domains("w"), world.assignment("w")["delayedTopologyRequest"]) == ([("r1", 2)], "Ready")
 
 
+def test_places_that_were_not_stored_when_the_lead_was_lost_are_found_again():
+    world = checked("nodes")
+    world.answer("w", "nodes", "Ready")
+    while world.advance():
+        pass
+    assert world.held_hosts("w") == {"a": 2}
+    world.drive(world.engine.step_down())
+    world.take_over()
+    world.run()
+    assert world.hosts("w") == {"a": 2}
+
+
 def test_no_cards_are_held_while_nodes_are_awaited_even_if_some_are_free():
     world = checked("nodes")
     assert (world.condition("w", "QuotaReserved")[0], world.ledger.entries) == ("True", {})

@@ -5,6 +5,7 @@ import pytest
 from extender.placement.ledger.ledger import RoomChanged
 from extender.placement.pod_scheduler import PendingPod
 from extender.placement.refusals import Refusal
+from tests.queueing.network_world import CHECKS, checks
 from tests.queueing.timed_world import PATIENCE, TimedWorld
 from tests.queueing.world import key
 
@@ -44,6 +45,15 @@ def test_a_workload_backfills_if_it_ends_before_the_room_is_complete(seconds_lef
     world.start("short", gpu=1, limit=limit)
     assert bool(world.pods_of("short")) is starts
     assert ("short" in world.admitted()) is starts
+
+
+def test_work_that_must_wait_for_an_admission_check_does_not_backfill():
+    world = collecting(100)
+    world.queues.set_admission_check("approval", CHECKS["approval"])
+    world.queue("checked", {"t4": 9}, **checks("approval"))
+    world.submit("short", "checked", gpu=1, limit=10)
+    world.decide()
+    assert world.admitted() == ["running-0"]
 
 
 def test_the_grace_period_is_part_of_the_time():

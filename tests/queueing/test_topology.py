@@ -5,6 +5,7 @@ import pytest
 from extender.queueing.keys import CHECK_FIT
 from extender.queueing.model.queues import read_cluster_queue
 from extender.queueing.model.topology_json import read_topology_assignment, topology_assignment_json
+from extender.queueing.settings import FairSharing
 from extender.values.conditions import find_condition
 from extender.values.topology import HOSTNAME
 from tests.queueing.network_world import BLOCK, PREEMPTS, RACK, NetworkWorld, layers, pod_set, slices
@@ -114,6 +115,37 @@ def test_a_gang_is_admitted_when_its_rack_comes_free():
     world.finish("other")
     world.run()
     assert world.hosts("g") == {"b": 4, "c": 2}
+
+
+def test_pods_that_avoid_each_other_need_a_rack_with_enough_nodes():
+    term = {"labelSelector": {"matchLabels": {"app": "g"}}, "topologyKey": HOSTNAME}
+    apart = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    assert started(2, IN_A_RACK, labels={"app": "g"}, spec=apart).hosts("g") == {"b": 1, "c": 1}
+    assert "room for 2 of 3 pods" in started(3, IN_A_RACK, labels={"app": "g"}, spec=apart).message("g")
+
+
+def test_partial_admission_takes_what_the_best_rack_holds():
+    assert started(9, IN_A_RACK, min_pods=2).hosts("g") == {"b": 4, "c": 2}
+
+
+def test_a_workload_without_an_owner_is_given_domains_too():
+    world = NetworkWorld(NODES)
+    world.gang("g", 3, IN_A_RACK)
+    del world.objects["g"]["metadata"]["ownerReferences"]
+    world.publish("g")
+    world.decide()
+    assert (world.domains("g"), world.held_hosts("g")) == ([("d", 3)], {"d": 3})
+
+
+def test_fair_preemption_frees_one_whole_rack():
+    world = NetworkWorld({"b/r1/a": 1, "b/r1/b": 1, "b/r2/c": 1, "b/r2/d": 1}, fair_sharing=FairSharing())
+    world.queue("q", {"t4": 4}, cohortName="all", preemption={"reclaimWithinCohort": "Any"})
+    world.queue("borrower", {"t4": 0}, cohortName="all")
+    for host in "cab":
+        world.occupy(host, host, queue="borrower")
+    world.gang("g", 2, IN_A_RACK)
+    world.run()
+    assert (world.evictions, set(world.hosts("g"))) == (["c"], {"c", "d"})
 
 
 def test_a_node_without_every_level_is_not_used():

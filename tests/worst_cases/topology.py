@@ -82,6 +82,9 @@ def lost_rack_of_a_large_gang(scale, measuring):
         world.lose_node(host)
     world.decide()
     assert dict(world.domains("g")) == world.held_hosts("g")
+    world.restart()
+    world.decide()
+    assert dict(world.domains("g")) == world.held_hosts("g")
     assert world.held_hosts("g").total() == pods
 
 

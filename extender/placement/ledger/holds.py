@@ -116,6 +116,7 @@ class Holds:
         """Begin to keep places for a pod set. They are all missing until they are added."""
         self.close(key)
         self.pod_sets[key] = HeldPodSet(request, rules, pods, domains=domains)
+        self._mark_unsettled(key)
         self._balance(key)
 
     def shrink(self, key: PodSetKey, pods: int) -> None:
@@ -125,6 +126,7 @@ class Holds:
         held.pods = pods
         if held.domains is not None and held.domains.elastic:
             held.domains.assignment = held.domains.assignment.limited_to(pods)
+        self._mark_unsettled(key)
         self._balance(key)
 
     def grow(self, key: PodSetKey, pods: int) -> None:
@@ -180,6 +182,7 @@ class Holds:
             self.waiting_with_rules[key] = None
         held.holds[owner] = node
         held.by_node.setdefault(node, {})[owner] = None
+        self._mark_unsettled(key)
         self._balance(key)
         return owner
 
@@ -227,6 +230,10 @@ class Holds:
         self.waiting.pop(key, None)
         self.waiting_with_rules.pop(key, None)
 
+    def _mark_unsettled(self, key: PodSetKey) -> None:
+        if self.pod_sets[key].domains is not None:
+            self.unsettled.add(key)
+
     def _mark_complete(self, key: PodSetKey) -> None:
         if key in self.incomplete:
             del self.incomplete[key]
@@ -234,8 +241,6 @@ class Holds:
 
     def _balance(self, key: PodSetKey) -> None:
         """Drop the newest holds if there are too many, and note whether there are too few."""
-        if key in self.pod_sets and self.pod_sets[key].domains is not None:
-            self.unsettled.add(key)
         missing = self.missing(key)
         if missing > 0:
             self.incomplete[key] = None
@@ -243,6 +248,7 @@ class Holds:
             return
         self._mark_complete(key)
         if missing < 0:
+            self._mark_unsettled(key)
             surplus = list(islice(reversed(self.pod_sets[key].holds), -missing))
             for owner in surplus:
                 self._unlist(owner)

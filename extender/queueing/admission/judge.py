@@ -86,9 +86,10 @@ class Judge:
         """Judge a Workload once more, without the nominations that will be complete only after its end.
 
         Only a fit counts. One that had to wait for victims might no longer end in time when they have gone.
+        Nor might one that has to wait for admission checks.
         """
         to_backfill = self._nominations.backfill.open_to(workload.key, workload.time_limit)
-        if not to_backfill:
+        if not to_backfill or queue.checks:
             return otherwise
         snapshot = yield from self.snapshots.take(workload.key, to_backfill)
         search = self._nominate(self.nominator(snapshot, workload, queue), workload, queue, None)

@@ -46,12 +46,16 @@ class TopUps:
         bus.subscribe(SetupChanged, lambda _: self._changed.update(self._with_top_up, self._unadmitted))
         bus.subscribe(DomainsChanged, self._on_new_domains)
 
+    def take_over(self) -> None:
+        """Look again at the Workloads that wait with their quota. What was known of their places is gone."""
+        self._changed |= self._unadmitted
+
     def update(self) -> Steps[None]:
         """Add, change and remove the top-ups of the Workloads that have changed."""
-        changed = sorted(self._changed | self._holds.changed)
-        self._changed.clear()
+        self._changed |= self._holds.changed
         self._holds.changed.clear()
-        for key in changed:
+        for key in sorted(self._changed):
+            self._changed.discard(key)  # one by one, since a loss of the lead can end this at any pause
             entry = self._manager.entries.get(key)
             top_up = None
             if entry is not None and entry.phase in HOLDING:
@@ -103,7 +107,7 @@ class TopUps:
         admission = workload.admission
         if admission is None or any(key in self._holds.pod_sets for key in workload.pod_set_keys()):
             return False
-        return _has_topology(admission) or (workload.has_pods and self._checks_fit(admission))
+        return admission.has_topology or (workload.has_pods and self._checks_fit(admission))
 
     def _checks_fit(self, admission: Admission) -> bool:
         queue = self._manager.catalog.cluster_queues.get(admission.cluster_queue)
@@ -137,7 +141,7 @@ class TopUps:
         workload, waiting = entry.workload, self._settings.wait_for_pods_ready
         seconds = self._settings.gang_recovery_seconds
         # A gang that is tied to a domain could wait there for ever, so it does not need `waitForPodsReady`.
-        if not (workload.admission and _has_topology(workload.admission)):
+        if not (workload.admission and workload.admission.has_topology):
             seconds = min(seconds, waiting.recovery_timeout if waiting else 0)
         is_gang = sum(workload.pods().values()) > 1 and not workload.elastic and not workload.serving
         if not (misses_a_pod and is_gang and seconds):
@@ -155,7 +159,7 @@ class TopUps:
                 return None
             pods = admission.limited_to(workload.pods()).pods()
             return self._record(workload, TopUp(workload.key, admission, TopUpKind.FIRST_PLACES), pods)
-        if stranded and (self._checks_fit(admission) or _has_topology(admission)):
+        if stranded and (self._checks_fit(admission) or admission.has_topology):
             if not all(self._can_top_up(workload, name) for name in stranded):
                 return None
             return self._record(workload, TopUp(workload.key, admission, TopUpKind.RECOVERY), stranded)
@@ -220,10 +224,6 @@ class TopUps:
                 if flavor not in catalog.flavors:
                     return f"ResourceFlavor {flavor} no longer exists"
         return ""
-
-
-def _has_topology(admission: Admission) -> bool:
-    return any(each.has_topology for each in admission.assignments)
 
 
 def _was_adopted(held: HeldPodSet) -> bool:

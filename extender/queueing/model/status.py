@@ -89,6 +89,10 @@ class Admission(NamedTuple):
         """Return how many pods of each pod set are admitted."""
         return {each.pod_set: each.pods for each in self.assignments}
 
+    @property
+    def has_topology(self) -> bool:
+        return any(each.has_topology for each in self.assignments)
+
     def assignment_of(self, pod_set: str) -> PodSetAssignment:
         return next(each for each in self.assignments if each.pod_set == pod_set)
 
