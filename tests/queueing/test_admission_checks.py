@@ -178,6 +178,18 @@ def test_places_that_were_not_stored_when_the_lead_was_lost_are_found_again():
     assert world.hosts("w") == {"a": 2}
 
 
+def test_nobody_is_preempted_while_new_nodes_have_yet_to_register_their_cards():
+    world = checked("nodes", preemption=PREEMPTS)
+    world.answer("w", "nodes", "Ready")
+    world.gang("urgent", 2, priority=1)
+    world.run()
+    world.answer("urgent", "nodes", "Ready")
+    world.run()
+    world.rack_node("b/r/new", 2)
+    world.run()
+    assert (world.evictions, world.hosts("urgent")) == ([], {"new": 2})
+
+
 def test_no_cards_are_held_while_nodes_are_awaited_even_if_some_are_free():
     world = checked("nodes")
     assert (world.condition("w", "QuotaReserved")[0], world.ledger.entries) == ("True", {})

@@ -16,7 +16,7 @@ from extender.queueing.admission.snapshot import Snapshot
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue, Usage
 from extender.queueing.model.status import Admission
-from extender.queueing.model.workloads import PodSetSpec, Workload
+from extender.queueing.model.workloads import PodSetSpec, TopUpKind, Workload
 from extender.queueing.quota.charges import Charges
 from extender.values.steps import Steps
 
@@ -42,6 +42,9 @@ class Nominator:
         self._charges = charges
         self._workload = workload
         self._queue = queue
+        if workload.top_up is not None and workload.top_up.kind is TopUpKind.FIRST_PLACES:
+            # Its nodes may only have yet to register their cards, so nobody is evicted for it.
+            self._queue = replace(queue, within_cluster_queue="Never", reclaim_within_cohort="Never")
         self._checks_fit = workload.has_pods and queue.check_fit and charges.settings.check_fit
         self._places_failed = 0
 
