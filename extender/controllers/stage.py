@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from extender.controllers.jobs.controller import JobController
 from extender.controllers.jobs.pinner import Pinner
-from extender.controllers.provisioning.checks import ProvisioningChecks
 from extender.controllers.queues import QueueController
 from extender.controllers.workloads import WorkloadController
 from extender.engine import Engine
@@ -53,7 +52,6 @@ class QueueStage:
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
         self._pinner = Pinner(client, informers, engine, recorder)
-        self._provisioning = ProvisioningChecks(client, informers)
 
     async def prepare(self, *, for_pending_too: bool = False) -> None:
         """Hold the cards of admitted Workloads again, before any pod can be given them.
@@ -67,7 +65,7 @@ class QueueStage:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            job_parts = (self._jobs, self._pinner, self._provisioning)
+            job_parts = (self._jobs, self._pinner)
             for part in (self._dry_runs, self._workloads, self._queues, *job_parts):
                 group.create_task(part.run(), name=type(part).__name__)
             while True:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.queueing import keys
+from extender.queueing.model.admission_checks import PROVISIONING_CONTROLLER
 from extender.values.objects import Json
 
-CONTROLLER_NAME = f"{keys.GROUP}/provisioning-request"
 CONFIG_KIND = "ProvisioningRequestConfig"
 
 # The classes of the stock cluster-autoscaler. Cloud providers have others.
@@ -58,7 +58,7 @@ NOT_SERVED = Fault(
 
 
 def is_provisioning_check(check: Json) -> bool:
-    return bool((check.get("spec") or {}).get("controllerName") == CONTROLLER_NAME)
+    return bool((check.get("spec") or {}).get("controllerName") == PROVISIONING_CONTROLLER)
 
 
 def config_of(check: Json, find_config: Callable[[str], Json | None]) -> RequestConfig | Fault:

@@ -16,6 +16,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from extender.config.settings import ConfigPaths, Settings
+from extender.controllers.provisioning.controller import ProvisioningController
 from extender.controllers.stage import QueueStage
 from extender.controllers.unknown_kinds import UnknownKinds
 from extender.jobs.framework.scope import Scope
@@ -129,13 +130,15 @@ class Process:
         pods = PodHook(settings, self._cluster.mode, core_quotas)
         self._hooks: dict[str, Hook] = {"/mutate-pod": answering_probes(pods.mutate, self._probe_answer)}
         self._queue: QueueStage | None = None
+        self._provisioning: ProvisioningController | None = None
         self._standby_recorder = Recorder(client)  # for what only this replica knows
         sync = None
         if settings.queueing.enabled:
             sync = QueueSync(informers, self._cluster, settings.queueing)
             self._queue = QueueStage(writer, informers, engine, sync, self._recorder, options.namespace)
-            if sync.dry_runs is not None:  # The webhook's answer depends on these quotas.
-                core_quotas.on_change = sync.dry_runs.outdate
+            self._provisioning = ProvisioningController(
+                writer, informers, self._cluster, sync, self._recorder
+            )
             queues = QueueHooks(
                 client,
                 informers,
@@ -239,6 +242,8 @@ class Process:
                     group.create_task(mover.run(), name="moves")
                 if queue is not None:
                     group.create_task(queue.run(), name="queue")
+                if queue is not None and self._provisioning is not None:
+                    group.create_task(self._provisioning.run(), name="provisioning")
                 group.create_task(self._scheduler.run(), name="scheduler")
                 await asyncio.sleep(0)
                 self._scheduling = self._ready = True

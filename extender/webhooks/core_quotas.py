@@ -1,7 +1,5 @@
 """The namespaces in which the API server counts cores, and so needs them written on each pod."""
 
-from collections.abc import Callable
-
 from extender.devices.vendors import DeviceSettings
 from extender.kube.informers import Informers
 from extender.kube.resources import RESOURCE_QUOTAS
@@ -15,7 +13,6 @@ class CoreQuotas:
     """
 
     def __init__(self, informers: Informers, devices: DeviceSettings) -> None:
-        self.on_change: Callable[[str], None] = lambda namespace: None
         self._resources = [vendor.cores_resource for vendor in devices.vendors]
         self._counted: dict[str, dict[str, frozenset[str]]] = {}  # by namespace, and then by quota
         informers.of(RESOURCE_QUOTAS).subscribe(self._on_quota)
@@ -27,10 +24,8 @@ class CoreQuotas:
         hard = ((obj or {}).get("spec") or {}).get("hard") or {}
         counted = frozenset(name for name in self._resources if f"requests.{name}" in hard)
         quotas = self._counted.setdefault(key.namespace, {})
-        before = quotas.pop(key.name, frozenset())
+        quotas.pop(key.name, None)
         if counted:
             quotas[key.name] = counted
         if not quotas:
             del self._counted[key.namespace]
-        if counted != before:
-            self.on_change(key.namespace)

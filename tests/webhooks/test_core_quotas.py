@@ -17,8 +17,8 @@ def written_cores(obj):
     return obj["spec"]["containers"][0]["resources"]["limits"].get(CORES)
 
 
-def add_quota(cluster, name, most):
-    cluster.create(RESOURCE_QUOTAS, {"metadata": {"name": "cores"}, "spec": {"hard": {name: most}}})
+def add_quota(cluster, hard):
+    cluster.create(RESOURCE_QUOTAS, {"metadata": {"name": "cores"}, "spec": {"hard": hard}})
     until(lambda: cluster.get(RESOURCE_QUOTAS, "cores")["status"]["hard"])
 
 
@@ -26,7 +26,7 @@ def test_our_quota_on_cores_counts_a_pod_that_has_none_written(cluster):
     cluster.add_node("a", cards=2)
     first = cluster.running(cluster.create(pod("first", gpu=1)))
     assert (written_cores(first), cluster.slices(first)) == (None, [[("GPU-a-0", 15360, 100)]])
-    add_quota(cluster, f"limits.{CORES}", "100")
+    add_quota(cluster, {f"limits.{CORES}": "100"})
     second = cluster.create(pod("second", gpu=1))
     assert written_cores(second) is None
     cluster.unschedulable(second, "ResourceQuotaNotFit")
@@ -39,13 +39,13 @@ def test_the_api_servers_quota_on_cores_counts_the_pods_that_come_after_it(clust
     cluster.create(job("gang", parallelism=3, queue="q", gpu=1))
     pending(cluster, "gang", "")
 
-    # The dry run of a Workload that waits is made again, so it is not admitted beyond the new quota.
-    add_quota(cluster, f"requests.{CORES}", "100")
+    add_quota(cluster, {f"requests.{CORES}": "100"})
     assert written_cores(cluster.running(cluster.create(pod("after", gpu=1)))) == "100"
     with pytest.raises(ForbiddenError, match="exceeded quota"):
         cluster.create(pod("one-too-many", gpu=1))
+    # The Workload's dry run was made before the quota, and showed no cores.
     cluster.add_node("c", cards=3)
-    pending(cluster, "gang", "exceeded quota")
+    pending(cluster, "gang", CORES)
 
     cluster.delete(RESOURCE_QUOTAS, "cores")
     assert [written_cores(each) for each in running_pods(cluster, "gang", 3)] == [None] * 3

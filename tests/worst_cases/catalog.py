@@ -9,6 +9,7 @@ from tests.worst_cases import (
     filter_calls,
     moves,
     pinning,
+    provisioning,
     searches,
     topology,
 )
@@ -22,6 +23,7 @@ CASES = (
     | backfill.CASES
     | fair_sharing.CASES
     | moves.CASES
+    | provisioning.CASES
     | pinning.CASES
     | topology.CASES
 )
