@@ -30,6 +30,7 @@ class Request(NamedTuple):
 
     key: Key
     uid: str
+    version: str
     workload_uid: str
     created_at: float
     class_name: str
@@ -80,6 +81,7 @@ def read_request(obj: Json) -> Request:
     return Request(
         key=key_of(obj),
         uid=obj["metadata"]["uid"],
+        version=obj["metadata"].get("resourceVersion", ""),
         workload_uid=(owning_workload(obj) or {}).get("uid", ""),
         created_at=parse_time(obj["metadata"]["creationTimestamp"]),
         class_name=spec.get("provisioningClassName", ""),

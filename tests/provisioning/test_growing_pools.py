@@ -13,6 +13,7 @@ from extender.kube.resources import (
     PROVISIONING_REQUEST_CONFIGS,
     PROVISIONING_REQUESTS,
     RESOURCE_QUOTAS,
+    TOPOLOGIES,
     WORKLOADS,
 )
 from extender.values.conditions import is_true
@@ -36,9 +37,9 @@ def autoscaler(cluster):
     return stand_in
 
 
-def add_growing_queue(cluster, **config):
+def add_growing_queue(cluster, flavor=None, **config):
     add_check(cluster, **config)
-    add_flavor(cluster, "t4", nodeLabels=TWO_T4)
+    add_flavor(cluster, "t4", nodeLabels=TWO_T4, **flavor or {})
     add_queue(cluster, quotas={"t4": AMPLE}, admissionChecksStrategy={"admissionChecks": [{"name": "grow"}]})
     active(cluster, ADMISSION_CHECKS, "grow", "Active")
 
@@ -155,6 +156,22 @@ def test_under_the_recipe_workloads_share_new_nodes_and_a_restart_asks_for_no_ot
     assert uids(cluster.items(PROVISIONING_REQUESTS)) == before
 
 
+def test_a_burst_of_replicas_buys_no_more_nodes_than_it_fills(cluster, autoscaler):
+    add_growing_queue(cluster)
+    cluster.add_node("old", cards=2, labels=TWO_T4)
+    cluster.create(deployment("serve", replicas=16, queue="q", **HALF))
+
+    def answered():
+        return sum(bool(each["status"]["admissionChecks"][0]["message"]) for each in cluster.items(WORKLOADS))
+
+    until(lambda: answered() == 16)
+    assert autoscaler.loop() == 3
+    for running in (8, 12, 16):
+        autoscaler.boot(1)
+        running_pods(cluster, "serve", running)
+    assert len(cluster.items(PROVISIONING_REQUESTS)) == 3
+
+
 def test_a_failed_request_is_retried_and_then_rejected(cluster, autoscaler):
     retries = {"backoffLimitCount": 1, "backoffBaseSeconds": 1}
     add_growing_queue(
@@ -175,6 +192,22 @@ def test_a_failed_request_is_retried_and_then_rejected(cluster, autoscaler):
             in str(cluster.events(key_of(workload_of(cluster, "j")).name))
         )
     )
+
+
+def test_a_gang_that_needs_one_domain_asks_again_when_its_booking_expires(cluster, autoscaler):
+    levels = [{"nodeLabel": "pool"}, {"nodeLabel": "kubernetes.io/hostname"}]
+    cluster.create(TOPOLOGIES, {"metadata": {"name": "pools"}, "spec": {"levels": levels}})
+    add_growing_queue(cluster, {"topologyName": "pools"}, retryStrategy={"backoffBaseSeconds": 0})
+    in_one_pool = {"kueue.x-k8s.io/podset-required-topology": "pool"}
+    cluster.create(job("j", parallelism=5, queue="q", annotations=in_one_pool, **HALF))
+    first = request_of(cluster, "j")
+    assert autoscaler.loop() == 2
+    check_in(cluster, "j", "Ready")
+    autoscaler.report(first, "BookingExpired", "CapacityReservationTimeExpired", "too late")
+    request_of(cluster, "j", attempt=2)
+    assert autoscaler.loop() == 0  # The nodes are still on their way.
+    autoscaler.boot()
+    running_pods(cluster, "j", 5)
 
 
 def test_a_request_shows_its_refusal_follows_its_config_and_yields_to_free_room(cluster, autoscaler):

@@ -180,7 +180,8 @@ class ProvisioningController:
             if step.again_at is not None:
                 self._queue.add_after(key, step.again_at - now)
             if step.order is not None:
-                await self._request(obj, view, demands[view.name], step.order)
+                with self._planning.placing(key, step.order):
+                    await self._request(obj, view, demands[view.name], step.order)
 
     async def _delete(self, unused: list[Request]) -> None:
         for request in unused:

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from extender.controllers.provisioning.requests import Requests
 from extender.engine import Engine
 from extender.kube.pacing import run_paced
 from extender.placement.ledger.ledger import RoomChanged
 from extender.placement.ledger.pods import PodBound
-from extender.provisioning.demands import Demand, Verdict
+from extender.provisioning.demands import Demand, Order, Standing, Verdict
 from extender.provisioning.planner import Planner
 from extender.provisioning.requests import Request
 from extender.queueing.model.workloads import top_up_key
@@ -27,7 +28,11 @@ Outcome = Verdict | Exception
 
 
 class Planning:
-    """Keeps each Workload's demands, and the latest verdicts on them."""
+    """Keeps each Workload's demands, and the latest verdicts on them.
+
+    The orders of one pass agree with each other, but not with those of the next. So none is given out during
+    a pass, and one that is being placed counts in the next pass as if its request existed.
+    """
 
     def __init__(
         self, engine: Engine, requests: Requests, on_verdict: Callable[[Key], None], *, advertises_cards: bool
@@ -38,6 +43,8 @@ class Planning:
         self._advertises_cards = advertises_cards
         self._demands: dict[Key, Sequence[Demand]] = {}  # in the order of their coming
         self._outcomes: dict[Key, Mapping[str, tuple[Demand, Outcome]]] = {}  # by check
+        self._being_placed: dict[Key, Order] = {}
+        self._is_planning = False
         self._news = asyncio.Event()
         for kind in (RoomChanged, PodBound, WorkloadChanged):
             engine.bus.subscribe(kind, lambda _: self.wake())
@@ -62,9 +69,21 @@ class Planning:
     def outcome_for(self, demand: Demand) -> Outcome | None:
         """Return the verdict on this very demand, or what went wrong. None: it has yet to be judged."""
         judged, outcome = self._outcomes.get(demand.workload, {}).get(demand.check, (None, None))
-        return outcome if judged == demand else None
+        is_held_back = self._is_planning and _is_to_be_placed(demand, outcome)
+        return outcome if judged == demand and not is_held_back else None
+
+    @contextmanager
+    def placing(self, key: Key, order: Order) -> Iterator[None]:
+        """Count on an order's nodes while its request is being made."""
+        self._being_placed[key] = order
+        try:
+            yield
+        finally:
+            del self._being_placed[key]
+            self.wake()
 
     def forget(self) -> None:
+        self._is_planning = False
         self._demands.clear()
         self._outcomes.clear()
 
@@ -74,7 +93,10 @@ class Planning:
             self._news.clear()
             began = time.monotonic()
             if self._demands:
+                self._is_planning = True
                 await run_paced(self._plan())
+                self._is_planning = False
+                await run_paced(self._give_out_orders())
             await asyncio.sleep(max(_LEAST_REST_SECONDS, _RESTS_PER_PASS * (time.monotonic() - began)))
 
     def _plan(self) -> Steps[None]:
@@ -84,8 +106,10 @@ class Planning:
         waiting = [(key, each) for key, each in self._demands.items() if not has_places(engine, key)]
         waiting.sort(key=lambda item: item[1][0].standing)
         kept = [owner for key, _ in waiting for owner in engine.nominations.of(top_up_key(key))]
+        being_placed = [growth for order in self._being_placed.values() for growth in order.growth]
         under_way = yield from sort_in_steps(list(self._requests.under_way.values()), _age)
         yield from planner.expect(growth for request in under_way for growth in request.growth)
+        yield from planner.expect(being_placed)
         yield from planner.leave_out((owner, owner.node) for owner in kept)
         for key, demands in waiting:
             outcomes = {}
@@ -96,6 +120,17 @@ class Planning:
                 self._outcomes[key] = outcomes
                 self._on_verdict(key)
             yield 1
+
+    def _give_out_orders(self) -> Steps[None]:
+        for key, outcomes in list(self._outcomes.items()):
+            # One that could not be placed is tried again after its backoff, and not after every pass.
+            if any(_is_to_be_placed(*each) for each in outcomes.values()):
+                self._on_verdict(key)
+            yield 0
+
+
+def _is_to_be_placed(demand: Demand, outcome: Outcome | None) -> bool:
+    return isinstance(outcome, Order) and demand.standing in (Standing.NEW, Standing.FOUND_ROOM)
 
 
 def has_places(engine: Engine, key: Key) -> bool:

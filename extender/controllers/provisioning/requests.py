@@ -67,9 +67,10 @@ class Requests:
             self._owning_templates.add(request.key)
 
     async def delete(self, request: Request) -> None:
-        """Delete a request. Kubernetes then deletes its templates."""
+        """Delete a request, unless the autoscaler has answered it meanwhile. Its templates go with it."""
+        preconditions = {"uid": request.uid, "resourceVersion": request.version}
         await self._client.delete(
-            PROVISIONING_REQUESTS, request.key, request.uid, propagationPolicy="Background"
+            PROVISIONING_REQUESTS, request.key, preconditions=preconditions, propagationPolicy="Background"
         )
 
     async def _put_template(self, template: Json, request_name: str) -> None:
