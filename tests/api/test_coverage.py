@@ -50,7 +50,8 @@ def test_the_manual_shows_the_tables():
 def test_the_tables_have_every_key_that_our_code_uses():
     source = "".join(path.read_text() for path in (ROOT / "extender").rglob("*.py"))
     used = set(re.findall(r'^[A-Z_]+ = f"\{(?:keys\.)?GROUP\}/([a-z-]+)"', source, re.MULTILINE))
-    not_metadata = {"admission", "topology", "resource-in-use", "multikueue"}  # gates, and the like
+    # Gates, finalizers and the names of controllers.
+    not_metadata = {"admission", "topology", "resource-in-use", "multikueue", "provisioning-request"}
     assert "queue-name" in used
     assert {f"{keys.GROUP}/{name}" for name in used - not_metadata} <= LABELS_AND_ANNOTATIONS.keys()
 

@@ -6,15 +6,19 @@ import orjson
 import pytest
 import yaml
 
+from extender.jobs.framework import topology_keys
 from extender.kube.errors import ForbiddenError
 from extender.kube.resources import CLUSTER_QUEUES, PODS, WORKLOADS
 from extender.queueing import keys
 from extender.sandbox.keys import LINGER
 from extender.values.conditions import is_true
 from extender.values.objects import key_of, labels_of
+from extender.values.topology import HOSTNAME
 from tests.controllers.jobs import queues as q
+from tests.controllers.jobs.racks import RACK, add_racks, pinned_nodes
 from tests.harness import stays, until
 from tests.inspection.commands import explain, run
+from tests.jobs.topology import annotated
 from tests.kinds import crds
 from tests.kinds import objects as o
 from tests.kinds import queues as k
@@ -210,3 +214,20 @@ def test_the_examples_share_two_cards(cluster, operate):
         )
 
     until(lambda: figures() == ("28k", "175", 1))
+
+
+def test_a_driver_and_its_workers_share_a_rack_and_the_workers_go_by_their_indexes(cluster, operate):
+    operate(JobSets)
+    add_racks(cluster, small="abc", large="defg")
+    jobs = [o.replicated_job("driver"), o.replicated_job("workers", parallelism=3)]
+    for each in jobs:
+        each["template"]["spec"]["completionMode"] = "Indexed"
+        each["template"]["spec"]["template"]["metadata"] = {"labels": {topology_keys.JOB_SET_JOB_INDEX: "0"}}
+    cluster.create(
+        annotated(o.job_set(jobs=jobs), {topology_keys.REQUIRED: RACK, topology_keys.GROUP_NAME: "g"})
+    )
+    assert sorted(pinned_nodes(cluster, topology_keys.COMPLETION_INDEX, 4)) == ["d", "e", "f", "g"]
+    workers = cluster.items(PODS, labelSelector="kueue.x-k8s.io/podset=workers")
+    workers.sort(key=lambda each: labels_of(each)[topology_keys.COMPLETION_INDEX])
+    nodes = [each["spec"]["nodeSelector"][HOSTNAME] for each in workers]
+    assert nodes == sorted(nodes)
