@@ -39,6 +39,11 @@ class RequestConfig:
     selectors: Mapping[str, str] = field(default_factory=dict)  # by node label, the detail with its value
 
     @property
+    def accepts_free_room(self) -> bool:
+        """Whether pods that fit the nodes as they are need no request. A provider's class may mean more."""
+        return self.class_name in (ATOMIC_SCALE_UP, CHECK_CAPACITY) and not self.selectors
+
+    @property
     def brings_common_nodes(self) -> bool:
         """Whether a request adds ordinary nodes, which any Workload may use beside those that exist."""
         return self.class_name == ATOMIC_SCALE_UP and not self.selectors

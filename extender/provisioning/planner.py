@@ -38,8 +38,8 @@ from extender.provisioning.on_order import Growth, cards_in_pool, cards_to_come,
 from extender.queueing.admission.judge import BASE_WORK, WORK_PER_POD
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps, in_batches, within_budget
+from extender.values.topology import HOSTNAME
 
-HOSTNAME = "kubernetes.io/hostname"
 MAX_JUDGED_NODES = 2000  # that one template names. Each term of a pod's own affinity repeats them.
 MAX_SHARED_BATCHES = 8  # Of nodes on order that differ in their filling, only the last are tried.
 
@@ -106,7 +106,10 @@ class Planner:
         for needed in demand.pod_sets:
             pod_sets.append(self._pod_set(needed))
             yield self._placer.ledger.scan_work
-        if not isinstance((yield from book_gang(self._placer, pod_sets, "")), Shortfall):
+        may_use_free_room = demand.config.accepts_free_room or demand.standing is Standing.REQUESTED
+        if may_use_free_room and not isinstance(
+            (yield from book_gang(self._placer, pod_sets, "")), Shortfall
+        ):
             return HasRoom()
 
         ordered: dict[str, OrderedPods] = {}

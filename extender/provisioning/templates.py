@@ -14,12 +14,12 @@ import orjson
 from extender.devices.requests import PodRequest
 from extender.devices.vendors import DeviceSettings
 from extender.provisioning.demands import Demand, NeededPods, Order, OrderedCards, OrderedPods
-from extender.provisioning.planner import HOSTNAME
 from extender.queueing.model.real_pods import pod_for_dry_run
 from extender.values.objects import Json
 from extender.values.requests import containers_of
 from extender.values.selectors import NodeRules
 from extender.values.steps import Steps
+from extender.values.topology import HOSTNAME
 
 # The autoscaler puts this label on the nodes of its simulation, from its release 1.35.1 on.
 TEMPLATE_NODE = "cluster-autoscaler.kubernetes.io/template-node"

@@ -68,6 +68,8 @@ def test_an_order_from_zero_has_the_cards_that_the_pods_pack_onto(labels, pod_se
         ({"taints": [{"key": "k", "effect": "NoSchedule"}]}, (1, HALF), {}, "1 pods, 1 x node of 2"),
         ({"kind": "nvidia"}, (3, {"gpu": 1}), {}, "3 counted pods"),
         ({"kind": "nvidia"}, (1, HALF), {}, "NoNodeHelps"),
+        ({}, (1, HALF), {"provisioningClassName": "queued.example.com"}, "1 pods, 1 x node of 2"),
+        ({}, (1, HALF), {"provisioningClassName": CHECK_CAPACITY}, "HasRoom"),
         ({}, (5, HALF), {"provisioningClassName": "queued.example.com"}, "5 pods, 2 x node of 2"),
         (
             {},

@@ -172,7 +172,7 @@ def test_places_that_were_not_stored_when_the_lead_was_lost_are_found_again():
     while world.advance():
         pass
     assert world.held_hosts("w") == {"a": 2}
-    world.drive(world.engine.step_down())
+    world.step_down()
     world.take_over()
     world.run()
     assert world.hosts("w") == {"a": 2}

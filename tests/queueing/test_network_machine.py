@@ -159,10 +159,7 @@ class NetworkMachine(RuleBasedStateMachine):
     def restart(self, keeps_process, steps):
         world = self.world
         if keeps_process:
-            if world.round is not None:
-                world.round.close()
-            world.round = None
-            world.drive(world.engine.step_down())
+            world.step_down()
             world.take_over()
         else:
             world.restart()

@@ -223,10 +223,7 @@ class EngineMachine(RuleBasedStateMachine):
             world.disturb()  # Nothing is held for it, so its pods may take what is held for others.
             SEEN["adoptions"] += 1
         if keeps_process:
-            if world.round is not None:
-                world.round.close()
-            world.round = None
-            world.drive(world.engine.step_down())
+            world.step_down()
             assert all(entry.state.is_firm for entry in world.ledger.entries.values())
             world.unwritten.clear()
             world.take_over()

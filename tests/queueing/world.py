@@ -112,6 +112,12 @@ class World:
         for name, obj in self.local_queues.items():
             self.queues.set_local_queue(key(name), read_local_queue(obj), read_consumed(obj))
 
+    def step_down(self):
+        if self.round is not None:
+            self.round.close()
+        self.round = None
+        self.drive(self.engine.step_down())
+
     def take_over(self):
         self.drive(self.engine.take_over(lambda each: read_status(self.objects[each.name]).held_cards))
 
