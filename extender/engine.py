@@ -143,7 +143,7 @@ class Engine:
         try:
             yield from restore_holds(self.ledger, self.holds, self.queues, key, held_cards_of(key))
             if key in self.queues.entries:
-                self.queues.revise_holds(key)
+                self.queues.workload_holds.revise(self.queues.entries[key])
         except Exception as error:
             self.queues.set_aside_for(key, error)
         yield 1

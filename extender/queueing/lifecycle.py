@@ -95,7 +95,9 @@ class _Lifecycle:
         ):
             self._status = status_changes.release_quota(self._status, self._now)
         if self._status.admission is not None and not workload.evicted:
-            admission = with_held_domains(self._manager.holds, self._entry, self._status.admission)
+            admission = with_held_domains(
+                self._manager.workload_holds.holds, self._entry, self._status.admission
+            )
             self._status = replace(self._status, admission=admission)
         return replace(self._update, status=self._status)
 

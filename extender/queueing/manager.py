@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from extender.placement.ledger.entries import PodSetKey
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.nominations import Nominations
 from extender.queueing import keys
@@ -36,6 +35,7 @@ from extender.queueing.quota.consumption import Consumption
 from extender.queueing.quota.preemption_history import PreemptionHistory
 from extender.queueing.quota.reservations import Reservation, Reservations
 from extender.queueing.settings import QueueingSettings
+from extender.queueing.workload_holds import WorkloadHolds
 from extender.values.bus import Bus, SetAside
 from extender.values.objects import Key
 from extender.values.steps import Steps
@@ -45,7 +45,6 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 SET_ASIDE_SECONDS = 300
-_DEPARTURE_SECONDS = 30  # for the pod watch to show that an evicted Workload's pods are terminating
 
 
 class QueueManager:
@@ -62,6 +61,7 @@ class QueueManager:
         self.settings = settings
         self.catalog = Catalog()
         self.reservations = Reservations(self.catalog)
+        self.workload_holds = WorkloadHolds(holds, self.catalog, clock)
         self.history = PreemptionHistory(self.catalog, self.reservations)  # empty without fair sharing
         self.consumption: Consumption | None = None
         if settings.admission_fair_sharing is not None:
@@ -78,13 +78,11 @@ class QueueManager:
         self.recoveries: set[Key] = set()  # the top-ups for pods that have lost their places
         self.members: dict[Key, set[Key]] = {}  # by LocalQueue, those that wait or have quota
         self.waiting: Counter[Key] = Counter()  # by LocalQueue
-        self.holds = holds
         self._nominations = nominations
         self._bus = bus
         self._clock = clock
         self._due: set[str] = set()  # ClusterQueues that may have a head to try
         self._to_reindex: set[Key] = set()
-        self._departures: dict[PodSetKey, float] = {}  # oldest first
 
     # What the API server shows.
 
@@ -287,24 +285,6 @@ class QueueManager:
             self._bus.publish(QueueFiguresChanged(local_queue, name))
             yield 1
 
-    def revise_holds(self, key: Key) -> None:
-        """Tell a Workload's holds what its record now says of its pods."""
-        entry = self.entries[key]
-        workload = entry.workload
-        admission = entry.assumption.admission if entry.assumption else workload.admission
-        flavors = {each.pod_set: each.flavors.values() for each in admission.assignments} if admission else {}
-        for spec in workload.pod_sets:
-            if spec.name in flavors:
-                is_known = workload.dry_run is DryRunState.ENDED and not spec.template.problem
-                rules = self.catalog.rules_on(spec.rules, flavors[spec.name])
-                pod_set = workload.pod_set_key(spec.name)
-                self.holds.revise(pod_set, spec.template.request, rules, provisional=not is_known)
-
-    def take_departure(self) -> tuple[PodSetKey, float] | None:
-        """Take a pod set whose eviction has ended, with the time until which its pods count as leaving."""
-        key = next(iter(self._departures), None)
-        return None if key is None else (key, self._departures.pop(key))
-
     def no_fit_of(self, key: Key) -> NoFit | None:
         """Return why a pending Workload was not admitted, if it or its like has been tried."""
         name = self.entries[key].pending_in
@@ -337,7 +317,7 @@ class QueueManager:
         )
         self._change(entry, workload, phase)
         if has_other_pods:
-            self.revise_holds(workload.key)
+            self.workload_holds.revise(entry)
 
     def _change(self, entry: WorkloadEntry, workload: Workload, phase: Phase) -> None:
         before = entry.phase
@@ -423,31 +403,12 @@ class QueueManager:
         if self.consumption is not None:
             self.consumption.follow(before, after)
         self.reservations.set(key, after)
-        if after is not None and not after.nominated:
-            for pod_set in after.workload.pod_set_keys():
-                self._departures.pop(pod_set, None)
+        self.workload_holds.follow(before, after)
         if before is None:
             return
-        # A victim keeps its holds until its eviction is stored, since a restart would leave it admitted.
-        needed: Mapping[str, int] = {}
-        if after is not None and after.phase is not Phase.EVICTED:
-            needed = after.workload.pods() if after.nominated else after.pods
-        for pod_set in before.workload.pod_set_keys():
-            if pod_set.pod_set in needed:
-                self.holds.shrink(pod_set, needed[pod_set.pod_set])
-            else:
-                self.holds.close(pod_set)
-            if after is None and before.evicted:
-                self._note_departure(pod_set)
         # Freed quota can let others in, and so can a new chance to preempt.
         if after is None or _as_others_see_it(after) != _as_others_see_it(before):
             self.wake(self.reservations.tree.cohort_members(before.cluster_queue), Wake.QUOTA)
-
-    def _note_departure(self, pod_set: PodSetKey) -> None:
-        now = self._clock()
-        while self._departures and next(iter(self._departures.values())) < now:
-            self.take_departure()  # A standby never takes them.
-        self._departures[pod_set] = now + _DEPARTURE_SECONDS
 
 
 def _as_others_see_it(reservation: Reservation) -> tuple[object, ...]:

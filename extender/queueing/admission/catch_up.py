@@ -47,7 +47,7 @@ class CatchUp:
 
     def run(self) -> Steps[None]:
         yield from self._manager.reindex()
-        while departure := self._manager.take_departure():
+        while departure := self._manager.workload_holds.take_departure():
             pod_set, leaving_until = departure
             yield from self._pods.disown(self._holds.pods_of(pod_set), leaving_until)
             yield 1
