@@ -103,7 +103,7 @@ class Informer:
     async def run(self) -> None:
         """Watch until cancelled, and list again whenever the watch cannot be resumed."""
         self._is_listed = False
-        failures = 0
+        failures, was_missing = 0, False
         while True:
             began = time.monotonic()
             failure: ApiError | None = None
@@ -125,7 +125,10 @@ class Informer:
                 if has_expired or "Too large resource version" in str(error):
                     self._is_listed = False
             if failure is not None:
-                failures = 1 if time.monotonic() - began > _LASTING_SECONDS else failures + 1
+                # The tries while a kind was not served say nothing of its watch, now that it is.
+                is_missing = isinstance(failure, NotFoundError)
+                is_new_run = (was_missing and not is_missing) or time.monotonic() - began > _LASTING_SECONDS
+                failures, was_missing = 1 if is_new_run else failures + 1, is_missing
             await self._back_off(failure, failures)
 
     async def _back_off(self, error: ApiError | None, failures: int) -> None:
