@@ -29,6 +29,12 @@ def runs_on(cluster, nodes):
     until(lambda: {p["spec"]["nodeName"] for p in running_pods(cluster, "gang", len(nodes))} == set(nodes))
 
 
+def remove(cluster, pod, **options):
+    """Delete a pod without its Job counting a failure, after which that would back off for ten seconds."""
+    cluster.patch(pod, {"metadata": {"finalizers": None}})
+    cluster.delete(pod, **options)
+
+
 def delete_node(cluster):
     cluster.delete(NODES, "a")
 
@@ -49,7 +55,7 @@ def test_a_gang_gets_the_room_that_frees_before_its_lost_pod_is_gone(cluster, mi
     pending(cluster, "low", "insufficient free cards")
     cluster.finish(filler)
     condition(cluster, "filler", "Finished")
-    cluster.delete(lost, gracePeriodSeconds=0)
+    remove(cluster, lost, gracePeriodSeconds=0)
     runs_on(cluster, "bc")
     pending(cluster, "low", "insufficient free cards")
 
@@ -59,7 +65,7 @@ def test_a_drained_job_preempts_and_is_told_whom(cluster):
     cluster.add_node("b")
     start(cluster, "low", gpu=1)
     cluster.patch(NODES, "a", CORDON)
-    cluster.delete(drained)
+    remove(cluster, drained)
     runs_on(cluster, "b")
     assert condition(cluster, "low", "Evicted")["reason"] == "Preempted"
     low, gang = (workload_of(cluster, name)["metadata"] for name in ("low", "gang"))
@@ -72,7 +78,7 @@ def test_a_drained_job_preempts_and_is_told_whom(cluster):
 def test_a_gang_that_cannot_be_made_whole_gives_its_room_back(cluster):
     drained = start_gang(cluster, "ab")
     cluster.patch(NODES, "a", CORDON)
-    cluster.delete(drained)
+    remove(cluster, drained)
     low = start(cluster, "low", gpu=1)
     assert condition(cluster, "gang", "Evicted")["reason"] == "NodeFailures"
     assert not cluster.items(PODS, labelSelector="app=gang")

@@ -93,7 +93,7 @@ async def test_too_many_containers_are_refused_only_with_cards(post):
 
 async def test_the_largest_review_gets_its_patch(post):
     env = [{"name": f"V{n:06}"} for n in range(3 * 2**20 // 19)]
-    obj = pod("p", containers=[container(gpu=1) | {"env": env}])
+    obj = pod("p", containers=[container(gpumem=1000) | {"env": env}])  # It is given a count.
     patch = orjson.loads(base64.b64decode((await verdict(post, obj, obj))["patch"]))
     values = {operation["path"]: operation["value"] for operation in patch}
     assert values["/spec/schedulerName"] == "ours"

@@ -39,7 +39,7 @@ def test_an_urgent_job_of_200_pods_evicts_200_jobs_without_losing_the_lease(clus
 
 def test_the_admission_of_24_000_pods_is_stored(cluster):
     """A ConfigMap owns the Workload, so that it needs places but nothing creates its pods."""
-    cluster.add_node("n", cards=128, pods=2000, replicas=19)
+    cluster.add_node("n", cards=32, pods=500, replicas=76)
     add_flavor(cluster)
     add_queue(cluster, quotas=AMPLE)
     owner = cluster.create(CONFIG_MAPS, {"metadata": {"name": "owner"}})

@@ -9,10 +9,11 @@ from bench.speed.report import Report
 from bench.speed.worst_case import backlog_churn, inputs, served
 from bench.speed.worst_case.pod_group import pod_group
 from bench.speed.worst_case.timing import Cost, StepTimer, collecting_as_the_server_does
-from tests.worst_cases import catalog, searches
+from tests.worst_cases import catalog, searches, topology
 
 STEP_SECONDS = 0.05
-VICTIMS_SECONDS = 2.0
+# The cases that also have a target for their CPU in all.
+TOTAL_SECONDS = {searches.victims_for_64_by_8: 2.0, topology.gang_of_512_by_8_in_a_block: 1.0}
 RELEASE_SECONDS = 2.0
 # Each job is linear in its size, so ten times the size should cost ten times as much. Twice that allows for
 # sorting and noise, and is far below the hundredfold of a quadratic cost.
@@ -26,9 +27,8 @@ def measure(report: Report) -> None:
     report.heading("Worst cases of the engine: CPU in all and of the longest step, at a tenth and in full")
     for name, case in catalog.CASES.items():
         full = _compare(report, name, partial(_time_engine, case))
-        if case is searches.victims_for_64_by_8:
-            met = full.total <= VICTIMS_SECONDS
-            report.figure("  in all", f"{full.total:.2f} s", f"{VICTIMS_SECONDS:g} s", met)
+        if (target := TOTAL_SECONDS.get(case)) is not None:
+            report.figure("  in all", f"{full.total:.2f} s", f"{target:g} s", full.total <= target)
     report.heading("Worst cases at the edges")
     for name, (size, build) in inputs.CASES.items():
         _compare(report, name, partial(_time_input, size, build))
