@@ -85,6 +85,7 @@ def backfillers_of_one_run(seed):
     raise AssertionError("the large job has starved")
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("first_seed", [0, 10, 20])
 def test_the_large_job_starts_by_the_time_first_worked_out(first_seed):
     backfillers = [backfillers_of_one_run(seed) for seed in range(first_seed, first_seed + 10)]

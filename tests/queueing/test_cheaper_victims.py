@@ -131,6 +131,7 @@ def test_a_small_victim_that_would_end_the_borrowing_does_not_protect_a_large_on
     assert evicted_for(cohort_of_two(4, own=3, other=3), running, gpu=3) == {"large"}
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("seed", range(30))
 def test_no_set_that_frees_the_quota_and_the_cards_is_worth_less(seed):
     """A Job is (cards, quarters of each). The quota counts slices, and the preemptor needs whole cards."""
