@@ -122,6 +122,7 @@ class CheckedWorld(RandomWorld):
         self.check_nobody_waits_for_nothing()
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize(
     ("seed", "fair"),
     [(seed, False) for seed in (*range(40), 101, 118, 136)] + [(seed, True) for seed in range(2)],
