@@ -186,12 +186,7 @@ def test_a_failed_request_is_retried_and_then_rejected(cluster, autoscaler):
     autoscaler.loop()
     until(lambda: workload_of(cluster, "j")["spec"]["active"] is False)
     until(lambda: not cluster.items(PROVISIONING_REQUESTS))
-    until(
-        lambda: (
-            "Rejected with message: no capacity"
-            in str(cluster.events(key_of(workload_of(cluster, "j")).name))
-        )
-    )
+    until(lambda: 'Rejected state: "grow" (no capacity)' in condition(cluster, "j", "Evicted")["message"])
 
 
 def test_a_gang_that_needs_one_domain_asks_again_when_its_booking_expires(cluster, autoscaler):
