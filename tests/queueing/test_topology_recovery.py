@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.devices.keys import GPU_POLICY
 from extender.values.conditions import find_condition
 from tests.queueing.network_world import BLOCK, PREEMPTS, RACK, NetworkWorld, pod_set, slices
 from tests.queueing.objects import as_kueue_left
@@ -79,6 +80,15 @@ def test_a_slice_is_mended_in_its_own_rack_or_moves_as_a_whole():
     world.lose_node("b")
     world.run()
     assert world.domains("g") == [("g", 2), ("c", 1), ("f", 1)]
+
+
+def test_a_replacement_gets_the_very_cards_that_its_plan_found():
+    """Three pods of two halves fit three cards only if no two of them choose the same pair."""
+    world = started(3, IN_A_RACK, {"b/r/a": 4}, gpu=2, gpumem=7000, annotations={GPU_POLICY: "binpack"})
+    world.rack_node("b/r/spare", 3)
+    world.lose_node("a")
+    world.run()
+    assert world.hosts("g") == {"spare": 3}
 
 
 def test_a_leader_that_loses_its_node_stays_with_its_workers():

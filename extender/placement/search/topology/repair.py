@@ -7,7 +7,7 @@ its slice or its pod set requires. The ranks that have places are left alone.
 from collections import Counter
 from collections.abc import Callable
 
-from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.bookings import Placement, could_be_given
 from extender.placement.ledger.entries import HoldOwner, PodSetKey
 from extender.placement.ledger.held_domains import HeldDomains
 from extender.placement.ledger.holds import DomainsChanged, HeldPodSet, Holds
@@ -177,7 +177,7 @@ class DomainRepair:
             yield from self._placer.checker.prepare(held.request, held.rules)
             node = self._placer.ledger.node(planned.booking.node)
             path = domain_of(node.labels, levels) if node else None
-            placement = self._place_on(key, planned.booking.node) if self._is_open(key, held) else None
+            placement = self._as_planned(key, held, planned) if self._is_open(key, held) else None
             if placement is None or path is None:
                 break
             added.append((path, self._holds.add(key, placement)))
@@ -191,3 +191,12 @@ class DomainRepair:
                 self._holds.remove(owner)
             yield 1
         return False
+
+    def _as_planned(self, key: PodSetKey, held: HeldPodSet, planned: Placement) -> Placement | None:
+        """Take a plan's own cards if they are still free, since its later pods may depend on that choice."""
+        placement, ledger = self._place_on(key, planned.booking.node), self._placer.ledger
+        if placement is None:
+            return None
+        row = ledger.rows[planned.booking.node]
+        is_free = could_be_given(ledger.node_at(row), ledger.rooms_at(row), held.request, planned.booking)
+        return planned if is_free else placement
