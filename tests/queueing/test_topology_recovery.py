@@ -84,7 +84,7 @@ def test_a_slice_is_mended_in_its_own_rack_or_moves_as_a_whole():
 
 def test_a_replacement_gets_the_very_cards_that_its_plan_found():
     """Three pods of two halves fit three cards only if no two of them choose the same pair."""
-    world = started(3, IN_A_RACK, {"b/r/a": 4}, gpu=2, gpumem=7000, annotations={GPU_POLICY: "binpack"})
+    world = started(3, slices(RACK, 3), {"b/r/a": 4}, gpu=2, gpumem=7000, annotations={GPU_POLICY: "binpack"})
     world.rack_node("b/r/spare", 3)
     world.lose_node("a")
     world.run()
