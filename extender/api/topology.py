@@ -6,8 +6,7 @@ from pydantic import Field
 
 from extender.api.fields import Int32, Positive, QualifiedName
 from extender.api.schema import IMMUTABLE, Model, check, checks, later_check
-
-_HOSTNAME = "kubernetes.io/hostname"
+from extender.values.topology import HOSTNAME, MAX_SLICE_LAYERS
 
 
 class TopologyLevel(Model):
@@ -22,8 +21,8 @@ class TopologySpec(Model):
         IMMUTABLE,
         check("self.all(a, self.exists_one(b, a.nodeLabel == b.nodeLabel))", "must be unique"),
         check(
-            f"self.all(a, a.nodeLabel != '{_HOSTNAME}') || self[size(self) - 1].nodeLabel == '{_HOSTNAME}'",
-            f"{_HOSTNAME} can only be the last level",
+            f"self.all(a, a.nodeLabel != '{HOSTNAME}') || self[size(self) - 1].nodeLabel == '{HOSTNAME}'",
+            f"{HOSTNAME} can only be the last level",
         ),
     ]
     """From the widest to the narrowest, such as block, rack and host."""
@@ -76,7 +75,7 @@ class TopologyRequest(Model):
     """Each run of podSetSliceSize pods goes to one domain of this level."""
     pod_set_slice_size: Positive | None = None
     podset_slice_required_topology_constraints: (
-        Annotated[list[SliceConstraint], Field(max_length=3)] | None
+        Annotated[list[SliceConstraint], Field(max_length=MAX_SLICE_LAYERS)] | None
     ) = None
     """The same for several levels at once, from the widest to the narrowest."""
 

@@ -14,7 +14,6 @@ from extender.queueing import keys
 from extender.values.objects import Json, Key, annotations_of, key_of
 from extender.values.timestamps import parse_time
 
-PARAMETER_PREFIX = f"provreq.{keys.GROUP}/"  # of a Workload's annotations
 # On a request of ours: when its Workload got the quota that it is for, a hash of its order, and its `Growth`.
 RESERVED_AT = "vgpu-extender/reserved-at"
 ORDER = "vgpu-extender/order"
@@ -105,9 +104,9 @@ def parameters_for(workload: Json, config: RequestConfig) -> dict[str, str]:
     """Return the config's parameters, overridden by the Workload's annotations."""
     annotations = annotations_of(workload).items()
     own = {
-        key.removeprefix(PARAMETER_PREFIX): value
+        key.removeprefix(keys.PROVISIONING_PREFIX): value
         for key, value in annotations
-        if key.startswith(PARAMETER_PREFIX)
+        if key.startswith(keys.PROVISIONING_PREFIX)
     }
     return {**config.parameters, **own}
 

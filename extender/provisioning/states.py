@@ -27,12 +27,10 @@ from extender.provisioning.demands import (
     Verdict,
 )
 from extender.provisioning.requests import Request, hash_of, reservation_mark
+from extender.queueing import keys
 from extender.queueing.model.status import CheckState, CheckStatus
 from extender.queueing.model.workloads import Workload
 from extender.values.objects import Json
-
-CONSUMES_REQUEST = "autoscaling.x-k8s.io/consume-provisioning-request"
-CLASS_NAME = "autoscaling.x-k8s.io/provisioning-class-name"
 
 INACTIVE = "the check is not active"
 NOT_NEEDED = "the provisioning request is not needed"
@@ -164,7 +162,8 @@ def _after_failure(check: CheckView, cause: str, message: str, now: float) -> Ch
 
 def _pod_set_updates(check: CheckView, request: Request) -> list[Json]:
     """Mark the pods as the request's, so that the autoscaler adds no further nodes for them."""
-    update: Json = {"annotations": {CONSUMES_REQUEST: request.key.name, CLASS_NAME: request.class_name}}
+    annotations = {keys.CONSUMES_REQUEST: request.key.name, keys.PROVISIONING_CLASS: request.class_name}
+    update: Json = {"annotations": annotations}
     details = request.details
     if selector := {
         label: details[name] for label, name in check.config.selectors.items() if name in details

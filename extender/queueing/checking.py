@@ -8,10 +8,10 @@ from extender.queueing.model.admission_checks import are_all_ready, with_checks
 from extender.queueing.model.status import CheckStatus, ConditionType, WorkloadStatus
 from extender.queueing.model.workloads import top_up_key
 from extender.queueing.resizing import why_top_up_waits
+from extender.values.conditions import MAX_MESSAGE
 
 WAITING_FOR_PLACES = "WaitingForPlaces"
 
-_MAX_MESSAGE = 32768
 _MAX_QUOTED = 2048  # of each check's own message
 
 
@@ -36,7 +36,7 @@ def with_reason_to_wait(
     """Say why a Workload that has its quota is not admitted. As in Kueue, mere checks add no condition."""
     top_up = manager.entries.get(top_up_key(entry.workload.key))
     if top_up is not None and (cause := why_top_up_waits(manager, top_up)):
-        message = f"The workload has quota, and waits for places: {cause}"[:_MAX_MESSAGE]
+        message = f"The workload has quota, and waits for places: {cause}"[:MAX_MESSAGE]
         return status.with_condition(ConditionType.ADMITTED, False, WAITING_FOR_PLACES, message, now)
     if top_up is None and ConditionType.ADMITTED in status.conditions and not are_all_ready(status):
         message = "The workload has not all checks ready"

@@ -25,6 +25,11 @@ ELASTIC_JOB = f"{GROUP}/elastic-job"
 REPLACES_SLICE = f"{GROUP}/workload-slice-replacement-for"
 # On a job and its Workload: the controllers that must each remove their name before it can be admitted.
 ADMISSION_GATED_BY = f"{GROUP}/admission-gated-by"
+# On a job and its Workload: annotations that begin so are parameters of its ProvisioningRequests.
+PROVISIONING_PREFIX = f"provreq.{GROUP}/"
+# On a pod: the ProvisioningRequest whose nodes it is to use, and that request's class.
+CONSUMES_REQUEST = "autoscaling.x-k8s.io/consume-provisioning-request"
+PROVISIONING_CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
 
 # On a Workload: when we set out to create it, in microseconds. Creations can overtake each other.
 ARRIVAL = "vgpu-extender/arrival"

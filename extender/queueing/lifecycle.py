@@ -24,6 +24,7 @@ from extender.queueing.model.workloads import Workload, top_up_key
 from extender.queueing.resizing import resized
 from extender.queueing.settings import WaitForPodsReady
 from extender.queueing.wording import describe_eviction, describe_wait
+from extender.values.conditions import MAX_MESSAGE
 from extender.values.events import Event
 from extender.values.objects import Key
 
@@ -36,7 +37,6 @@ _CATCH_UP_SECONDS = 60
 _TIME_LIMIT = "MaximumExecutionTimeExceeded"
 _GATED = "AdmissionGated"
 _PLACES_LOST = "Some of its pods have lost their places, and no others were found"
-_MAX_MESSAGE = 32768
 
 
 @dataclass
@@ -328,11 +328,11 @@ class _Lifecycle:
         before = self._status
         self._explain(reason, message)
         if self._status != before:
-            self._update.events.append(Event(reason, message[:_MAX_MESSAGE], warning=True))
+            self._update.events.append(Event(reason, message[:MAX_MESSAGE], warning=True))
         return self._status != before
 
     def _explain(self, reason: str, message: str) -> None:
-        self._set(ConditionType.QUOTA_RESERVED, False, reason, message[:_MAX_MESSAGE])
+        self._set(ConditionType.QUOTA_RESERVED, False, reason, message[:MAX_MESSAGE])
 
     def _set(self, kind: ConditionType, status: bool, reason: str, message: str) -> None:
         self._status = self._status.with_condition(kind, status, reason, message, self._now)

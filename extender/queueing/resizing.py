@@ -7,10 +7,10 @@ from extender.queueing.manager import QueueManager
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.workloads import top_up_key
 from extender.queueing.wording import describe_wait
+from extender.values.conditions import MAX_MESSAGE
 from extender.values.events import Event
 
 _PENDING = ConditionType.SCALE_UP_PENDING
-_MAX_MESSAGE = 32768
 
 
 def resized(
@@ -30,7 +30,7 @@ def resized(
     if not waiting:
         return status.without_condition(_PENDING), None
     cause = _why_new_pods_wait(manager, manager.entries.get(top_up_key(workload.key)))
-    message = f"{waiting} new pod(s) wait: {cause}"[:_MAX_MESSAGE]
+    message = f"{waiting} new pod(s) wait: {cause}"[:MAX_MESSAGE]
     if not cause or status.message(_PENDING) == message:
         return status, None
     return status.with_condition(_PENDING, True, "Pending", message, now), Event(

@@ -21,15 +21,13 @@ from extender.queueing.keys import POD_SET, WORKLOAD
 from extender.queueing.model.time_limits import pod_time_limit
 from extender.values.conditions import find_condition, is_true
 from extender.values.constraints import read_stored_constraints
-from extender.values.objects import Json, Key, annotations_of, labels_of
+from extender.values.objects import STUCK_SECONDS, Json, Key, annotations_of, labels_of
 from extender.values.pod_rules import PodConstraints
 from extender.values.quantities import parse_amount
 from extender.values.quota_use import read_stored_quota_use
 from extender.values.requests import ContainerPhase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
-
-_STUCK_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +63,7 @@ class Pod:
     @property
     def leaving_until(self) -> float:
         """Until when a preemptor should wait for it to terminate. Later it is stuck, say on a dead node."""
-        return 0 if self.deletion_deadline is None else self.deletion_deadline + _STUCK_SECONDS
+        return 0 if self.deletion_deadline is None else self.deletion_deadline + STUCK_SECONDS
 
 
 def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str, ...]) -> Pod:

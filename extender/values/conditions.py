@@ -3,6 +3,8 @@
 from extender.values.objects import Json
 from extender.values.timestamps import format_time
 
+MAX_MESSAGE = 32768  # characters, as Kubernetes allows a condition
+
 
 def find_condition(obj: Json, kind: str) -> Json | None:
     conditions = (obj.get("status") or {}).get("conditions") or ()

@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
+# A pod that is still there this long after its grace period is stuck, say on a dead node.
+STUCK_SECONDS = 60
+
 
 class Key(NamedTuple):
     """An object's identity. Cluster-scoped objects have an empty namespace."""

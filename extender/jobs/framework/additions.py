@@ -33,11 +33,7 @@ OWN_MARKS = frozenset(
 )
 
 # Kueue lists nothing. Left in place, these would change or fail the next admission of a job that it started.
-_ADDED_BY_KUEUE = (
-    topology_keys.UNCONSTRAINED,
-    "autoscaling.x-k8s.io/consume-provisioning-request",
-    "autoscaling.x-k8s.io/provisioning-class-name",
-)
+_ADDED_BY_KUEUE = (topology_keys.UNCONSTRAINED, keys.CONSUMES_REQUEST, keys.PROVISIONING_CLASS)
 
 
 def add(template: Json, section: str, entries: dict[str, str]) -> None:

@@ -17,9 +17,10 @@ from extender.jobs.framework.topology_keys import (
     SLICES,
     UNCONSTRAINED,
 )
-from extender.jobs.framework.topology_requests import MAX_SLICE_LAYERS, parse_slice_layers
+from extender.jobs.framework.topology_requests import parse_slice_layers
 from extender.values.objects import Json, annotations_of
 from extender.values.paths import Location, format_location
+from extender.values.topology import MAX_SLICE_LAYERS
 
 _Annotations = dict[str, str]
 

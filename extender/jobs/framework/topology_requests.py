@@ -11,8 +11,7 @@ import orjson
 from extender.jobs.framework import topology_keys
 from extender.jobs.framework.metadata import parse_boolean, parse_count
 from extender.values.objects import Json, annotations_of
-
-MAX_SLICE_LAYERS = 3
+from extender.values.topology import MAX_SLICE_LAYERS
 
 _MAX_LAYERS_LENGTH = 4096
 _INDEX_FIELDS = ("podIndexLabel", "subGroupIndexLabel", "subGroupCount")

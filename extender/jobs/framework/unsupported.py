@@ -3,19 +3,18 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from extender.queueing import keys
+from extender.queueing.model.admission_checks import MULTI_KUEUE_CONTROLLER
 from extender.queueing.model.coverage import FIELDS, MAX_WARNINGS, key_warnings
 from extender.values.objects import Json
 from extender.values.paths import format_location, value_at
 
-_MULTI_KUEUE = f"{keys.GROUP}/multikueue"
 _MANAGED_BY = (("spec", "managedBy"), ("spec", "runPolicy", "managedBy"))
 
 
 def unsupported_features(obj: Json) -> Iterator[str]:
     """Give the reasons to refuse a new queued object, each with the field that it must not have."""
     for path in _MANAGED_BY:
-        if value_at(obj, path) == _MULTI_KUEUE:  # No controller would ever make its pods.
+        if value_at(obj, path) == MULTI_KUEUE_CONTROLLER:  # No controller would ever make its pods.
             yield FIELDS["managedBy"].refusal(format_location(path))
 
 

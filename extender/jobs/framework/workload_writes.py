@@ -10,7 +10,6 @@ from extender.jobs.framework.topology_requests import topology_request
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Write, delete, drop_finalizer, patch
 from extender.queueing import keys
-from extender.queueing.model.coverage import PROVISIONING_PREFIX
 from extender.queueing.model.status import WorkloadStatus
 from extender.queueing.model.status_json import write_status
 from extender.queueing.model.time_limits import ACTIVE_DEADLINE
@@ -139,7 +138,7 @@ def _marks(job: Job) -> Json:
 
 def _provisioning_parameters(job: Job) -> dict[str, str]:
     annotations = annotations_of(job.object)
-    return {key: value for key, value in annotations.items() if key.startswith(PROVISIONING_PREFIX)}
+    return {key: value for key, value in annotations.items() if key.startswith(keys.PROVISIONING_PREFIX)}
 
 
 def _active_deadline_of(job: Job) -> str | None:

@@ -7,12 +7,10 @@ from extender.jobs.framework import topology_keys
 from extender.jobs.framework.metadata import controller_of
 from extender.jobs.framework.templates import is_gated
 from extender.queueing import keys
-from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
+from extender.values.objects import STUCK_SECONDS, Json, Key, annotations_of, key_of, labels_of
 from extender.values.timestamps import parse_time
 
 _MAX_DIGITS = 10
-# After its grace period, a pod that is still there is stuck, say on a dead node.
-_STUCK_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +66,7 @@ def read_topology_pod(pod: Json) -> TopologyPod | None:
         names_topology=names_topology,
         has_controller=controller_of(pod) is not None,
         finalizers=tuple(metadata.get("finalizers") or ()),
-        leaving_until=parse_time(deleted) + _STUCK_SECONDS if deleted else None,
+        leaving_until=parse_time(deleted) + STUCK_SECONDS if deleted else None,
     )
 
 

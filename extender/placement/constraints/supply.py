@@ -9,9 +9,9 @@ from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.quantities import parse_amount
 from extender.values.selectors import AffinityTerm, Requirement, Selector, matches, parse_selector
 from extender.values.storage import BETA_CLASS, VolumeRequest
+from extender.values.topology import HOSTNAME
 
 ANY_NODE = AffinityTerm((), (Requirement("metadata.name", "NotIn"),))
-_HOSTNAME = "kubernetes.io/hostname"
 
 # A node must have one of these labels. None: any node will do.
 Reach = tuple[tuple[str, str], ...] | None
@@ -96,6 +96,6 @@ def _reach(selectors: Iterable[Selector]) -> Reach:
         listing = [each for each in selector if each.operator == "In"]
         if not listing:
             return None
-        key, _, values = next((each for each in listing if each.key == _HOSTNAME), listing[-1])
+        key, _, values = next((each for each in listing if each.key == HOSTNAME), listing[-1])
         labels |= dict.fromkeys((key, value) for value in values)
     return tuple(labels)

@@ -9,7 +9,7 @@ from enum import Enum
 from itertools import chain
 from typing import NamedTuple
 
-from extender.queueing.keys import GROUP
+from extender.queueing.keys import GROUP, PROVISIONING_PREFIX
 from extender.values.objects import Json, annotations_of, labels_of
 
 # For one object. Whoever writes it decides how many keys it has.
@@ -45,7 +45,6 @@ def _keys(coverage: Coverage, names: str) -> dict[str, Coverage]:
 
 
 # Stands for every key that begins with it.
-PROVISIONING_PREFIX = f"provreq.{GROUP}/"
 
 LABELS_AND_ANNOTATIONS = {
     **_keys(
