@@ -65,8 +65,7 @@ class QueueStage:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            job_parts = (self._jobs, self._pinner)
-            for part in (self._dry_runs, self._workloads, self._queues, *job_parts):
+            for part in (self._dry_runs, self._workloads, self._queues, self._jobs, self._pinner):
                 group.create_task(part.run(), name=type(part).__name__)
             while True:
                 await asyncio.sleep(0)

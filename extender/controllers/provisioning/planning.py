@@ -136,7 +136,7 @@ def _is_to_be_placed(demand: Demand, outcome: Outcome | None) -> bool:
 def has_places(engine: Engine, key: Key) -> bool:
     """Whether places are held for a Workload."""
     entry = engine.queues.entries.get(key)
-    return entry is not None and any(each in engine.holds.pod_sets for each in entry.workload.pod_set_keys())
+    return entry is not None and engine.holds.any_open(entry.workload.pod_set_keys())
 
 
 def _age(request: Request) -> tuple[float, int]:

@@ -1,7 +1,7 @@
 """Holds: the places that are kept for the pods of admitted Workloads."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import chain, count, islice
@@ -62,6 +62,10 @@ class Holds:
         self._ledger = ledger
         self._pods: dict[PodSetKey, dict[PodOwner, str]] = {}  # those with a booking, and their nodes
         self._numbers = count()
+
+    def any_open(self, keys: Iterable[PodSetKey]) -> bool:
+        """Whether places are kept for any of these pod sets, even if they are all missing."""
+        return any(key in self.pod_sets for key in keys)
 
     def missing(self, key: PodSetKey) -> int:
         """Count the pods of a pod set that have neither a hold nor a booking that will last."""

@@ -34,6 +34,6 @@ class Adoptions:
             if not entry.workload.admitted:
                 continue  # It gets its places through a top-up, before it is admitted.
             queue = self._manager.catalog.cluster_queues.get(admission.cluster_queue)
-            has_holds = any(each in self._holds.pod_sets for each in entry.workload.pod_set_keys())
+            has_holds = self._holds.any_open(entry.workload.pod_set_keys())
             if queue is not None and queue.check_fit and not has_holds:
                 open_holds(self._holds, self._manager, entry.workload, admission)

@@ -9,7 +9,7 @@ from extender.placement.search.shortages import find_shortage
 from extender.queueing.admission.candidates import BookingFinder
 from extender.queueing.admission.fair_preemption import FairPreemptionSearch
 from extender.queueing.admission.flavors import MAX_OPTIONS, FlavorAssigner, Option
-from extender.queueing.admission.outcomes import Assignment, Fit, NoFit, Outcome, Preempt
+from extender.queueing.admission.outcomes import Assignment, Fit, NoFit, Outcome, Preempt, awaits_nodes
 from extender.queueing.admission.preemption import PreemptionSearch, Victims
 from extender.queueing.admission.reasons import NoPlace, Reason, TooManyPods, Wake, wake_of
 from extender.queueing.admission.snapshot import Snapshot
@@ -83,15 +83,10 @@ class Nominator:
 
     def to_place(self, option: Option) -> Sequence[PodSet]:
         """List the pod sets that need places before they get quota. With a Topology, all always do."""
-        if self._awaits_nodes(option):
+        if awaits_nodes(self._manager.catalog, self._workload, self._queue, option.admission):
             return ()
         has_topology = any(pod_set.topology for pod_set in option.pod_sets)
         return option.pod_sets if self._checks_fit or has_topology else ()
-
-    def _awaits_nodes(self, option: Option) -> bool:
-        if not self._queue.checks or self._workload.top_up is not None:
-            return False
-        return bool(self._manager.catalog.checks_that_bring_nodes(self._queue, option.admission.flavors()))
 
     def _judge(self, specs: Sequence[PodSetSpec], nominated_for: Admission | None) -> Steps[Outcome]:
         """Judge the Workload with these counts of pods."""

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from extender.placement.ledger.entries import Preemptor
 from extender.placement.search.gangs import Plan
 from extender.queueing.admission.reasons import NamespaceNotSelected, NoPlace, Reason, Wake
-from extender.queueing.model.queues import FlavorResource, Usage
+from extender.queueing.model.catalog import Catalog
+from extender.queueing.model.queues import ClusterQueue, FlavorResource, Usage
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.reservations import Reservation
@@ -84,3 +85,10 @@ class Preempt:
 
 
 Outcome = Fit | Preempt | NoFit
+
+
+def awaits_nodes(catalog: Catalog, workload: Workload, queue: ClusterQueue, admission: Admission) -> bool:
+    """Whether a Workload gets its quota without places, because a check is to bring its nodes."""
+    if not queue.checks or workload.top_up is not None:
+        return False
+    return bool(catalog.checks_that_bring_nodes(queue, admission.flavors()))

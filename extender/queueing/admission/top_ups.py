@@ -105,7 +105,7 @@ class TopUps:
     def _lacks_first_places(self, workload: Workload) -> bool:
         """Whether a Workload that is not admitted needs places, and none have ever been kept for it."""
         admission = workload.admission
-        if admission is None or any(key in self._holds.pod_sets for key in workload.pod_set_keys()):
+        if admission is None or self._holds.any_open(workload.pod_set_keys()):
             return False
         return admission.has_topology or (workload.has_pods and self._checks_fit(admission))
 

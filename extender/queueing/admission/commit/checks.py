@@ -12,7 +12,7 @@ from extender.placement.search.pod_sets import Plan, PlannedPod
 from extender.placement.search.spoiled import LivePlan
 from extender.queueing.admission.candidates import names_of
 from extender.queueing.admission.ordering import Attempt
-from extender.queueing.admission.outcomes import Assignment
+from extender.queueing.admission.outcomes import Assignment, awaits_nodes
 from extender.queueing.manager import QueueManager
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import object_key
@@ -64,10 +64,8 @@ class LiveChecks:
         )
 
     def awaits_nodes(self) -> bool:
-        """Whether the Workload gets its quota without places, because a check is to bring its nodes."""
-        catalog, attempt = self._manager.catalog, self._attempt
-        brings_nodes = catalog.checks_that_bring_nodes(attempt.queue, self._admission.flavors())
-        return attempt.workload.top_up is None and bool(brings_nodes)
+        attempt = self._attempt
+        return awaits_nodes(self._manager.catalog, attempt.workload, attempt.queue, self._admission)
 
     def quota(self) -> QuotaTree:
         """Copy the live quota, without the nominations that must not hinder the Workload."""
