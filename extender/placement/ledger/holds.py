@@ -100,10 +100,8 @@ class Holds:
         return places
 
     def labels_by_domain(self, key: PodSetKey) -> dict[Domain, Mapping[str, str]]:
-        """Return the labels of one node for each domain that the pod set is assigned and has a place in."""
-        held = self.pod_sets.get(key)
-        assigned = held.domains.assignment.pods_by_domain() if held and held.domains else {}
-        return {domain: labels for domain, labels, _ in self._places_in_domains(key) if domain in assigned}
+        """Return the labels of one node for each domain that the pod set has a place in."""
+        return {domain: labels for domain, labels, _ in self._places_in_domains(key)}
 
     def is_current(self, owner: HoldOwner) -> bool:
         """Whether the hold is still wanted. One that is not can stay in the ledger for a moment."""

@@ -47,10 +47,8 @@ class DomainRepair:
         if held is None or (domains := held.domains) is None:
             return
         places = self._holds.places_by_domain(key) or Counter()
-        assigned = domains.assignment.pods_by_domain()
-        if surplus := places - assigned:
-            vacant = domains.vacant_ranks(places, held.pods, self._lost_domains(key, assigned - places))
-            domains.assign(vacant, sorted(surplus.elements()))
+        if surplus := places - domains.assignment.pods_by_domain():
+            domains.assign(self._vacant_ranks(key, held, domains), sorted(surplus.elements()))
         domains.anchor = find_anchor(self._placer.ledger.table, domains.assignment) or domains.anchor
         domains.was_complete |= self._holds.missing(key) <= 0
         self._bus.publish(DomainsChanged(key))
