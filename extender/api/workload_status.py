@@ -131,6 +131,6 @@ class WorkloadStatus(Model):
     """The state of each check, which its controller writes. The Workload starts once all are Ready."""
     preemption_gates: Annotated[list[PreemptionGateState], BY_NAME] | None = None
     unhealthy_nodes: Annotated[list[Named], BY_NAME] | None = None
-    """Nodes of the topology assignment that have failed and are yet to be replaced."""
+    """Kueue lists the failed nodes of a topology assignment here. It is not used."""
     cluster_name: str | None = None
     nominated_cluster_names: list[str] | None = None

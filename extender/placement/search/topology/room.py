@@ -139,7 +139,10 @@ def count_group(placer: Placer[LedgerView], group: Group) -> Steps[GroupCount]:
 
 
 def count_domains(placer: Placer[LedgerView], groups: Sequence[Group]) -> Steps[Shortfall | None]:
-    """Return a shortfall if no domain has room for some group that requires one. None proves no fit."""
+    """Return a shortfall if no domain has room for some group that requires one.
+
+    The count is an upper bound, so None does not prove that the groups fit.
+    """
     for group in groups:
         if request_of(group[0]).is_hard:
             count = yield from count_group(placer, group)
