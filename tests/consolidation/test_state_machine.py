@@ -10,9 +10,10 @@ from hypothesis.stateful import initialize, precondition, rule, run_state_machin
 from extender.placement.ledger.entries import BookingState
 from tests.consolidation.world import Moving
 from tests.queueing.eventful_world import SEEN, EventfulWorld
+from tests.queueing.machines import PICK, STEPS, pick
 from tests.queueing.objects import GPU, MEMORY
 from tests.queueing.random_world import SIZES, Job
-from tests.queueing.test_state_machine import PICK, STEPS, EngineMachine, pick
+from tests.queueing.test_state_machine import EngineMachine
 
 MOVES_PER_MINUTE = 4
 

@@ -5,6 +5,7 @@ from collections import Counter
 from extender.queueing.admission.outcomes import PreemptionCause
 from extender.queueing.model.phases import Phase
 from extender.queueing.notices import WorkloadChanged
+from tests.queueing.machines import repeat_until_settled
 from tests.queueing.random_world import RandomWorld
 
 SEEN = Counter()
@@ -64,21 +65,19 @@ class EventfulWorld(RandomWorld):
 
     def settle(self):
         """Let everyone act until nothing more happens, even with the passing of time."""
-        for _ in range(50):
-            before = repr((self.objects, self.pods))
-            self.wait(11)
-            self.drive(self.engine.pods.expire(self.now))
-            self.decide()
-            for name in self.admitted():
-                self.start_pods(name)
-            for name in self.stopping():
-                self.release(name)
-            for uid in self.terminating():
-                self.end_pod(uid)
-            self.decide()
-            if repr((self.objects, self.pods)) == before:
-                return
-        raise AssertionError(f"it never settles: {self.evictions[-12:]}")
+        repeat_until_settled(self, self._let_everyone_act, most_rounds=50)
+
+    def _let_everyone_act(self):
+        self.wait(11)
+        self.drive(self.engine.pods.expire(self.now))
+        self.decide()
+        for name in self.admitted():
+            self.start_pods(name)
+        for name in self.stopping():
+            self.release(name)
+        for uid in self.terminating():
+            self.end_pod(uid)
+        self.decide()
 
     def _check_decision(self, notice):
         name = notice.key.name

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
-    RuleBasedStateMachine,
     invariant,
     precondition,
     rule,
@@ -16,8 +15,8 @@ from hypothesis.stateful import (
 )
 
 from extender.values.conditions import is_true
+from tests.queueing.machines import PICK, STEPS, WorldMachine, pick, repeat_until_settled
 from tests.queueing.network_world import BLOCK, LEVELS, PREEMPTS, RACK, NetworkWorld, checks
-from tests.queueing.test_state_machine import PICK, STEPS, pick
 from tests.queueing.topology_oracle import (
     CARD_MIB,
     Shape,
@@ -79,8 +78,8 @@ class CheckedWorld(NetworkWorld):
         ]
 
 
-class NetworkMachine(RuleBasedStateMachine):
-    """Each rule is one event, and then a few steps of the admission cycle."""
+class NetworkMachine(WorldMachine):
+    """Gangs on one network, in a queue with the checks of these names."""
 
     def __init__(self, names):
         super().__init__()
@@ -89,10 +88,6 @@ class NetworkMachine(RuleBasedStateMachine):
             self.submit(gang, 0, 0)
         self.world.decide()
 
-    def go_on(self, steps):
-        for _ in range(steps):
-            self.world.advance()
-
     @precondition(lambda self: len(self.world.objects) < 8)
     @rule(gang=st.sampled_from(GANGS), priority=st.integers(0, 2), steps=STEPS)
     def submit(self, gang, priority, steps):
@@ -100,16 +95,6 @@ class NetworkMachine(RuleBasedStateMachine):
         self.world.gangs[name] = gang
         submit(self.world, name, gang, priority)
         self.go_on(steps)
-
-    @rule(which=PICK, steps=STEPS)
-    def store_a_decision(self, which, steps):
-        for name in pick(which, self.world.unwritten):
-            self.world.write(name)
-        self.go_on(steps)
-
-    @rule()
-    def let_the_cycle_finish(self):
-        self.world.decide()
 
     @rule(which=PICK, state=st.sampled_from(["Retry", "Retry", "Rejected"]), steps=STEPS)
     def fail_a_check(self, which, state, steps):
@@ -133,12 +118,6 @@ class NetworkMachine(RuleBasedStateMachine):
     def end_a_pod(self, which, steps):
         for uid in pick(which, self.world.pods):
             self.world.end_pod(uid)
-        self.go_on(steps)
-
-    @rule(which=PICK, steps=STEPS)
-    def stop_an_evicted_job(self, which, steps):
-        for name in pick(which, self.world.stopping()):
-            self.world.release(name)
         self.go_on(steps)
 
     @rule(which=PICK, steps=STEPS)
@@ -175,7 +154,7 @@ class NetworkMachine(RuleBasedStateMachine):
         if sys.exception() is not None:
             return
         while True:
-            self.settle()
+            repeat_until_settled(world, self.let_everyone_act, most_rounds=30)
             for name in world.admitted():
                 hosts = Counter(
                     host for each in hosts_by_rank(world, name, world.gangs[name]) for host in each
@@ -191,26 +170,21 @@ class NetworkMachine(RuleBasedStateMachine):
         world.decide()
         assert not world.ledger.entries
 
-    def settle(self):
+    def let_everyone_act(self):
         world = self.world
-        for _ in range(30):
-            before = repr((world.objects, world.pods))
-            world.decide()
-            world.wait(31)
-            for name in world.objects:
-                for check, state in world.states(name).items():
-                    if state == "Pending" and world.record(name).admission and not world.record(name).evicted:
-                        world.answer(name, check, "Ready")
-            world.decide()
-            for name in world.admitted():
-                world.create_pods(name)
-            for name in world.stopping():
-                world.release(name)
-            for uid in world.terminating():
-                world.end_pod(uid)
-            if repr((world.objects, world.pods)) == before:
-                return
-        raise AssertionError(f"it never settles: {world.evictions[-12:]}")
+        world.decide()
+        world.wait(31)
+        for name in world.objects:
+            for check, state in world.states(name).items():
+                if state == "Pending" and world.record(name).admission and not world.record(name).evicted:
+                    world.answer(name, check, "Ready")
+        world.decide()
+        for name in world.admitted():
+            world.create_pods(name)
+        for name in world.stopping():
+            world.release(name)
+        for uid in world.terminating():
+            world.end_pod(uid)
 
 
 @pytest.mark.usefixtures("untraced")

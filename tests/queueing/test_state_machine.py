@@ -10,7 +10,6 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
-    RuleBasedStateMachine,
     initialize,
     invariant,
     precondition,
@@ -25,27 +24,18 @@ from extender.placement.ledger.entries import BookingState, PodOwner
 from extender.queueing.admission import retries
 from tests.queueing.eventful_world import SEEN, EventfulWorld
 from tests.queueing.fair_world import weight
+from tests.queueing.machines import PICK, STEPS, WorldMachine, pick
 from tests.queueing.objects import as_kueue_left
 from tests.queueing.random_world import SIZES, SLOTS, WEIGHTS, Job
 from tests.queueing.world import Pod, key
 
-PICK = st.integers(0, 11)  # which of the candidates that there are at the time
-STEPS = st.sampled_from([0, 0, 1, 3, 6, 10, 15, 25, 40, 70])  # of the admission cycle, after an event
 SLICES = st.sampled_from([None, None, 2000, 4000, 7680, 12000])
 LEFT_BY_KUEUE = st.lists(st.sampled_from([None, "WaitForStart", "WaitForRecovery"]), max_size=2)
 MOST_WORKLOADS = 16  # The checks at the end take the square of their number.
 
 
-def pick(number, candidates):
-    """Choose one of the candidates, as a list that is empty if there are none."""
-    candidates = list(candidates)
-    return [candidates[number % len(candidates)]] if candidates else []
-
-
-class EngineMachine(RuleBasedStateMachine):
-    """Each rule is one event, and then a few steps of the admission cycle."""
-
-    world = None
+class EngineMachine(WorldMachine):
+    """Random queues and jobs, on nodes and cards that come and go."""
 
     @initialize(seed=st.integers(0, 2**16), running=st.integers(0, 8))
     def set_up(self, seed, running):
@@ -59,8 +49,7 @@ class EngineMachine(RuleBasedStateMachine):
 
     def go_on(self, steps):
         SEEN["interruptions"] += self.world.round is not None
-        for _ in range(steps):
-            self.world.advance()
+        super().go_on(steps)
 
     def takes_more_work(self):
         return len(self.world.objects) < MOST_WORKLOADS
@@ -84,16 +73,6 @@ class EngineMachine(RuleBasedStateMachine):
     @rule(queue=PICK, pods=st.integers(1, 5), mib=SLICES, steps=STEPS)
     def submit_urgent(self, queue, pods, mib, steps):
         self.submit(queue, 3, pods, False, mib, 1, steps)
-
-    @rule(which=PICK, steps=STEPS)
-    def store_a_decision(self, which, steps):
-        for name in pick(which, self.world.unwritten):
-            self.world.write(name)
-        self.go_on(steps)
-
-    @rule()
-    def let_the_cycle_finish(self):
-        self.world.decide()
 
     @rule(which=PICK, steps=STEPS)
     def start_pods(self, which, steps):
@@ -140,6 +119,13 @@ class EngineMachine(RuleBasedStateMachine):
         self.go_on(steps)
 
     @rule(which=PICK, steps=STEPS)
+    def grow_by_one_pod(self, which, steps):
+        """With `resize` alone, a run seldom gets as far as the admission of a growth."""
+        self.world.decide()
+        self.resize(which, 1, steps)
+        self.world.decide()
+
+    @rule(which=PICK, steps=STEPS)
     def change_quota(self, which, steps):
         """What was decided under the old quota is stored first, so that the oracle judges it by that."""
         world = self.world
@@ -147,12 +133,6 @@ class EngineMachine(RuleBasedStateMachine):
             world.write(name)
         (name,) = pick(which, world.specs)
         world.queue(name, world.random_quotas(limits=False))
-        self.go_on(steps)
-
-    @rule(which=PICK, steps=STEPS)
-    def stop_an_evicted_job(self, which, steps):
-        for name in pick(which, self.world.stopping()):
-            self.world.release(name)
         self.go_on(steps)
 
     @rule(which=PICK, only_terminating=st.booleans(), steps=STEPS)
