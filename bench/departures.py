@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from bench.packing import header, row
 from extender.consolidation.settings import ConsolidationSettings
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import Contender, named
 from extender.replay.sources import load

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from statistics import stdev
 
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import POLICIES, named
 from extender.replay.sources import load

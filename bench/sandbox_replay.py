@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import fmean
 
 from extender.devices.cards import Node
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.kube.resources import PODS
 from extender.replay.contenders import named
 from extender.replay.runs import by_load, fill

@@ -7,7 +7,7 @@ list of names. templates/_generated.tpl picks the variants that apply, and fills
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from pydantic.alias_generators import to_camel
 
 from extender.config.pool import HAMI_PROFILE, POOL_PROFILE
 from extender.config.settings import ConfigFile
-from extender.config.vendors import VendorSection, default_vendors
-from extender.devices.vendors import DeviceSettings, Vendor
+from extender.config.vendors import REQUIRED_FIELDS, VendorSection, default_vendors
+from extender.devices.settings import DeviceSettings
 from extender.jobs.framework.custom_kind import CustomKind
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.registry import KINDS, all_used_by
@@ -100,9 +100,7 @@ def _defaults() -> Json:
         "poolProfile": POOL_PROFILE,
         "otherVendorsResources": sorted(no_vendors.unsupported_resources),
         "fixedAnnotations": [key for key in allocation_keys(no_vendors) if key not in REPORTED_ANNOTATIONS],
-        "requiredVendorKeys": [
-            keys[field.name] for field in fields(Vendor) if field.default is MISSING and field.name != "noun"
-        ],
+        "requiredVendorKeys": [keys[field] for field in REQUIRED_FIELDS],
         "vendors": {
             name: {key: getattr(vendor, field) for field, key in keys.items()}
             for name, vendor in default_vendors().items()

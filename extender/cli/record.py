@@ -12,7 +12,7 @@ import typer
 
 from extender.cli.options import Config, HamiConfig, Kubeconfig, exiting_on, settings_from
 from extender.config.settings import ConfigPaths
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.kube.client import connect
 from extender.kube.credentials import CredentialsError
 from extender.kube.errors import ApiError

@@ -9,20 +9,23 @@ from pydantic import AfterValidator, Field
 
 from extender.config.consolidation import ConsolidationSection
 from extender.config.files import ConfigError, read_mapping, validate
+from extender.config.hami_file import HamiVendors, read_hami_config
 from extender.config.kinds import KindSection, each_once
 from extender.config.kueue import read_kueue_config
 from extender.config.model import Section
 from extender.config.placement import PlacementSection
 from extender.config.pool import HAMI_PROFILE, POOL_PROFILE, Pool, PoolSection
 from extender.config.vendors import (
+    ResourceName,
     VendorSection,
     check_distinct,
-    default_vendors,
-    read_hami_config,
+    with_further,
     with_sections,
+    with_whole_cards_routed,
 )
 from extender.consolidation.settings import ConsolidationSettings
-from extender.devices.vendors import DeviceSettings, Vendor
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.settings import PlacementSettings
 from extender.queueing.model.card_memory import units_per_mib
 from extender.queueing.settings import QueueingSettings, Transformation
@@ -45,6 +48,7 @@ class ConfigFile(Section):
     pod_preemption: bool = False
     scheduler_name: str = Field(HAMI_PROFILE, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")
     route_cpu_pods: bool = False
+    route_whole_cards: tuple[ResourceName, ...] = ()
     allow_privileged: bool = False
     pool: PoolSection | None = None
     type_matching: Literal["whole-numbers", "substring"] = "whole-numbers"
@@ -101,20 +105,15 @@ def read_config_file(path: Path | None) -> ConfigFile:
 def load_settings(paths: ConfigPaths) -> Settings:
     """Read and check the configuration files, or raise a `ConfigError`."""
     file = read_config_file(paths.config)
-    vendors, warnings = read_hami_config(paths.hami) if paths.hami else (default_vendors(), [])
-    if paths.hami:
-        check_distinct(vendors, paths.hami)
-    if paths.config:
-        vendors = with_sections(vendors, file.vendors, paths.config)
-        check_distinct(vendors, paths.config)
+    vendors, warnings = _read_vendors(file, paths)
     queueing = QueueingSettings(
-        transformations=tuple(t for v in vendors.values() for t in _totals(v)),
+        transformations=tuple(t for v in vendors for t in _totals(v)),
         declared_kinds=tuple(each.row() for each in file.queueing.kinds),
     )
     if paths.kueue:
         queueing, unused = read_kueue_config(paths.kueue, queueing)
         warnings += unused
-    devices = DeviceSettings(tuple(vendors.values()), plain_substrings=file.type_matching == "substring")
+    devices = DeviceSettings(tuple(vendors), plain_substrings=file.type_matching == "substring")
     pool = file.pool.pool() if file.pool else None
     if pool is not None and file.mode == "dra":
         raise ConfigError(
@@ -147,8 +146,25 @@ def load_settings(paths: ConfigPaths) -> Settings:
     )
 
 
+def _read_vendors(file: ConfigFile, paths: ConfigPaths) -> tuple[list[Vendor], list[str]]:
+    """Put together the vendors of HAMi's file and of ours, with warnings about what is left out."""
+    hami = read_hami_config(paths.hami) if paths.hami else HamiVendors()
+    named = hami.always
+    if paths.hami:
+        check_distinct(named, paths.hami)
+    if paths.config:
+        named = with_sections(named, file.vendors, paths.config)
+        check_distinct(named, paths.config)
+    # HAMi's DRA driver serves none of the further vendors.
+    vendors = with_further(named.values(), [] if file.mode == "dra" else hami.further, hami.warnings)
+    if paths.config:
+        vendors = with_whole_cards_routed(vendors, file.route_whole_cards, paths.config)
+    return vendors, hami.warnings
+
+
 def _totals(vendor: Vendor) -> list[Transformation]:
     return [
         Transformation(name, {name.replace("/", "/total-"): Fraction(1)}, vendor.count_resource, replace=True)
         for name in (vendor.memory_resource, vendor.cores_resource)
+        if name
     ]

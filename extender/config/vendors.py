@@ -1,34 +1,34 @@
-"""Vendors from HAMi's `device-config.yaml` and from the `vendors` section of our own file."""
+"""The `vendors` section of our own file, and the keys that it has in common with HAMi's."""
 
-from dataclasses import MISSING, fields, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from pydantic.alias_generators import to_camel
 
-from extender.config.files import ConfigError, read_mapping, unwrap_config_map, validate
+from extender.config.files import ConfigError
 from extender.config.model import Section
-from extender.devices.vendors import HYGON, NVIDIA, Vendor
+from extender.devices.vendors.nvidia import NVIDIA
+from extender.devices.vendors.protocol import Vendor
+from extender.devices.vendors.table import DECLARED, HYGON
 
 ResourceName = Annotated[str, Field(pattern=r"^[a-z0-9.-]+/[A-Za-z0-9._-]+$")]
 OptionalName = Annotated[str, Field(pattern=r"^([a-z0-9.-]+/[A-Za-z0-9._-]+)?$")]
-
-# The plugin reads these from the same file, and they reach us through the node's annotation.
-_PLUGIN_KEYS = frozenset(
-    {
-        "deviceSplitCount",
-        "deviceMemoryScaling",
-        "deviceCoreScaling",
-        "preConfiguredDeviceMemory",
-        "enableNumaTopology",
-        "libCudaLogLevel",
-        "disableCoreLimit",
-    }
+# The fields of `Vendor` that a section must give if it declares a new one.
+REQUIRED_FIELDS = (
+    "type_name",
+    "count_resource",
+    "memory_resource",
+    "cores_resource",
+    "register_annotation",
+    "to_allocate_annotation",
+    "allocated_annotation",
 )
 
 
-class _HamiKeys(BaseModel):
+class HamiKeys(BaseModel):
     """Field names are `Vendor`'s and aliases HAMi's. None leaves a value as it is."""
 
     count_resource: ResourceName | None = Field(None, alias="resourceCountName")
@@ -50,18 +50,7 @@ class _HamiKeys(BaseModel):
         return {name: value for name, value in changes.items() if value is not None}
 
 
-class _HamiVendor(_HamiKeys):
-    model_config = ConfigDict(extra="allow")
-
-
-class _HamiFile(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    nvidia: _HamiVendor | None = None
-    hygon: _HamiVendor | None = None
-
-
-class VendorSection(Section, _HamiKeys):
+class VendorSection(Section, HamiKeys):
     type_name: str | None = Field(None, alias="word", pattern=r"^[A-Za-z0-9_-]+$")
     noun: str | None = None
     register_annotation: ResourceName | None = None
@@ -77,27 +66,12 @@ def default_vendors() -> dict[str, Vendor]:
     return {"nvidia": NVIDIA, "hygon": HYGON}
 
 
-def read_hami_config(path: Path) -> tuple[dict[str, Vendor], list[str]]:
-    """Read the vendors from HAMi's file, with a warning about the keys that have no effect here."""
-    file = validate(_HamiFile, unwrap_config_map(read_mapping(path), "device-config.yaml", path), path)
-    vendors = default_vendors()
-    unused = list(file.model_extra or ())
-    for name, section in (("nvidia", file.nvidia), ("hygon", file.hygon)):
-        if section is None:
-            continue
-        if name == "hygon" and (section.count_resource or "").endswith("/hcunum"):
-            vendors[name] = _as_hcu(vendors[name])
-        vendors[name] = _changed(vendors[name], section)
-        unused += [f"{name}.{key}" for key in section.model_extra or () if key not in _PLUGIN_KEYS]
-    return vendors, [f"{path}: not supported, and so not used: {', '.join(unused)}"] if unused else []
-
-
 def with_sections(
     vendors: dict[str, Vendor], sections: dict[str, VendorSection], path: Path
 ) -> dict[str, Vendor]:
     """Apply the `vendors` section of our own file, which changes vendors or adds new ones."""
     return vendors | {
-        name: _changed(vendors[name], section) if name in vendors else _new(name, section, path)
+        name: changed(vendors[name], section) if name in vendors else _new(name, section, path)
         for name, section in sections.items()
     }
 
@@ -106,34 +80,50 @@ def check_distinct(vendors: dict[str, Vendor], path: Path) -> None:
     """Raise a `ConfigError` if two vendors share a resource, a type name or an annotation."""
     owners: dict[str, str] = {}
     for name, vendor in vendors.items():
-        for value in (
-            *vendor.resources,
-            vendor.type_name,
-            vendor.register_annotation,
-            vendor.allocated_annotation,
-        ):
+        for value in _own_names(vendor):
             if value in owners:
                 raise ConfigError(f"{path}: {name}: {value} is used twice (also by {owners[value]})")
             owners[value] = name
 
 
-def _changed(vendor: Vendor, section: _HamiKeys) -> Vendor:
+def with_further(vendors: Iterable[Vendor], further: Iterable[Vendor], warnings: list[str]) -> list[Vendor]:
+    """Add the further vendors of HAMi's file. One that shares a name with an earlier vendor gives way."""
+    every = list(vendors)
+    for vendor in further:
+        taken = {name for each in every for name in _own_names(each)}
+        if shared := sorted(taken.intersection(_own_names(vendor))):
+            warnings.append(
+                f"HAMi's vendor {vendor.type_name} is not used, as another has {', '.join(shared)}"
+            )
+        else:
+            every.append(vendor)
+    return every
+
+
+def with_whole_cards_routed(vendors: Sequence[Vendor], resources: Sequence[str], path: Path) -> list[Vendor]:
+    """Apply `routeWholeCards`, or raise a `ConfigError` if it names what is no vendor's count resource."""
+    counts = [vendor.count_resource for vendor in vendors]
+    if unknown := [name for name in resources if name not in counts]:
+        raise ConfigError(f"{path}: routeWholeCards: {unknown[0]} is not one of {', '.join(counts)}")
+    return [
+        replace(vendor, routes_whole_cards=True) if vendor.count_resource in resources else vendor
+        for vendor in vendors
+    ]
+
+
+def changed(vendor: Vendor, section: HamiKeys) -> Vendor:
     return replace(vendor, **section.changes())  # type: ignore[arg-type]
 
 
+def _own_names(vendor: Vendor) -> list[str]:
+    names = *vendor.resources, vendor.type_name, vendor.register_annotation, vendor.allocated_annotation
+    return [name for name in names if name]
+
+
 def _new(name: str, section: VendorSection, path: Path) -> Vendor:
-    values = {"noun": "card"} | section.changes()
-    missing = [f.name for f in fields(Vendor) if f.default is MISSING and f.name not in values]
-    if missing:
+    if missing := [field for field in REQUIRED_FIELDS if field not in section.changes()]:
         keys = ", ".join(VendorSection.model_fields[field].alias or to_camel(field) for field in missing)
         raise ConfigError(
             f"{path}: vendors.{name}: not one of nvidia, hygon, so as a new vendor it needs {keys}"
         )
-    return Vendor(**values)  # type: ignore[arg-type]
-
-
-def _as_hcu(vendor: Vendor) -> Vendor:
-    """HAMi's file names only the resources, but the release that renamed them renamed every key."""
-    texts = {f.name: value for f in fields(Vendor) if isinstance(value := getattr(vendor, f.name), str)}
-    renamed = {name: text.replace("dcu", "hcu").replace("DCU", "HCU") for name, text in texts.items()}
-    return replace(vendor, **renamed)  # type: ignore[arg-type]
+    return changed(DECLARED, section)

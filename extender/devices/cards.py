@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from extender.devices.vendors import Vendor
+from extender.devices.mig import Geometry
+from extender.devices.vendors.protocol import Vendor
 from extender.values.selectors import Taint
+
+MAX_CARDS = 128
+MAX_FIGURE = 2**24  # Keeps the ledger's arithmetic within 32 bits.
 
 UNHEALTHY = "CardNotHealth: the cards are unhealthy"
 CORDONED = "CardCordoned: the cards are listed in hami.io/device-cordon"
-MIG_MODE = "CardMigMode: the cards are in MIG mode, which is not supported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,19 @@ class CardKind:
     mode: str = "hami-core"
     whole_only: bool = False  # served by the vendor's own plugin
     unusable: str = ""  # why it takes no new containers
+    geometry: Geometry | None = None  # In MIG mode it gives only these instances.
+    makes_templates: bool = False
+    compute_units: int = 0  # Set if the plugin is told a number of these in place of `cores`.
+
+    @property
+    def is_chosen_by_plugin(self) -> bool:
+        """Whether a pod can have one of these without an allocation that says which."""
+        return self.whole_only or self.vendor.plugin_chooses_cards
+
+    @property
+    def has_instances(self) -> bool:
+        """Whether its users must agree on how it is divided."""
+        return self.makes_templates or self.geometry is not None
 
 
 @lru_cache(maxsize=1024)
@@ -34,12 +50,13 @@ def shared_kind(kind: CardKind) -> CardKind:
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """One physical GPU or DCU."""
+    """One physical GPU or other accelerator."""
 
     uuid: str
     index: int
     kind: CardKind
     numa: int = 0
+    group: int = 0  # from 1: the network, board or module whose cards work best together
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from extender.devices.cards import CardKind
-from extender.devices.inventory import parse_boolean
-from extender.devices.vendors import Vendor
+from extender.devices.registration import parse_boolean
+from extender.devices.vendors.protocol import Vendor
 
 MAX_TYPES = 128
 MAX_UUIDS = 5000
@@ -31,6 +31,9 @@ class CardFilter:
     numa_bind: bool = False
     mutex: bool = False  # idle cards only
     plain_substrings: bool = False
+    # A larger MIG instance will do where the smallest that is enough has no place. A queued pod takes none,
+    # since its quota was charged for the smallest.
+    larger_instances: bool = False
     # Placement hashes a filter and asks it about card types very often, so both results are kept.
     _hash: int = field(init=False, repr=False, compare=False)
     _accepted_types: dict[str, bool] = field(init=False, repr=False, compare=False, default_factory=dict)
@@ -68,24 +71,16 @@ class CardFilter:
 
 
 def read_filter(
-    vendor: Vendor, annotations: Mapping[str, str], *, mutex: bool, plain_substrings: bool
+    vendor: Vendor, annotations: Mapping[str, str], *, mutex: bool, plain_substrings: bool, is_queued: bool
 ) -> CardFilter:
     """Read one vendor's annotations of a pod, or raise a `ListError` if a list in them is too long."""
-    keys = (
-        vendor.use_type_annotation,
-        vendor.nouse_type_annotation,
-        vendor.use_uuid_annotation,
-        vendor.nouse_uuid_annotation,
-        vendor.mode_annotation,
-        vendor.numa_bind_annotation,
-    )
-    written = tuple((key, annotations[key]) for key in keys if key in annotations)
-    return _parse_filter(vendor, written, mutex, plain_substrings)
+    written = tuple((key, annotations[key]) for key in vendor.filter_annotations if key in annotations)
+    return _parse_filter(vendor, written, mutex, plain_substrings, is_queued)
 
 
 @lru_cache(maxsize=64)
 def _parse_filter(
-    vendor: Vendor, written: tuple[tuple[str, str], ...], mutex: bool, plain_substrings: bool
+    vendor: Vendor, written: tuple[tuple[str, str], ...], mutex: bool, plain_substrings: bool, is_queued: bool
 ) -> CardFilter:
     """Build a filter. Replicas get the same object, which spares splitting and comparing long lists."""
     annotations = dict(written)
@@ -98,6 +93,7 @@ def _parse_filter(
         numa_bind=bool(parse_boolean(annotations.get(vendor.numa_bind_annotation, "").strip())),
         mutex=mutex,
         plain_substrings=plain_substrings,
+        larger_instances=not is_queued,
     )
 
 

@@ -9,7 +9,6 @@ DEVICE_CORDON = "hami.io/device-cordon"
 NODE_POLICY = "hami.io/node-scheduler-policy"
 GPU_POLICY = "hami.io/gpu-scheduler-policy"
 SCORING_WEIGHTS = "hami.io/device-scoring-weights"
-MIG_ALLOCATIONS = "hami.io/vgpu-mig-allocations"
 WEBHOOK = "hami.io/webhook"
 
 # Changing it makes kube-scheduler retry a pod, and makes a late Binding fail its precondition.

@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from extender.devices.allocations import CardUse, ContainerSlices, Slice, usage_of
-from extender.devices.cards import Card, Node
-from extender.devices.inventory import MAX_CARDS, MAX_FIGURE
+from extender.devices.cards import MAX_CARDS, MAX_FIGURE, Card, Node
 from extender.devices.requests import check_pod_size
 from extender.dra.claims import Claim, read_claim
 from extender.dra.pods import GATE, REQUESTS, WORD, claim_names, with_requests

@@ -11,7 +11,7 @@ from extender.devices.allocations import (
     decode_allocation,
     encode_allocation,
 )
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.dra.slices import DRIVER
 from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.values.quantities import MIB, parse_amount

@@ -4,7 +4,7 @@ import secrets
 
 from extender.devices.cards import Node
 from extender.devices.requests import PodRequest, check_pod_size
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.dra import pods
 from extender.dra.cache import ClaimCache
 from extender.dra.controller import ClaimController

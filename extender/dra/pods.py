@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import orjson
 
-from extender.devices.requests import PodRequest, RequestError, written_resources
-from extender.devices.vendors import DeviceSettings
+from extender.devices.requests import PodRequest
+from extender.devices.settings import DeviceSettings
+from extender.devices.slices import RequestError, written_resources
 from extender.values.objects import Json, annotations_of
 from extender.values.requests import ContainerPhase, containers_of
 

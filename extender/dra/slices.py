@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from extender.devices.cards import UNHEALTHY, Card, CardKind, shared_kind
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.values.objects import Json
 from extender.values.quantities import MIB, parse_amount
 

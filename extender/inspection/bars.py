@@ -68,9 +68,12 @@ def _node(node: Json) -> Iterator[Text]:
         )
         if card["unusable"]:
             yield Text(f"    {card['unusable']}", "red")
+        if "openProfiles" in card:
+            yield Text(f"    MIG, room for: {', '.join(card['openProfiles']) or 'nothing'}", "dim")
         for each, look in slices:
             owner = each["pod"] or (f"held for {each['workload']}" if each["workload"] else "a ResourceClaim")
-            yield Text.assemble("    ", look, f" {owner}  {each['memoryMiB']} MiB, {each['cores']} cores")
+            size = [f"{each['memoryMiB']} MiB", f"{each['cores']} cores", *each.get("instances", ())]
+            yield Text.assemble("    ", look, f" {owner}  {', '.join(size)}")
 
 
 def _queue(queue: Json) -> Iterator[Text]:

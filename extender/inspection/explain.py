@@ -8,7 +8,7 @@ from extender.config.settings import Settings
 from extender.inspection.listed_cluster import ListedCluster, list_cluster
 from extender.inspection.obstacles import Fact, place_among, pod_obstacles, workload_obstacles
 from extender.inspection.reserved import awaits_admission, what_it_awaits
-from extender.inspection.wording import counted, some
+from extender.inspection.wording import counted, describe_instance, some
 from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import controller_of, owners_of, prebuilt_workload_of, queue_of
@@ -225,5 +225,8 @@ def _pods(subject: _Subject, settings: Settings, listed: ListedCluster | None) -
 def _whereabouts(obj: Json, settings: Settings) -> str:
     pod = read_pod(key_of(obj), obj, settings.devices, settings.profiles)
     usage = pod.booking.usage if pod.booking else ()
-    cards = "".join(f"; {use.memory_mib} MiB and {use.cores} cores of {use.uuid}" for use in usage)
+    cards = ""
+    for use in usage:
+        cards += f"; {use.memory_mib} MiB and {use.cores} cores of {use.uuid}"
+        cards += f" as {some(map(describe_instance, use.instances))}" if use.instances else ""
     return f"{pod.key.name} on node {pod.node} ({obj['status']['phase']}{cards})"

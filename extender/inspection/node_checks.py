@@ -42,7 +42,7 @@ def cards(survey: Survey) -> Iterator[Finding]:
         yield warning(
             "nodes", "no node has cards", "Install HAMi's device plugin, and label the nodes gpu=on."
         )
-    sliced = {node.name for node in nodes if any(not card.kind.whole_only for card in node.cards)}
+    sliced = {node.name for node in nodes if any(not card.kind.is_chosen_by_plugin for card in node.cards)}
     if pods := [key for key, pod in survey.listed.cluster.pods.items() if pod.problem and pod.node in sliced]:
         advice = "All cards of their nodes count as taken until they end. Restart them."
         yield warning("nodes", f"the allocations of pods {some(pods)} cannot be read", advice)

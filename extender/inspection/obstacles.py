@@ -6,10 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from extender.devices.requests import RequestError, uncounted_request, unsupported_request
+from extender.devices import mig
+from extender.devices.cards import Card, Node
+from extender.devices.fit import open_profiles
+from extender.devices.requests import uncounted_request, unsupported_request
+from extender.devices.slices import RequestError
 from extender.inspection.fair_sharing import fair_sharing_facts
 from extender.inspection.listed_cluster import ListedCluster
 from extender.inspection.wording import amount, counted, some
+from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.entries import PodOwner, Preemptor
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.ledger.view import LedgerView
@@ -144,9 +149,15 @@ def _closest_card(placer: Placer[LedgerView], pod_set: PodSet) -> Iterator[Fact]
         eligible = placer.eligibility.cards(wanted) & pod_set.allowed
         if not eligible.any() or (eligible & cards.with_room(wanted)).any():
             continue
+        if cards.is_mig is not None and (eligible & cards.is_mig).any():
+            yield from _largest_instance(ledger, eligible & cards.is_mig)
+            if not (eligible := eligible & ~cards.is_mig).any():
+                continue
         memory = np.maximum(wanted.memory_on(cards.memory_mib) - cards.free_memory_mib, 0)
         cores = np.maximum(wanted.cores - cards.free_cores, 0)
-        gaps = np.where(eligible, memory / np.maximum(cards.memory_mib, 1) + cores / 100, np.inf)
+        gaps = np.where(
+            eligible, memory / np.maximum(cards.memory_mib, 1) + cores / wanted.vendor.cores_per_card, np.inf
+        )
         at = position, row = np.unravel_index(gaps.argmin(), gaps.shape)
         node = ledger.node_at(int(row))
         lacks = [f"{gap} {unit}" for gap, unit in ((memory[at], "MiB"), (cores[at], "cores")) if gap]
@@ -156,6 +167,25 @@ def _closest_card(placer: Placer[LedgerView], pod_set: PodSet) -> Iterator[Fact]
             f"{cards.free_memory_mib[at]} MiB, {cards.free_cores[at]} cores and "
             f"{counted(int(cards.free_slots[at]), 'slot')} free"
             + (f": {' and '.join(lacks)} short" if lacks else ""),
+        )
+
+
+def _largest_instance(ledger: LedgerView, among: Mask) -> Iterator[Fact]:
+    """Name the largest MIG instance that one of these cards could still make."""
+    best: tuple[mig.Profile, Card, Node] | None = None
+    for row in np.flatnonzero(among.any(axis=0)).tolist():
+        node = ledger.node_at(row)
+        for position, (card, room) in enumerate(zip(node.cards, ledger.rooms_at(row), strict=True)):
+            for profile in open_profiles(card.kind, room) if among[position, row] else ():
+                if best is None or profile.memory_mib > best[0].memory_mib:
+                    best = profile, card, node
+    if best is None:
+        yield Fact("Card", "no MIG card can make another instance")
+    else:
+        profile, card, node = best
+        where = f"on {card.uuid} of node {node.name}"
+        yield Fact(
+            "Card", f"the largest free MIG instance is {profile.name} ({profile.memory_mib} MiB) {where}"
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.devices.requests import written_resources
+from extender.devices.slices import written_resources
 from extender.inspection.findings import MIGRATION_GUIDE, Finding, blocker, warning
 from extender.inspection.survey import Survey
 from extender.inspection.wording import some

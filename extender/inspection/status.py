@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from extender.devices.cards import Node
+from extender.devices.fit import open_profiles
 from extender.inspection.listed_cluster import ListedCluster
+from extender.inspection.wording import describe_instance
 from extender.placement.ledger.bookings import rooms_left
 from extender.placement.ledger.entries import PodOwner
 from extender.queueing.model.queues import ClusterQueue
@@ -47,15 +49,22 @@ def status_of(listed: ListedCluster) -> Json:
 def _cards(listed: ListedCluster, node: Node) -> Iterator[Json]:
     ledger = listed.engine.ledger
     slices: dict[str, list[Json]] = {}
+    geometries = {card.uuid: card.kind.geometry for card in node.cards}
     for owner, entry in ledger.entries_on(node.name).items():
         pod = listed.pod_keys.get(owner.uid) if isinstance(owner, PodOwner) else None
         has_quota = entry.pod_set is not None and listed.queues.reservations.get(entry.pod_set.workload)
         workload = entry.pod_set.workload if entry.pod_set and has_quota else None
         names = {"pod": pod and str(pod), "workload": workload and str(workload)}
         for use in entry.booking.usage:
-            slices.setdefault(use.uuid, []).append(names | {"memoryMiB": use.memory_mib, "cores": use.cores})
+            size: Json = {"memoryMiB": use.memory_mib, "cores": use.cores}
+            if use.instances:
+                size["instances"] = [
+                    describe_instance(each, geometries.get(use.uuid)) for each in use.instances
+                ]
+            slices.setdefault(use.uuid, []).append(names | size)
     for card, room in zip(node.cards, rooms_left(node, ledger.bookings_on(node.name)), strict=True):
         kind = card.kind
+        mig = {"openProfiles": [each.name for each in open_profiles(kind, room)]} if kind.geometry else {}
         yield {
             "uuid": card.uuid,
             "index": card.index,
@@ -65,6 +74,7 @@ def _cards(listed: ListedCluster, node: Node) -> Iterator[Json]:
             "cores": {"used": kind.cores - room.cores, "total": kind.cores},
             "slots": {"used": kind.slots - room.slots, "total": kind.slots},
             "slices": slices.get(card.uuid, []),
+            **mig,
         }
 
 

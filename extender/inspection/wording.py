@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from extender.devices.instances import NO_LAYOUT, Instance
+from extender.devices.mig import Geometry
 from extender.values.quantities import CARDS, format_amount, to_number
 
 _NAMES_SHOWN = 5
@@ -22,3 +24,13 @@ def some(things: Iterable[object]) -> str:
     names = [str(thing) for thing in things]
     rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + rest
+
+
+def describe_instance(instance: Instance, geometry: Geometry | None = None) -> str:
+    """Name a MIG instance or a template. Only its card's geometry knows the profile of one in a layout."""
+    if not instance.is_mig:
+        return instance.profile
+    if instance.layout == NO_LAYOUT:
+        return f"{instance.profile} at {instance.start}"
+    profile = geometry.profile_of(instance) if geometry else None
+    return f"{profile.name if profile else 'an instance'} at {instance.start} of layout {instance.layout}"

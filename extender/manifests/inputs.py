@@ -17,6 +17,7 @@ from enum import StrEnum
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
 from extender.devices import keys as device_keys
+from extender.devices.vendors.mig_formats import MIG_ALLOCATIONS
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.scope import POD, Scope
 from extender.manifests import kind_terms
@@ -27,7 +28,7 @@ from extender.values.selectors import Requirement
 
 SERVICE_ACCOUNT = "vgpu-extender"
 # The annotations in which a device plugin reports on a pod.
-REPORTED_ANNOTATIONS = (device_keys.BIND_PHASE, device_keys.MIG_ALLOCATIONS)
+REPORTED_ANNOTATIONS = (device_keys.BIND_PHASE, MIG_ALLOCATIONS)
 
 
 class Switch(StrEnum):
@@ -113,10 +114,7 @@ def _sorted(kinds: Iterable[Kind]) -> list[Kind]:
 
 
 def _switches(settings: Settings, scope: Scope) -> set[str]:
-    edits_every_pod = any(
-        vendor.overwrite_env or vendor.core_policy in ("force", "disable")
-        for vendor in settings.devices.vendors
-    )
+    edits_every_pod = any(vendor.sets_variables_everywhere for vendor in settings.devices.vendors)
     positions = {
         Switch.QUEUEING: settings.queueing.enabled,
         Switch.DRA: settings.dra,

@@ -11,6 +11,7 @@ from extender.metrics.exposition import Sample, gauge, labels
 from extender.placement.ledger.bookings import rooms_left
 from extender.placement.search.counting import counted_slices
 from extender.sync.cluster import Cluster
+from extender.sync.pods import Pod
 from extender.values.quantities import MIB
 
 _ZONE = labels(zone="vGPU")
@@ -81,7 +82,10 @@ def card_gauges(cluster: Cluster) -> Iterator[str]:
 
 def pod_gauges(cluster: Cluster) -> Iterator[str]:
     slices: list[tuple[str, int, int]] = []
+    instances: list[Sample] = []
     for pod in list(cluster.pods.values()):
+        if pod.booking and any(use.instances for use in pod.booking.usage):
+            instances += _instance_samples(cluster, pod)
         for use in pod.booking.usage if pod.booking else ():
             # As in HAMi 2.10, a pod's containers are added up under index 0.
             text = labels(namespace=pod.key.namespace, node=pod.node, pod=pod.key.name, device_uuid=use.uuid)
@@ -97,6 +101,32 @@ def pod_gauges(cluster: Cluster) -> Iterator[str]:
         "A pod's cores on a card, in percent.",
         ((text, cores) for text, _, cores in slices),
     )
+    yield from gauge("hami_node_gpu_mig_instance_info", "A MIG instance that a pod has.", instances)
+
+
+def _instance_samples(cluster: Cluster, pod: Pod) -> Iterator[Sample]:
+    """Describe a pod's MIG instances. Only HAMi 2.10's plugin reports their ids."""
+    node = cluster.engine.ledger.node(pod.node)
+    cards = {card.uuid: card for card in node.cards} if node else {}
+    records = {(record.uuid, record.instance): record for record in pod.mig_records}
+    for use in pod.booking.usage if pod.booking else ():
+        card = cards.get(use.uuid)
+        if card is None or card.kind.geometry is None:
+            continue
+        for instance in use.instances:
+            profile, record = card.kind.geometry.profile_of(instance), records.get((use.uuid, instance))
+            text = labels(
+                node=pod.node,
+                device_uuid=use.uuid,
+                device_index=card.index,
+                mig_uuid=record.mig_uuid if record else "",
+                profile=profile.name if profile else instance.profile,
+                gpu_instance_id=record.gpu_instance_id if record else "",
+                compute_instance_id=record.compute_instance_id if record else "",
+                placement_start=instance.start,
+                placement_size=instance.size,
+            )
+            yield f"{text},{_ZONE}", 1
 
 
 def quota_gauges(cluster: Cluster) -> Iterator[str]:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from extender.devices.cards import Card, Node
-from extender.devices.fit import empty_room
-from extender.devices.requests import PodRequest, SliceRequest
-from extender.placement.ledger.columns import Mask, Rows, per_node
+from extender.devices.fit import empty_room, has_room, share_of_count
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
+from extender.placement.ledger.columns import Cards, Mask, Rows, per_node
 from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
 from extender.placement.refusals import Cause, Refusal
@@ -50,22 +51,36 @@ def _refusals(
         yield _over_resource_quota(placer, request, namespace), ~possibly
     if blocked := ledger.unreadable_rows(request):
         yield Refusal(Cause.UNREADABLE_ALLOCATION), np.isin(rows, blocked)
-    cards = ledger.cards
-    rules = {
-        Cause.NO_FREE_MEMORY: cards.with_memory,
-        Cause.NO_FREE_CORES: cards.with_cores,
-        Cause.NO_FREE_SLOT: cards.with_slot,
-    }
     for wanted in counted_slices(request):
-        candidates = placer.eligibility.cards(wanted)
-        for cause, rule in rules.items():
-            candidates = candidates & rule(wanted)
-            yield Refusal(cause, wanted), ~has_enough_cards(cards, candidates, wanted)[rows]
+        yield from _refusals_for_now(ledger.cards, placer.eligibility.cards(wanted), wanted, rows)
     yield Refusal(Cause.NO_FREE_UNITS), ~ledger.hosts_with_room(request.units)[rows]
     yield Refusal(Cause.SEARCH_LIMIT), undecided
     if allowance:
         yield _over_resource_quota(placer, request, namespace), ~surely
     yield Refusal(Cause.NOT_TOGETHER_NOW), np.ones(len(rows), np.bool_)
+
+
+def _refusals_for_now(
+    cards: Cards, candidates: Mask, wanted: SliceRequest, rows: Rows
+) -> Iterator[tuple[Refusal, Mask]]:
+    """Apply the parts of the fit rule one by one, and yield with each the rows left with too few cards."""
+    if (is_mig := cards.is_mig) is not None and not wanted.filter.mutex:
+        has_enough = has_enough_cards(cards, candidates & cards.with_room(wanted), wanted)
+        yield Refusal(Cause.NO_FREE_INSTANCE, wanted), (~has_enough & (candidates & is_mig).any(axis=0))[rows]
+    rules = {
+        Cause.NO_FREE_MEMORY: cards.with_memory,
+        Cause.NO_FREE_CORES: cards.with_cores,
+        Cause.NO_FREE_SLOT: cards.with_slot,
+        Cause.OTHER_MODE_IN_USE: cards.with_place,
+    }
+    for cause, rule in rules.items():
+        candidates = candidates & rule(wanted)
+        if wanted.takes_modules:
+            yield Refusal(cause, wanted), per_node(candidates)[rows] < wanted.count
+        else:
+            yield Refusal(cause, wanted), ~has_enough_cards(cards, candidates, wanted)[rows]
+    if wanted.takes_modules:
+        yield Refusal(Cause.NO_FREE_MODULES, wanted), ~has_enough_cards(cards, candidates, wanted)[rows]
 
 
 def _over_resource_quota(placer: Placer[LedgerView], request: PodRequest, namespace: str) -> Refusal:
@@ -117,7 +132,7 @@ def _counts_allow(node: Node, request: PodRequest) -> bool:
         kinds = [card.kind for card in node.cards if card.kind.vendor is unit.vendor]
         sizes = [(kind, unit.memory_on(kind.memory_mib)) for kind in kinds]
         room = sum(min(kind.slots, kind.memory_mib // size) if size else kind.slots for kind, size in sizes)
-        if room < slices_needed(request, unit):
+        if room < slices_needed(request, unit) and not any(kind.geometry for kind in kinds):
             return False
     return True
 
@@ -128,10 +143,12 @@ def _refusal_of_container(node: Node, wanted: SliceRequest) -> Refusal | None:
     if not cards:
         problem = dict(node.problems).get(wanted.vendor)
         return Refusal(Cause.NODE_PROBLEM, detail=problem) if problem else Refusal(Cause.NO_CARDS, wanted)
-    if len(cards) < wanted.count:
+    # One MIG card may be enough for any count.
+    needed = 1 if any(card.kind.geometry for card in cards) else wanted.count
+    if len(cards) < needed:
         return Refusal(Cause.TOO_FEW_CARDS, wanted, len(cards))
     usable = [card for card in cards if not card.kind.unusable]
-    if len(usable) < wanted.count:
+    if len(usable) < needed:
         return Refusal(Cause.NODE_PROBLEM, detail=next(c.kind.unusable for c in cards if c.kind.unusable))
     accepted_kinds = {kind for kind in {card.kind for card in usable} if wanted.filter.accepts_kind(kind)}
     rules: dict[Cause, Callable[[Card], bool]] = {
@@ -142,9 +159,35 @@ def _refusal_of_container(node: Node, wanted: SliceRequest) -> Refusal | None:
     }
     for cause, rule in rules.items():
         usable = [card for card in usable if rule(card)]
-        if len(usable) < wanted.count:
+        if len(usable) < needed:
             return Refusal(cause)
-    return _refusal_by_size(usable, wanted)
+    if any(card.kind.geometry for card in cards):
+        return _refusal_by_instances(usable, wanted)
+    return _refusal_by_size(usable, wanted) or _refusal_by_modules(usable, wanted)
+
+
+def _refusal_by_instances(cards: list[Card], wanted: SliceRequest) -> Refusal | None:
+    """Find why a node with MIG cards, when empty, could not give a container enough instances."""
+    by_numa: Counter[int] = Counter()
+    for card in cards:
+        if has_room(card.kind, empty_room(card.kind), wanted):
+            by_numa[card.numa] += share_of_count(card.kind, empty_room(card.kind), wanted)
+    if not by_numa:
+        sizes = (card.kind.geometry.profiles[-1] if card.kind.geometry else card.kind for card in cards)
+        return Refusal(Cause.INSTANCES_TOO_SMALL, wanted, max(each.memory_mib for each in sizes))
+    if by_numa.total() < wanted.count:
+        return Refusal(Cause.TOO_FEW_INSTANCES, wanted, by_numa.total())
+    if wanted.filter.numa_bind and max(by_numa.values()) < wanted.count:
+        return Refusal(Cause.NUMA_MISMATCH, wanted)
+    return None
+
+
+def _refusal_by_modules(cards: list[Card], wanted: SliceRequest) -> Refusal | None:
+    by_module = Counter(card.group for card in cards)
+    in_whole_modules = sum(count for count in by_module.values() if count == wanted.vendor.module_size)
+    if wanted.takes_modules and in_whole_modules < wanted.count:
+        return Refusal(Cause.TOO_FEW_MODULES, wanted, in_whole_modules)
+    return None
 
 
 def _refusal_by_size(cards: list[Card], wanted: SliceRequest) -> Refusal | None:

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from extender.devices.fit import kind_is_eligible
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.ledger.columns import Mask
 from extender.placement.ledger.node_table import NodeTable, RowSet
 from extender.placement.ledger.view import LedgerView
@@ -35,6 +35,13 @@ class Eligibility:
     def cards(self, wanted: SliceRequest) -> Mask:
         """Mark, by [card, node], the cards that could serve the request if they had room."""
         return self._cached((wanted.vendor, wanted.whole, wanted.filter), lambda: self._cards(wanted))
+
+    def kinds_present(self) -> Mask:
+        """Mark, by their index, the kinds of which some node has a card."""
+        ledger = self._ledger
+        return self._cached(
+            "kinds", lambda: np.bincount(ledger.cards.kind.ravel(), minlength=len(ledger.kinds)) > 0
+        )
 
     def named(self, uuids: frozenset[str]) -> Mask:
         """Mark, by [card, node], the cards with these UUIDs."""

@@ -10,14 +10,15 @@ import numpy as np
 from extender.devices.cards import Node
 from extender.devices.fit import Room
 from extender.devices.preferences import Preferences
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.constraints.census import Census, SimulatedCensus
 from extender.placement.constraints.checker import Checker
 from extender.placement.constraints.volumes import Volumes
 from extender.placement.domain_tree import DomainTrees
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.bookings import Placement, placement_on
-from extender.placement.ledger.columns import Cards, Floats, Mask, Rows, free_fields
+from extender.placement.ledger.columns import Cards, Floats, Mask, Rows
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.ledger.simulation import Simulation
 from extender.placement.ledger.view import LedgerView
@@ -26,7 +27,9 @@ from extender.placement.policies.fullness import Fullness
 from extender.placement.policies.topology import choices_by_links
 from extender.placement.policies.value import Value
 from extender.placement.resource_quotas import Allowance, ResourceQuotas
-from extender.placement.search.containers import Choice, allocations, choices_in_order
+from extender.placement.search.choices import Choice, choices_in_order
+from extender.placement.search.containers import allocations
+from extender.placement.search.counting import counted_slices, largest_in_one_group
 from extender.placement.search.feasibility import MAX_CONTAINERS_TIMES_NODES, Feasibility, feasibility
 from extender.placement.search.greedy import GreedyFit
 from extender.placement.settings import PlacementSettings
@@ -121,7 +124,11 @@ class Placer(Generic[View]):
         containers = len(request.slices)
         if name == "value" and containers > 3 and containers * len(rows) > MAX_CONTAINERS_TIMES_NODES:
             name = "binpack"  # It costs the same for any number of containers.
-        return self.policies[name].node_costs(self._greedy_fit(request, rows))
+        fit = self._greedy_fit(request, rows)
+        costs = self.policies[name].node_costs(fit)
+        if self.ledger.cards.divisions and len(rows) and (drawbacks := self._drawbacks(fit)).any():
+            costs = costs + drawbacks * (1 + np.ptp(costs))
+        return costs
 
     def best(self, request: PodRequest, rows: Rows, costs: Floats | None = None) -> int:
         """Choose the cheapest of the rows. Ties go to the fullest node, then to the first row."""
@@ -143,6 +150,22 @@ class Placer(Generic[View]):
         chooser = partial(self._choices, node, row, request.preferences)
         for allocation in allocations(node, rooms, request, self.allowance(request, namespace), chooser):
             yield placement_on(node, request, allocation, namespace)
+
+    def _drawbacks(self, fit: GreedyFit) -> Floats:
+        """Count for each node the reasons to try all others first, whatever the policy.
+
+        One is that a container's cards would span groups. The other is that the pod would have to wait for
+        a terminating pod's MIG instance to go.
+        """
+        drawbacks = np.zeros(len(fit.rows))
+        if fit.request.slices and (losing := self.ledger.rows_losing_instances()):
+            drawbacks += np.isin(fit.rows, list(losing))
+        for wanted in counted_slices(fit.request):
+            if wanted.count > 1 and not wanted.takes_modules and fit.before.group.any():
+                candidates = fit.eligible(wanted) & fit.before.with_room(wanted)
+                together = largest_in_one_group(fit.before, candidates & (fit.before.group > 0))
+                drawbacks += (together > 0) * np.maximum(wanted.count - together.astype(np.float64), 0)
+        return drawbacks
 
     def _greedy_fit(self, request: PodRequest, rows: Rows) -> GreedyFit:
         policy = next(
@@ -178,15 +201,18 @@ class Placer(Generic[View]):
         chain = self._gpu_policies(preferences)
         unlike = len({(id(node.cards[card].kind), node.cards[card].numa, rooms[card]) for card in candidates})
         keys: dict[int, tuple[float, ...]] = dict.fromkeys(candidates, ())
-        columns = self._card_costs(row, chain, preferences, wanted, rooms)
+        columns = self._card_costs(node, row, chain, preferences, wanted, rooms)
         # Once only cards that are alike still tie, the rest of the chain cannot change the order.
         while len(set(keys.values())) < unlike and (column := next(columns, None)):
             keys = {card: (*key, column[card]) for card, key in keys.items()}
         order = sorted(candidates, key=keys.__getitem__)
-        return (choices_by_links if "topology-aware" in chain else choices_in_order)(node, wanted, order)
+        kind = node.cards[order[0]].kind  # Links are between whole cards, and groups say more than they do.
+        by_links = "topology-aware" in chain and kind.geometry is None and not node.cards[order[0]].group
+        return (choices_by_links if by_links else choices_in_order)(node, wanted, order)
 
     def _card_costs(
         self,
+        node: Node,
         row: int,
         chain: Sequence[str],
         preferences: Preferences,
@@ -194,8 +220,9 @@ class Placer(Generic[View]):
         rooms: Sequence[Room],
     ) -> Iterator[list[float]]:
         """Yield, for each policy of the chain that sorts, the cost of each of the node's cards."""
-        cards = Cards(self.ledger.cards.block[:, : len(rooms), row : row + 1].copy())
-        cards.free[:, :, 0] = free_fields(rooms)
+        every = self.ledger.cards
+        cards = Cards(every.block[:, : len(rooms), row : row + 1].copy(), every.divisions)
+        cards.set_rooms(0, node.cards, rooms)
         for name in chain:
             if name == "numa":
                 yield (-cards.numa[:, 0]).tolist()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.devices.fit import is_eligible
+from extender.devices.fit import serves
 from extender.devices.requests import PodRequest
 from extender.placement.diagnosis import group_by_refusal
 from extender.placement.ledger.bookings import Placement
@@ -241,12 +241,10 @@ class PodScheduler:
         given = {(each.vendor, each.position): each.slices for each in entry.allocation}
         for wanted in named:
             slices = given.get((wanted.vendor, wanted.position), ())
-            if len(slices) != wanted.count:
+            if len(slices) != wanted.count or not all(
+                serves(cards[each.uuid], each, wanted) for each in slices
+            ):
                 return False
-            for uuid, memory_mib, cores in slices:
-                size = wanted.memory_on(cards[uuid].kind.memory_mib), wanted.cores
-                if (memory_mib, cores) != size or not is_eligible(cards[uuid], wanted):
-                    return False
         return len(named) == len(given)
 
     def _winner(

@@ -7,7 +7,7 @@ figures that stay put, the request's and the cards' sizes, and never what happen
 from enum import Enum, auto
 from typing import NamedTuple
 
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 
 
 class Cause(Enum):
@@ -15,6 +15,9 @@ class Cause(Enum):
     NO_FREE_MEMORY = auto()
     NO_FREE_CORES = auto()
     NO_FREE_SLOT = auto()
+    NO_FREE_INSTANCE = auto()
+    OTHER_MODE_IN_USE = auto()
+    NO_FREE_MODULES = auto()
     NO_FREE_UNITS = auto()
     NOT_TOGETHER_NOW = auto()
     SEARCH_LIMIT = auto()
@@ -35,6 +38,9 @@ class Cause(Enum):
     NO_SLOTS = auto()
     CARDS_TOO_SMALL = auto()
     TOO_FEW_CORES = auto()
+    INSTANCES_TOO_SMALL = auto()
+    TOO_FEW_INSTANCES = auto()
+    TOO_FEW_MODULES = auto()
     NUMA_MISMATCH = auto()
     NEVER_TOGETHER = auto()
 
@@ -42,7 +48,7 @@ class Cause(Enum):
 class Refusal(NamedTuple):
     cause: Cause
     wanted: SliceRequest | None = None  # the container that was refused
-    has: int = 0  # what the node has, of the cards, MiB or cores that are too few
+    has: int = 0  # what the node has, of the cards, instances, MiB or cores that are too few
     limits: tuple[tuple[str, float], ...] = ()  # of the namespace's ResourceQuotas, by resource
     detail: str = ""  # what the reader of the pod or the node found wrong with it
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from extender.devices.requests import PodRequest
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.view import LedgerView
 from extender.placement.unplaced_pods import UnplacedPods
 from extender.values.objects import Json, Key

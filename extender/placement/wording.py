@@ -1,10 +1,12 @@
 """The text of refusals. Each begins with HAMi's name for its cause, where HAMi has one."""
 
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.constraints.unmet import Constraint, Unmet
 from extender.placement.refusals import Cause, Refusal
 from extender.placement.search.containers import MAX_STEPS
 from extender.values.quantities import format_amount
+
+_NO_INSTANCE = "CardMigTopologyInfeasible"
 
 _WITHOUT_FIGURES = {
     Cause.NO_FREE_UNITS: (
@@ -80,7 +82,7 @@ def describe_refusal(refusal: Refusal) -> str:
 def describe_memory(wanted: SliceRequest) -> str:
     """Say how much of one card's memory a container asks for."""
     if wanted.memory_mib:
-        return f"{wanted.memory_mib} MiB"
+        return f"{wanted.memory_mib} MiB" + (f" (template {wanted.template})" if wanted.template else "")
     return "all of its memory" if wanted.percentage == 100 else f"{wanted.percentage} percent of its memory"
 
 
@@ -97,20 +99,44 @@ def _never(cause: Cause, wanted: SliceRequest, has: int) -> str:
             return f"CardInsufficientMemory: {needs}, the node's {noun}s have {has} MiB"
         case Cause.TOO_FEW_CORES:
             return f"CardInsufficientCore: needs {wanted.cores} cores{each}, the node's {noun}s have {has}"
+        case Cause.INSTANCES_TOO_SMALL:
+            largest = f"the node's largest MIG instance has {has} MiB"
+            return f"{_NO_INSTANCE}: needs {describe_memory(wanted)}, {largest}"
+        case Cause.TOO_FEW_INSTANCES:
+            return f"{_NO_INSTANCE}: needs {wanted.count} MIG instances of that size, the node can make {has}"
+        case Cause.TOO_FEW_MODULES:
+            return (
+                f"NodeInsufficientDevice: needs {wanted.count} {noun}s in whole modules, the node has {has}"
+            )
         case _:
             return f"NumaNotFit: no NUMA node has {wanted.count} suitable {noun}s"
+
+
+def _not_as_divided(cause: Cause, wanted: SliceRequest) -> str:
+    noun = wanted.vendor.noun
+    if cause is Cause.NO_FREE_MODULES:
+        return f"AllocatedCardsInsufficientRequest: too few free {noun}s are in whole modules"
+    if cause is Cause.OTHER_MODE_IN_USE:
+        other = "soft splits" if wanted.template else "templates"
+        return f"ModeNotFit: the {noun}s that have room are in use for {other}"
+    none = "no MIG instance" if wanted.count == 1 else f"fewer than {wanted.count} MIG instances"
+    size = "" if wanted.filter.larger_instances else " of the smallest size"
+    memory = f"{wanted.memory_mib} MiB" if wanted.memory_mib else f"{wanted.percentage} percent of a card"
+    return f"{_NO_INSTANCE}: {none}{size} for {memory} can be made now"
 
 
 def _not_now(cause: Cause, wanted: SliceRequest) -> str:
     noun = wanted.vendor.noun
     where = " on one NUMA node" if wanted.filter.numa_bind else ""
     none = f"no {noun} has" if wanted.count == 1 else f"fewer than {wanted.count} {noun}s{where} have"
+    if cause in (Cause.NO_FREE_INSTANCE, Cause.NO_FREE_MODULES, Cause.OTHER_MODE_IN_USE):
+        return _not_as_divided(cause, wanted)
     if cause is Cause.NO_FREE_MEMORY:
         return f"CardInsufficientMemory: {none} {describe_memory(wanted)} free now"
     if cause is Cause.NO_FREE_CORES and wanted.cores:
         return f"CardInsufficientCore: {none} {wanted.cores} cores free now"
     if cause is Cause.NO_FREE_CORES:
         return f"CardComputeUnitsExhausted: {none} both the memory and any cores free now"
-    if wanted.filter.mutex or wanted.cores == 100 or wanted.whole:
+    if wanted.filter.mutex or wanted.has_all_cores or wanted.whole:
         return f"ExclusiveDeviceAllocateConflict: {none} been left idle, and the pod needs it to itself"
     return f"CardTimeSlicingExhausted: {none} both the room and a free slot now"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.devices.cards import Card, CardKind, Node
-from extender.devices.inventory import MAX_CARDS, MAX_FIGURE
-from extender.devices.requests import PodRequest, SliceRequest
-from extender.devices.vendors import Vendor
+from extender.devices.cards import MAX_CARDS, MAX_FIGURE, Card, CardKind, Node
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.view import LedgerView
 from extender.values.selectors import NodeRules
@@ -79,7 +79,7 @@ def is_count_labelled(request: PodRequest, rules: NodeRules) -> bool:
 def _like(node: Node) -> NodeShape:
     """Copy a node's makeup. The copy's cards are healthy, and are not those that a pod can name."""
     cards = tuple(
-        Card(f"new-{position}", position, replace(card.kind, unusable=""), card.numa)
+        Card(f"new-{position}", position, replace(card.kind, unusable=""), card.numa, card.group)
         for position, card in enumerate(node.cards)
     )
     host = {name: node.allocatable[name] for name in ("cpu", "memory", "pods") if name in node.allocatable}
@@ -91,13 +91,19 @@ def _assumed_kind(slices: Sequence[SliceRequest], rules: NodeRules) -> CardKind:
     vendor, accepted = slices[0].vendor, slices[0].filter
     least_mib = max(_SMALLEST_CARD_MIB, *(wanted.memory_mib for wanted in slices))
     memory_mib = min(_labelled(vendor, "memory", rules), MAX_FIGURE) or least_mib
-    kind = CardKind(vendor, accepted.use_types[0] if accepted.use_types else "", memory_mib)
+    kind = CardKind(
+        vendor, accepted.use_types[0] if accepted.use_types else "", memory_mib, vendor.cores_per_card
+    )
     return replace(kind, mode=accepted.modes) if accepted.modes else kind
 
 
 def _node_with(kinds: Sequence[CardKind], counts: Sequence[int]) -> Node:
     of_each_card = [kind for kind, count in zip(kinds, counts, strict=True) for _ in range(count)]
-    return Node("", tuple(Card(f"new-{index}", index, kind) for index, kind in enumerate(of_each_card)))
+    cards = []
+    for index, kind in enumerate(of_each_card):
+        module = index // kind.vendor.module_size + 1 if kind.vendor.module_size > 1 else 0
+        cards.append(Card(f"new-{index}", index, kind, group=module))
+    return Node("", tuple(cards))
 
 
 def _labelled(vendor: Vendor, figure: str, rules: NodeRules) -> int:

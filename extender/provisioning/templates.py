@@ -12,7 +12,7 @@ from typing import NamedTuple
 import orjson
 
 from extender.devices.requests import PodRequest
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.provisioning.demands import Demand, NeededPods, Order, OrderedCards, OrderedPods
 from extender.queueing.model.real_pods import pod_for_dry_run
 from extender.values.objects import Json

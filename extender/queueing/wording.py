@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from extender.devices.requests import HostRequest, SliceRequest
+from extender.devices.requests import HostRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.search.pod_sets import Lacking
 from extender.placement.search.shortages import (
     CardShortage,

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from extender.devices.inventory import MAX_CARDS
-from extender.devices.vendors import Vendor
+from extender.devices.cards import MAX_CARDS
+from extender.devices.vendors.protocol import Vendor
 from extender.replay.objects import node_object, pod_object
 from extender.replay.sheets import Row, read_rows
 from extender.replay.trace import LATEST_TIME, Trace, TracePod

@@ -5,10 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from extender.devices.requests import PodRequest
-from extender.placement.ledger.columns import per_node
 from extender.placement.ledger.ledger import Ledger
 from extender.placement.placer import Placer
 from extender.placement.policies.mix import downsample
+from extender.placement.search.counting import has_enough_cards
 from extender.placement.search.greedy import steady_slices
 from extender.replay.scenario import Scenario
 from extender.values.selectors import NodeRules
@@ -40,7 +40,7 @@ def stranded(scenario: Scenario, placer: Placer[Ledger]) -> dict[str, float]:
         wanted = steady_slices(request)[0]
         eligible = placer.eligibility.cards(wanted) & placer.eligibility.nodes(rules)
         room = eligible & cards.with_room(wanted)
-        enough = room & (per_node(room) >= wanted.count)
+        enough = room & has_enough_cards(cards, room, wanted)
         passing = (usable, eligible, room, enough, enough & ledger.hosts_with_room(request.host))
         totals -= weight * np.diff([free[mask].sum() for mask in passing], append=0)
     shares = 100 * totals / (sum(demand.values()) or 1) / scenario.capacity

@@ -14,7 +14,8 @@ import numpy as np
 
 from extender.devices.fit import kind_is_eligible
 from extender.devices.preferences import Preferences
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.columns import Amounts, Cards, Floats, Mask

@@ -2,7 +2,7 @@
 
 import random
 
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.replay.objects import node_object, pod_object
 from extender.replay.trace import Trace, TracePod
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import orjson
 
 from extender.consolidation.pods import MOVABLE
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.queueing.keys import QUEUE_NAME
 from extender.values.objects import Json
 

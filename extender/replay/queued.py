@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.engine import Engine
 from extender.jobs.framework.topology_requests import asked_by
 from extender.placement.ledger.bookings import Placement

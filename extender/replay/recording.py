@@ -7,7 +7,7 @@ import orjson
 
 from extender.consolidation.pods import MOVABLE
 from extender.devices import keys as device_keys
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.jobs.framework import topology_keys
 from extender.jobs.framework.scope import gang_of
 from extender.queueing import keys as queue_keys
@@ -45,11 +45,8 @@ class TraceWriter:
             *sorted(topology_keys.REQUEST_KEYS),
         ]
         for vendor in devices.vendors:
-            self._node_annotations += vendor.register_annotation, vendor.score_annotation
-            self._pod_annotations += (
-                *(vendor.use_type_annotation, vendor.nouse_type_annotation, vendor.numa_bind_annotation),
-                *(vendor.use_uuid_annotation, vendor.nouse_uuid_annotation, vendor.mode_annotation),
-            )
+            self._node_annotations += vendor.node_annotations
+            self._pod_annotations += vendor.filter_annotations
         self._line({"format": _FORMAT, "version": _VERSION})
 
     @property

@@ -12,8 +12,9 @@ from extender.consolidation.pods import MOVABLE
 from extender.devices.cards import Node
 from extender.devices.fit import empty_room, has_room, kind_is_eligible
 from extender.devices.inventory import read_node
-from extender.devices.requests import PodRequest, SliceRequest, read_request, unsupported_request
-from extender.devices.vendors import DeviceSettings
+from extender.devices.requests import PodRequest, read_request, unsupported_request
+from extender.devices.settings import DeviceSettings
+from extender.devices.slices import SliceRequest
 from extender.placement.search.greedy import steady_slices
 from extender.queueing.keys import QUEUE_NAME
 from extender.replay.trace import Trace, TraceError, TracePod
@@ -168,7 +169,8 @@ class Scenario:
         if key not in known:
             warnings: list[str] = []
             with _blaming(pod.where):
-                known[key] = read_request(spec, annotations, self.devices, warnings), parse_node_rules(spec)
+                request = read_request(spec, annotations, self.devices, warnings, is_queued=False)
+                known[key] = request, parse_node_rules(spec)
                 int(spec.get("priority") or 0)
                 hash(known[key])  # Fails here, where the line is known, if a list stands in for a value.
             if unsupported := unsupported_request(spec, self.devices):

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from extender.devices import keys
-from extender.devices.allocations import encode_allocation
+from extender.devices.allocations import Handover, by_vendor
 from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, UncertainError
@@ -20,10 +20,11 @@ from extender.placement.pod_scheduler import PendingPod
 from extender.placement.refusals import Refusal
 from extender.placement.wording import describe_refusal
 from extender.scheduler.nodelock import NodeLocks
+from extender.scheduler.plugin_waits import PluginWaits, outlasts_lock
 from extender.scheduler.touch import touch
 from extender.sync.cluster import Cluster
 from extender.sync.pods import Pod
-from extender.values.objects import Json, Key
+from extender.values.objects import Json, Key, key_of
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,12 @@ class Binder:
         self._engine = engine
         self._cluster = cluster
         self._leading = leading
-        self.locks = NodeLocks(client, engine.bus, cluster)
+        self._waits = PluginWaits(engine.bus, engine.ledger)
+        self.locks = {lock: NodeLocks(client, engine.bus, cluster, lock) for lock in cluster.devices.locks}
         self._under_way: set[str] = set()
+        self._why_waiting: dict[
+            str, str
+        ] = {}  # what last kept each of those from its lock, other than the lock
         self._unanswered: set[str] = set()  # Their Binding may land, or have landed.
         self._in_doubt: set[str] = set()  # Their bind is still to be undone. No other may start.
         self._doubts: WorkQueue[tuple[Key, str, str]] = WorkQueue("settle", self._settle)
@@ -57,11 +62,24 @@ class Binder:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self.locks.run())
+                for locks in self.locks.values():
+                    group.create_task(locks.run())
                 await self._doubts.run()
         finally:
             self._in_doubt.clear()
             self._unanswered.clear()
+
+    async def fence(self) -> None:
+        """Settle the binds that an earlier leader may still be making.
+
+        Each has its node locked or, if its vendor has no lock, at least its pod labelled.
+        """
+        for locks in self.locks.values():
+            await locks.fence()
+        if any(vendor.behaviour.lock is None for vendor in self._cluster.devices.vendors):
+            query = {"labelSelector": keys.NODE, "fieldSelector": "spec.nodeName="}
+            for pod in (await self._client.call("GET", PODS.path(Key("", "")), query=query))["items"]:
+                await touch(self._client, self._cluster, key_of(pod), pod["metadata"]["uid"])
 
     async def drained(self) -> None:
         while self._under_way:  # noqa: ASYNC110 (only at shutdown)
@@ -77,9 +95,7 @@ class Binder:
                 await self._bind(key, uid, node, partial(_extend, deadline))
         except (ApiError, BindError, TimeoutError) as error:
             if not await self._clean_up(key, uid, node):
-                reason = (
-                    str(error) or f"timed out waiting for the device plugin of node {node} or the API server"
-                )
+                reason = str(error) or _describe_timeout(node, self._why_waiting.get(uid, ""))
                 log.info("cannot bind %s to %s: %s", key, node, reason)
                 raise BindError(reason) from error
         except BaseException:
@@ -87,6 +103,7 @@ class Binder:
             raise
         finally:
             self._under_way.remove(uid)
+            self._why_waiting.pop(uid, None)
 
     async def _bind(self, key: Key, uid: str, node: str, on_progress: Callable[[], None]) -> None:
         record = await self._unbound(key, uid)
@@ -94,15 +111,30 @@ class Binder:
         if pod is None:
             raise BindError("the pod's request for cards is not valid")
         placement = self._commit(pod, node)
-        if placement.allocation and len(node) <= _MAX_LABEL_LENGTH:
-            # HAMi's monitor finds pods by this label, and a Binding can carry only annotations.
-            label = {"metadata": {"uid": uid, "labels": {keys.NODE: node}}}
+        needed = {each.vendor.behaviour.lock for each in placement.allocation}
+        if needed and (len(node) <= _MAX_LABEL_LENGTH or None in needed):
+            # HAMi's monitor and `fence` find pods by this label, and a Binding can carry only annotations.
+            label = {"metadata": {"uid": uid, "labels": {keys.NODE: node[:_MAX_LABEL_LENGTH].rstrip("-.")}}}
             self._cluster.pod_informer.observe(await self._client.patch(PODS, key, label))
+
+        def must_wait() -> str:
+            self._why_waiting[uid] = self._waits.why_wait(node, key, placement.allocation)
+            return self._why_waiting[uid]
+
         async with AsyncExitStack() as stack:
-            if placement.allocation:
-                vendors = len({each.vendor for each in placement.allocation})
-                lock = self.locks.taken(node, key, uid, vendors=vendors, on_progress=on_progress)
-                await stack.enter_async_context(lock)
+            for lock, locks in self.locks.items():
+                if lock in needed:
+                    is_outlasted = outlasts_lock(lock, placement.allocation)
+                    await stack.enter_async_context(
+                        locks.taken(
+                            node,
+                            key,
+                            uid,
+                            is_outlasted=is_outlasted,
+                            must_wait=must_wait,
+                            on_progress=on_progress,
+                        )
+                    )
             await self._write_binding(key, pod, node, placement)
 
     def _commit(self, pod: PendingPod, node: str) -> Placement:
@@ -126,7 +158,7 @@ class Binder:
             binding = {
                 "apiVersion": "v1",
                 "kind": "Binding",
-                "metadata": metadata | {"annotations": _annotations(pod, node, placement)},
+                "metadata": metadata | {"annotations": self._annotations(pod, placement)},
                 "target": {"kind": "Node", "name": node},
             }
             self._unanswered.add(pod.uid)
@@ -141,6 +173,24 @@ class Binder:
             else:
                 self._unanswered.discard(pod.uid)
                 return
+
+    def _annotations(self, pod: PendingPod, placement: Placement) -> Json:
+        """Write the pod's allocation for each of its vendors' plugins."""
+        if not placement.allocation:
+            return {}
+        ledger, now = self._engine.ledger, time.time()
+        node = ledger.node_at(ledger.rows[placement.booking.node])
+        cards, seconds = {card.uuid: card for card in node.cards}, str(int(now))
+        annotations = {
+            keys.NODE: node.name,
+            keys.TIME: seconds,
+            keys.BIND_PHASE: "allocating",
+            keys.BIND_TIME: seconds,
+        }
+        for vendor, own in by_vendor(placement.allocation).items():
+            handover = Handover(own, pod.request.container_count, node.name, cards, now)
+            annotations |= vendor.behaviour.write_allocation(vendor, handover)
+        return annotations
 
     async def _unbound(self, key: Key, uid: str, *, fresh: bool = False) -> Pod:
         """Return the record of a pod that is still to be bound, reading the pod if the watch is behind.
@@ -180,10 +230,11 @@ class Binder:
         if not bound_to:
             self._engine.pods.withdraw(uid)
         # A pod that has vanished may have been bound first, and then the kubelet still needs its lock.
-        if bound_to == node or vanished:
-            self.locks.leave_to_plugin(node, uid)
-        else:
-            await self.locks.unlock(node, uid)
+        for locks in self.locks.values():
+            if bound_to == node or vanished:
+                locks.leave_to_plugin(node, uid)
+            else:
+                await locks.unlock(node, uid)
         self._unanswered.discard(uid)
         self._in_doubt.discard(uid)
 
@@ -193,11 +244,7 @@ def _extend(deadline: asyncio.Timeout) -> None:
         deadline.reschedule(asyncio.get_running_loop().time() + _STALLED_SECONDS)
 
 
-def _annotations(pod: PendingPod, node: str, placement: Placement) -> Json:
-    if not placement.allocation:
-        return {}
-    now = str(int(time.time()))
-    annotations = {keys.NODE: node, keys.TIME: now, keys.BIND_PHASE: "allocating", keys.BIND_TIME: now}
-    for vendor, text in encode_allocation(placement.allocation, pod.request.container_count).items():
-        annotations[vendor.to_allocate_annotation] = annotations[vendor.allocated_annotation] = text
-    return annotations
+def _describe_timeout(node: str, why_waiting: str) -> str:
+    if why_waiting:
+        return f"the device plugin of node {node} could not serve the pod yet: {why_waiting}"
+    return f"timed out waiting for the device plugin of node {node} or the API server"

@@ -10,7 +10,8 @@ import numpy as np
 
 from extender.consolidation.pods import controller_of
 from extender.devices.inventory import read_node
-from extender.devices.requests import RequestError, uncounted_request, unsupported_request
+from extender.devices.requests import uncounted_request, unsupported_request
+from extender.devices.slices import RequestError
 from extender.engine import Engine
 from extender.placement.ledger.columns import Floats, Rows
 from extender.placement.ledger.name_index import NameIndex

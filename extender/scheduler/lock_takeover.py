@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from extender.devices.locks import NodeLock
 from extender.kube.client import Client
 from extender.kube.resources import PODS
 from extender.scheduler.kubelet_progress import KubeletProgress
@@ -19,7 +20,6 @@ from extender.values.timestamps import parse_time
 
 # Older plugins clear the lock without checking its owner, so one that is about to must be let finish.
 SERVED_GRACE_SECONDS = 3.0
-EXPIRY_SECONDS = 300.0  # HAMi's, for a pod that the kubelet never admits.
 
 
 def lock_owner(value: str) -> Key | None:
@@ -44,7 +44,8 @@ class _Lock:
 class LockTakeover:
     """Follows the pod of each node's lock, and says how long the lock must still be left alone."""
 
-    def __init__(self, client: Client, cluster: Cluster) -> None:
+    def __init__(self, client: Client, cluster: Cluster, kind: NodeLock) -> None:
+        self._kind = kind
         self._client = client
         self._cluster = cluster
         self._locks: dict[str, _Lock] = {}
@@ -70,8 +71,9 @@ class LockTakeover:
         lock, owner = self._lock(node, value), lock_owner(value)
         if lock.is_unused:
             return 0
-        if owner is None:
-            return _grace_left(lock)
+        until_expiry = _taken_at(value) + self._kind.expiry_seconds - time.time()
+        if owner is None:  # That is normal for a lock that another scheduler took, if it holds only a time.
+            return _grace_left(lock) if self._kind.names_its_pod else until_expiry
         named = await self._named_pod(lock, owner)
         if named is not None and named.node == node:
             self.note_pod(value, named)
@@ -80,7 +82,6 @@ class LockTakeover:
         if lock.pod is not None and lock.pod.served:
             return 0 if lock.pod.finished else _grace_left(lock)
 
-        until_expiry = _taken_at(value) + EXPIRY_SECONDS - time.time()
         still_waits = named is not None and named.uid == lock.uid and not named.finished
         if still_waits or until_expiry <= 0:
             return until_expiry

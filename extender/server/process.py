@@ -127,7 +127,7 @@ class Process:
         if settings.consolidation.enabled:
             self._mover = Mover(writer, self._cluster, self._recorder, options.namespace)
         core_quotas = CoreQuotas(informers, settings.devices)
-        pods = PodHook(settings, self._cluster.mode, core_quotas)
+        pods = PodHook(settings, self._cluster.mode, core_quotas, self._cluster.engine.placer)
         self._hooks: dict[str, Hook] = {"/mutate-pod": answering_probes(pods.mutate, self._probe_answer)}
         self._queue: QueueStage | None = None
         self._provisioning: ProvisioningController | None = None
@@ -218,11 +218,11 @@ class Process:
 
     async def _take_over(self, *, relist: bool) -> None:
         """Learn all that earlier leaders wrote, and stop what they may still be writing."""
-        # A late Binding has its node locked. Only once it is fenced is the list of pods the last word.
+        # A late Binding can be found. Only once it is fenced is the list of pods the last word.
         nodes = self._cluster.node_informer
         if relist:
             await _until_it_succeeds(nodes.relist)
-        await _until_it_succeeds(self._scheduler.binder.locks.fence)
+        await _until_it_succeeds(self._scheduler.binder.fence)
         async with asyncio.TaskGroup() as group:
             for informer in self._informers:
                 if relist and informer is not nodes:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from extender.config.settings import Settings
-from extender.devices.requests import is_in_bytes
+from extender.devices.slices import is_in_bytes
 from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS, RESOURCE_QUOTAS

@@ -1,13 +1,16 @@
 """Nodes, from their watch into the ledger, without the cards that are not ours to hand out."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from extender.config.settings import Settings
-from extender.devices import keys
 from extender.devices.cards import Node
-from extender.devices.inventory import UNREGISTERED, read_node
+from extender.devices.inventory import read_node
+from extender.devices.locks import NodeLock
+from extender.devices.registration import UNREGISTERED
+from extender.devices.vendors.nvidia import Nvidia
 from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS
@@ -23,7 +26,7 @@ _PLUGIN_LABEL = ("app.kubernetes.io/component", "hami-device-plugin")
 
 class LockState(NamedTuple):
     version: str  # of the node
-    value: str
+    values: Mapping[NodeLock, str]  # of the locks that are taken
 
 
 class NodeSeen(NamedTuple):
@@ -63,7 +66,8 @@ class NodeSync:
 
     def _on_node(self, key: Key, obj: Json | None) -> None:
         if obj is not None:
-            lock = LockState(obj["metadata"]["resourceVersion"], annotations_of(obj).get(keys.NODE_LOCK, ""))
+            taken = {each: value for each in self._devices.locks if (value := each.read(annotations_of(obj)))}
+            lock = LockState(obj["metadata"]["resourceVersion"], taken)
             node = self._mode.complete_node(read_node(obj, self._devices))
             self._put(node, lock, self._why_withheld(node))
             return
@@ -99,7 +103,9 @@ class NodeSync:
     def _why_withheld(self, node: Node) -> str:
         if self.pool is not None and (reason := self.pool.why_not_ours(node.name, node.labels)):
             return reason
-        is_taken_for_plain = any(card.kind.whole_only for card in node.cards)
+        is_taken_for_plain = any(
+            card.kind.whole_only and isinstance(card.kind.vendor.behaviour, Nvidia) for card in node.cards
+        )
         return UNREGISTERED if node.name in self._plugin_pods and is_taken_for_plain else ""
 
     def _judge_all_again(self) -> None:

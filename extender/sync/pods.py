@@ -4,16 +4,13 @@ import sys
 from dataclasses import dataclass
 
 from extender.devices import keys
-from extender.devices.allocations import Allocation, AllocationError, decode_allocation, usage_of
-from extender.devices.requests import (
-    PodRequest,
-    RequestError,
-    read_host_request,
-    read_request,
-    written_resource,
-)
+from extender.devices.allocations import Allocation, AllocationError, usage_of
+from extender.devices.requests import PodRequest, read_host_request, read_request
+from extender.devices.settings import DeviceSettings
+from extender.devices.slices import RequestError, written_resource
 from extender.devices.units import peak_count
-from extender.devices.vendors import DeviceSettings, Vendor
+from extender.devices.vendors.mig_formats import Record, made_records
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_scheduler import PendingPod
@@ -44,6 +41,7 @@ class Pod:
     created_at: float
     deletion_deadline: float | None  # the end of its grace period
     ours: bool  # it names one of our scheduler profiles
+    is_pending: bool  # its phase
     finished: bool
     served: bool  # the kubelet will call no device plugin for it any more
     unschedulable: bool
@@ -52,6 +50,7 @@ class Pod:
     constraints: PodConstraints | None = None  # None once it has finished
     time_limit: int | None = None  # as in `PendingPod`
     declared_end: float | None = None  # when it will have given back its cards, once it has started
+    mig_records: tuple[Record, ...] = ()  # of the instances that HAMi 2.10's plugin has made for it
 
     def as_pending(self) -> PendingPod | None:
         """Return the pod as filter would read it, but for its preferences. None if its request is invalid."""
@@ -73,10 +72,12 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
     phase = status.get("phase", "Pending")
     finished = phase in ("Succeeded", "Failed")
     node = sys.intern(spec.get("nodeName", ""))
+    pod_set = pod_set_of(obj)
     try:
-        request = read_request(spec, annotations, settings)
+        request = read_request(spec, annotations, settings, is_queued=pod_set is not None)
     except RequestError:
         request = None
+    vendors = settings.vendors_named_by(container for _, container in containers_of(spec)) if node else []
     constraints = None
     if not finished:
         # A pod whose request is invalid may be too large to go through again.
@@ -84,7 +85,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         constraints = read_stored_constraints(obj, sys.intern(key.namespace), quota_use)
     booking, problem = None, ""
     if node and not finished:
-        booking, problem = _booking(obj, node, request, constraints, settings)
+        booking, problem = _booking(obj, node, request, constraints, vendors, settings)
     scheduled = find_condition(obj, "PodScheduled") or {}
     deleted = metadata.get("deletionTimestamp")
     time_limit, declared_end = pod_time_limit(obj), None
@@ -96,21 +97,21 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         version=metadata["resourceVersion"],
         node=node,
         request=request,
-        pod_set=pod_set_of(obj),
+        pod_set=pod_set,
         priority=spec.get("priority") or 0,
         created_at=parse_time(metadata["creationTimestamp"]),
         deletion_deadline=parse_time(deleted) if deleted else None,
         ours=spec.get("schedulerName") in profiles,
+        is_pending=phase == "Pending",
         finished=finished,
-        served=phase == "Running"
-        or "startTime" in status  # Only the kubelet writes it, once it has admitted or refused the pod.
-        or not any(v.type_name in annotations.get(v.to_allocate_annotation, "") for v in settings.vendors),
+        served=not any(vendor.behaviour.awaits_plugin(vendor, obj) for vendor in vendors),
         unschedulable=scheduled.get("reason") == "Unschedulable",
         booking=booking,
         problem=problem,
         constraints=constraints,
         time_limit=time_limit,
         declared_end=declared_end,
+        mig_records=made_records(annotations) if booking else (),
     )
 
 
@@ -118,12 +119,13 @@ def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
     """Read the pod of a call from kube-scheduler."""
     metadata, spec = obj["metadata"], obj["spec"]
     namespace = metadata.get("namespace") or "default"
-    request = read_request(spec, annotations_of(obj), settings)
+    pod_set = pod_set_of(obj)
+    request = read_request(spec, annotations_of(obj), settings, is_queued=pod_set is not None)
     return PendingPod(
         uid=metadata.get("uid") or f"{namespace}/{metadata['name']}",
         namespace=namespace,
         request=request.with_constraints(read_stored_constraints(obj, namespace)),
-        pod_set=pod_set_of(obj),
+        pod_set=pod_set,
         preferred=parse_preferred_terms(spec),
         tolerations=parse_tolerations(spec.get("tolerations")),
         time_limit=pod_time_limit(obj),
@@ -139,8 +141,8 @@ def pod_set_of(obj: Json) -> PodSetKey | None:
 
 def allocation_keys(settings: DeviceSettings) -> list[str]:
     """List the annotations that only a scheduler or a device plugin may write."""
-    own = [key for v in settings.vendors for key in (v.to_allocate_annotation, v.allocated_annotation)]
-    return [keys.NODE, keys.TIME, keys.BIND_PHASE, keys.BIND_TIME, keys.MIG_ALLOCATIONS, *own]
+    own = [key for vendor in settings.vendors for key in vendor.allocation_annotations]
+    return [keys.NODE, keys.TIME, keys.BIND_PHASE, keys.BIND_TIME, *own]
 
 
 def _booking(
@@ -148,6 +150,7 @@ def _booking(
     node: str,
     request: PodRequest | None,
     constraints: PodConstraints | None,
+    vendors: list[Vendor],
     settings: DeviceSettings,
 ) -> tuple[Booking, str]:
     """Work out what a bound pod takes, and why its allocation cannot be read, if it cannot.
@@ -159,13 +162,12 @@ def _booking(
     unnamed = []
     units = {}
     problem = ""
-    for vendor in settings.vendors:
+    for vendor in vendors:
         if asking := _counts(spec, vendor):
             count = peak_count((phase, count) for (_, phase), count in asking.items())
             units[vendor.count_resource] = count
-            text = annotations_of(obj).get(vendor.allocated_annotation, "")
             try:
-                allocation += decode_allocation(vendor, text, list(asking))
+                allocation += vendor.behaviour.read_allocation(vendor, obj, list(asking))
             except AllocationError as error:
                 unnamed.append((vendor, count))
                 problem = f"cannot read {vendor.allocated_annotation}: {error}"

@@ -1,6 +1,6 @@
 """The namespaces in which the API server counts cores, and so needs them written on each pod."""
 
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.kube.informers import Informers
 from extender.kube.resources import RESOURCE_QUOTAS
 from extender.values.objects import Json, Key

@@ -1,23 +1,24 @@
 """The pod webhook: HAMi's defaults and refusals, and routing to our scheduler profile."""
 
+from collections.abc import Mapping
+
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
 from extender.consolidation.pods import MOVABLE
 from extender.devices import keys
-from extender.devices.requests import (
-    PodRequest,
+from extender.devices.locks import COMMON_LOCK
+from extender.devices.requests import PodRequest, read_request, unsupported_request
+from extender.devices.slices import (
     RequestError,
-    SliceRequest,
-    is_in_bytes,
-    read_request,
-    unsupported_request,
     written_resource,
     written_resources,
 )
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.templates import copy_json
 from extender.kube.pacing import run_paced
+from extender.placement.ledger.view import LedgerView
+from extender.placement.placer import Placer
 from extender.sync.mode import Mode
 from extender.sync.pods import allocation_keys
 from extender.values.objects import Json, annotations_of, labels_of
@@ -27,6 +28,7 @@ from extender.values.selectors import NodeRulesError, parse_node_rules, parse_pr
 from extender.values.steps import Steps, in_batches
 from extender.webhooks.core_quotas import CoreQuotas
 from extender.webhooks.review import DeniedError, Review
+from extender.webhooks.routing import Routing, asks_for_any
 
 _DEFAULT_SCHEDULER = "default-scheduler"
 
@@ -34,7 +36,14 @@ _DEFAULT_SCHEDULER = "default-scheduler"
 class PodHook:
     """Checks and completes each new pod that asks for cards, and sends it to our scheduler profile."""
 
-    def __init__(self, settings: Settings, mode: Mode, core_quotas: CoreQuotas | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        mode: Mode,
+        core_quotas: CoreQuotas | None = None,
+        placer: Placer[LedgerView] | None = None,
+    ) -> None:
+        self._routing = Routing(settings.devices, placer)
         self._core_quotas = core_quotas
         self._settings = settings
         self._mode = mode
@@ -73,7 +82,7 @@ class PodHook:
             yield from self._write_environment(spec, PodRequest())
             return
         if request.slices:
-            self._write_request(review, request)
+            yield from self._write_request(review, request)
         yield from self._write_environment(spec, request)
 
         # The default scheduler would wait for ever for a node that advertises memory or cores.
@@ -87,8 +96,13 @@ class PodHook:
         self._mode.rewrite(pod, request, review.namespace)
 
     def _check(self, pod: Json, warnings: list[str]) -> Steps[PodRequest | None]:
-        """Read the pod's request, or refuse the pod. None is a pod past our limits that needs no card."""
+        """Read the pod's request, or refuse the pod.
+
+        None is a pod that is past our limits and needs no card, or whose cards are not ours to give.
+        """
         spec = pod["spec"]
+        if spec.get("schedulerName") not in self._our_names and self._routing.is_left_to_own_plugin(spec):
+            return None
         names_our_profile = spec.get("schedulerName") in self._settings.profiles
         try:
             request = self._read_request(pod, warnings)
@@ -121,8 +135,8 @@ class PodHook:
         if self._mode.is_rewritten(pod):
             return True
         for _, container in containers_of(pod["spec"]):
-            for name in self._devices.resources:
-                if written_resource(container, name) not in (None, 0, "0"):
+            for vendor in self._devices.vendors_named_by([container]):
+                if asks_for_any([container], vendor.resources):
                     return True
             yield 0
         return False
@@ -140,23 +154,34 @@ class PodHook:
                 f"only the scheduler writes these, so they were dropped: {', '.join(dropped)}"
             )
 
-    def _write_request(self, review: Review, request: PodRequest) -> None:
-        """Write HAMi's defaults and the vendor's RuntimeClass into a pod with cards."""
+    def _write_request(self, review: Review, request: PodRequest) -> Steps[None]:
+        """Write into a pod with cards HAMi's defaults, our corrections, and what its plugins expect."""
         spec = review.object["spec"]
-        if len({wanted.vendor for wanted in request.slices}) > 1:
+        vendors = {wanted.vendor for wanted in request.slices}
+        if sum(vendor.behaviour.lock == COMMON_LOCK for vendor in vendors) > 1:
             review.warnings.append(
                 "the pod asks for two vendors' cards; it may fail at admission, because the first device "
                 "plugin clears the node lock that the second needs"
             )
         containers = [container for _, container in containers_of(spec)]
         for wanted in request.slices:
-            with_cores = self._must_write_cores(review, wanted.vendor)
-            _write_defaults(containers[wanted.position], wanted, with_implied_cores=with_cores)
-            if wanted.vendor.runtime_class_name:
-                spec.setdefault("runtimeClassName", wanted.vendor.runtime_class_name)
+            vendor, container = wanted.vendor, containers[wanted.position]
+            additions = vendor.behaviour.additions(wanted, container)
+            _write_resources(container, additions.resources)
+            if wanted.has_all_cores and self._must_write_cores(review, vendor):
+                _write_resources(container, {vendor.cores_resource: wanted.cores})
+            for name, value in additions.variables.items():
+                yield from _set_env(container, name, value)
+            if additions.pod_annotations:
+                review.object["metadata"]["annotations"] = {
+                    **annotations_of(review.object),
+                    **additions.pod_annotations,
+                }
+            if vendor.runtime_class_name:
+                spec.setdefault("runtimeClassName", vendor.runtime_class_name)
 
     def _must_write_cores(self, review: Review, vendor: Vendor) -> bool:
-        """Whether the 100 cores that a whole card implies must be written on the pod.
+        """Whether the cores that a whole card implies must be written on the pod.
 
         As a rule they are not: no node advertises cores, so an autoscaler would add no node for the pod.
         """
@@ -172,14 +197,24 @@ class PodHook:
     def _write_environment(self, spec: Json, request: PodRequest) -> Steps[None]:
         """Set the variables through which HAMi's configuration reaches the containers."""
         for vendor in self._devices.vendors:
+            if not vendor.priority_resource and not vendor.sets_variables_everywhere:
+                continue
+            names = vendor.variables
+            hides_cards = vendor.overwrite_env and (
+                vendor.routes_whole_cards or self._routing.has_only_hami_plugins(vendor)
+            )
             with_cards = {wanted.position for wanted in request.slices if wanted.vendor is vendor}
             for position, (_, container) in enumerate(containers_of(spec)):
                 if (priority := written_resource(container, vendor.priority_resource)) is not None:
-                    yield from _set_env(container, "CUDA_TASK_PRIORITY", str(parse_amount("", priority)))
+                    yield from _set_env(container, names.priority, str(parse_amount("", priority)))
                 if vendor.core_policy in ("force", "disable"):
-                    yield from _set_env(container, "GPU_CORE_UTILIZATION_POLICY", vendor.core_policy)
-                if vendor.overwrite_env and position not in with_cards:
-                    yield from _set_env(container, "NVIDIA_VISIBLE_DEVICES", "none")
+                    yield from _set_env(container, names.core_policy, vendor.core_policy)
+                if (
+                    hides_cards
+                    and position not in with_cards
+                    and not _may_have_other_cards(vendor, container)
+                ):
+                    yield from _set_env(container, names.visible_devices, names.no_devices)
                 yield 0
 
 
@@ -213,22 +248,18 @@ def _check_unprivileged(spec: Json) -> None:
             )
 
 
-def _write_defaults(container: Json, wanted: SliceRequest, *, with_implied_cores: bool) -> None:
-    """Write into a container's resources what HAMi's defaults and our corrections have made of them."""
-    vendor, written = wanted.vendor, written_resources(container)
-    changes = {}
-    if vendor.count_resource not in written:
-        changes[vendor.count_resource] = wanted.count
-    if wanted.cores == 100 and (with_implied_cores or vendor.cores_resource in written):
-        changes[vendor.cores_resource] = 100
-    if vendor.memory_factor == 1 and is_in_bytes(written.get(vendor.memory_resource, 0)):
-        changes[vendor.memory_resource] = wanted.memory_mib
-    for part in ("limits", "requests"):  # Kubernetes wants the two equal for an extended resource.
-        if changes:
-            resources = container["resources"]
-            resources[part] = (resources.get(part) or {}) | {
-                name: str(value) for name, value in changes.items()
-            }
+def _write_resources(container: Json, amounts: Mapping[str, int]) -> None:
+    resources = container["resources"]
+    for part in ("limits", "requests") if amounts else ():  # Kubernetes wants the two equal for these.
+        resources[part] = (resources.get(part) or {}) | {
+            name: str(amount) for name, amount in amounts.items()
+        }
+
+
+def _may_have_other_cards(vendor: Vendor, container: Json) -> bool:
+    """Whether the container asks for another of the maker's chips, all of which share one variable."""
+    prefix = vendor.variables.shared_with
+    return bool(prefix) and any(name.startswith(prefix) for name in written_resources(container))
 
 
 def _set_env(container: Json, name: str, value: str) -> Steps[None]:
@@ -240,7 +271,8 @@ def _set_env(container: Json, name: str, value: str) -> Steps[None]:
         same_name += [each for each in batch if each.get("name") == name]
         others += [each for each in batch if each.get("name") != name]
         yield 1
-    if same_name != [variable]:
+    # The API server leaves out an empty value.
+    if [{"value": "", **each} for each in same_name] != [variable]:
         container["env"] = [*others, variable]
 
 

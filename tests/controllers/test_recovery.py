@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.kube.resources import NODES, PODS, WORKLOAD_PRIORITY_CLASSES
 from extender.queueing import keys
 from tests.controllers.admission import add_queue, pending, start

@@ -4,7 +4,8 @@ import pytest
 
 from extender.devices.allocations import AllocationError, decode_allocation, encode_allocation, usage_of
 from extender.devices.inventory import read_node
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.values.requests import ContainerPhase
 
 INIT, SIDECAR, APP = ContainerPhase

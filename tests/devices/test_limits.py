@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from extender.devices import allocations, filters, requests
-from extender.devices.inventory import MAX_FIGURE
-from extender.devices.requests import RequestError, read_request
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.cards import MAX_FIGURE
+from extender.devices.requests import read_request
+from extender.devices.settings import DeviceSettings
+from extender.devices.slices import RequestError
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.sync.pods import read_pod
 from extender.values.objects import Key
 from tests.harness import container, pod
@@ -74,7 +76,7 @@ def test_a_request_past_a_limit_is_refused_by_name(asked, message):
 @pytest.mark.parametrize("asked", [asked for asked, _ in PAST_A_LIMIT], ids=IDS)
 def test_a_bound_pod_past_a_limit_is_charged_its_slices(asked):
     charged = booking(**asked)
-    assert charged.usage == ((NVIDIA, "GPU-a", 1, 1000, 10),)
+    assert charged.usage == ((NVIDIA, "GPU-a", 1, 1000, 10, ()),)
     assert max(amount for _, amount in charged.host) <= requests.MAX_HOST_AMOUNT
 
 
@@ -121,7 +123,7 @@ def test_warnings_are_bounded():
 
 def test_forged_figures_fill_their_card_without_overflow():
     charged = booking("GPU-a,NVIDIA,9999999999,9999999999:" * 1000, gpu=1)
-    assert charged.usage == ((NVIDIA, "GPU-a", 1000, MAX_FIGURE, MAX_FIGURE),)
+    assert charged.usage == ((NVIDIA, "GPU-a", 1000, MAX_FIGURE, MAX_FIGURE, ()),)
 
 
 @pytest.mark.parametrize(

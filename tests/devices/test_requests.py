@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 
 from extender.devices.cards import CardKind
-from extender.devices.requests import RequestError, read_request
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.requests import read_request
+from extender.devices.settings import DeviceSettings
+from extender.devices.slices import RequestError
+from extender.devices.vendors.nvidia import NVIDIA
 from tests.harness import container, pod
 
 

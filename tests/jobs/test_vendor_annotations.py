@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from extender.config.settings import ConfigPaths, load_settings
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.jobs.framework.pods import read_pod
 from extender.queueing.model.templates import TemplateReader
 from tests.harness import pod

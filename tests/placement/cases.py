@@ -1,7 +1,7 @@
 """Random nodes and pods for the oracle, and the Kubernetes objects through which the product sees them."""
 
 from extender.devices.inventory import read_node
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.engine import Engine
 from extender.placement.settings import PlacementSettings
 from extender.queueing.settings import QueueingSettings
@@ -129,7 +129,7 @@ def assignment_of(node, pod, placement):
     given = {each.position: each.slices for each in placement.allocation}
     assignment = []
     for position, container in enumerate(pod.containers):
-        sizes = {uuid: (memory, cores) for uuid, memory, cores in given.get(position, ())}
+        sizes = {uuid: (memory, cores) for uuid, memory, cores, _ in given.get(position, ())}
         cards = tuple(card for card in node.cards if card.uuid in sizes)
         assert sizes == {card.uuid: container.size_on(card) for card in cards}
         assignment.append(cards)

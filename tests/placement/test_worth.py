@@ -4,7 +4,7 @@ import pytest
 
 from extender.devices.allocations import CardUse
 from extender.devices.cards import Card, CardKind, Node
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.worth import cards_worth
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from extender.config.settings import ConfigPaths, load_settings
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.queueing.model.card_memory import units_per_mib
 from extender.queueing.model.queue_warnings import queue_warnings
 from extender.queueing.model.queues import Quota, read_cluster_queue, read_cohort

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from extender.devices.allocations import CardUse
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.placement.ledger.bookings import Booking
 from extender.queueing.model.phases import Phase
 from tests.queueing.objects import GPU, MEMORY

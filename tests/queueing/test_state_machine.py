@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 from extender.devices.allocations import CardUse
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.placement.ledger.bookings import Booking
 from extender.placement.ledger.entries import BookingState, PodOwner
 from extender.queueing.admission import retries

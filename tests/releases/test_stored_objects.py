@@ -12,7 +12,7 @@ import pytest
 from extender.config.settings import ConfigPaths, load_settings
 from extender.controllers.jobs.cache import JobCache
 from extender.controllers.jobs.feeder import Feeder
-from extender.devices.vendors import DeviceSettings
+from extender.devices.settings import DeviceSettings
 from extender.jobs.framework.flavors import read_flavor
 from extender.jobs.framework.reconciler import ReconcileContext, next_action
 from extender.jobs.framework.scope import Scope

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.replay.objects import node_object
 from tests.harness import pod
 from tests.replay.commands import failure, results

@@ -7,7 +7,8 @@ import re
 
 import pytest
 
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.replay.comparison import Comparison, ReplayPlan
 from extender.replay.contenders import POLICIES, named
 from extender.replay.generated import generate

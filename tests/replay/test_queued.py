@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.replay.objects import node_object
 from tests.harness import pod
 from tests.replay.commands import failure, results, warnings

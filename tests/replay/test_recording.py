@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from extender.consolidation.pods import MOVABLE
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.kube.resources import PODS
 from extender.replay.objects import node_object
 from extender.replay.recording import read_recording

@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.devices.locks import COMMON_LOCK
 from extender.kube.errors import UncertainError
 from extender.kube.resources import PODS
 from extender.sandbox import keys
@@ -66,7 +67,9 @@ async def test_undoing_a_bind_leaves_the_lock_of_a_replacement_with_the_same_nam
     # Taken as a bind takes it: the sweep would clear a lock that no bind stands behind.
     async with (
         running_binder(client) as (binder, _),
-        binder.locks.taken(node, key, uid, vendors=1, on_progress=lambda: None),
+        binder.locks[COMMON_LOCK].taken(
+            node, key, uid, is_outlasted=False, must_wait=lambda: False, on_progress=lambda: None
+        ),
     ):
         with pytest.raises(BindError, match="is gone"):
             await binder.bind(key, "uid-of-the-pod-before", node)

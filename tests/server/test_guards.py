@@ -3,7 +3,7 @@
 import pytest
 
 from extender.devices import keys as device_keys
-from extender.devices.vendors import NVIDIA
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.dra import pods as dra
 from extender.kube.errors import ForbiddenError
 from extender.kube.resources import JOBS, NODES, PODS, POLICIES

@@ -10,7 +10,8 @@ from http.client import HTTPSConnection
 import pytest
 
 from extender.config.settings import ConfigPaths, load_settings
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.kube.errors import ApiError
 from extender.kube.resources import MUTATING_WEBHOOKS
 from extender.sync.mode import DevicePluginMode

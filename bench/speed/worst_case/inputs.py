@@ -21,7 +21,9 @@ from extender.config.files import ConfigError, validate
 from extender.config.settings import ConfigPaths, load_settings
 from extender.devices import allocations, filters, requests
 from extender.devices.cards import CardKind
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.settings import DeviceSettings
+from extender.devices.slices import RequestError
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.kube.large_json import decode_in_steps
 from extender.kube.pacing import run_paced
 from extender.replay.comparison import Comparison, ReplayPlan
@@ -69,12 +71,12 @@ def _sized_container(number: int) -> Json:
 
 def absurd_count(exponent: int) -> Case:
     container = {"name": "main", "resources": {"limits": {NVIDIA.count_resource: f"1e{exponent}"}}}
-    return _refused(requests.RequestError, NVIDIA.count_resource, partial(_read, [container], {}))
+    return _refused(RequestError, NVIDIA.count_resource, partial(_read, [container], {}))
 
 
 def too_many_types(count: int) -> Case:
     annotations = {NVIDIA.use_type_annotation: ",".join(f"T{n}" for n in range(count))}
-    return _refused(requests.RequestError, str(filters.MAX_TYPES), partial(_read, [_ONE_CARD], annotations))
+    return _refused(RequestError, str(filters.MAX_TYPES), partial(_read, [_ONE_CARD], annotations))
 
 
 def most_types(count: int) -> Case:

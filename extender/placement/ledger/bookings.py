@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from extender.devices.allocations import Allocation, CardUse, usage_of
-from extender.devices.cards import Node
+from extender.devices.cards import CardKind, Node
 from extender.devices.fit import Room, empty_room
+from extender.devices.instances import BLOCKED, can_join, occupied_by
 from extender.devices.requests import HostRequest, PodRequest
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.values.pod_rules import PodConstraints
-
-_FULL = Room(0, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,23 +53,24 @@ def placement_on(node: Node, request: PodRequest, allocation: Allocation, namesp
 
 def rooms_left(node: Node, bookings: Iterable[Booking]) -> list[Room]:
     """Work out what the bookings leave free on each of the node's cards."""
-    rooms = {card.uuid: empty_room(card.kind) for card in node.cards}
+    kinds = {card.uuid: card.kind for card in node.cards}
+    rooms = {uuid: empty_room(kind) for uuid, kind in kinds.items()}
     unnamed: dict[Vendor, int] = {}
     for booking in bookings:
-        for vendor, uuid, slots, memory_mib, cores in booking.usage:
-            if uuid in rooms:
-                rooms[uuid] = rooms[uuid].less(memory_mib, cores, slots)
-            elif any(card.kind.whole_only and card.kind.vendor is vendor for card in node.cards):
+        for use in booking.usage:
+            if use.uuid in rooms:
+                rooms[use.uuid] = rooms[use.uuid].less(kinds[use.uuid], use)
+            elif any(kind.whole_only and kind.vendor is use.vendor for kind in kinds.values()):
                 # The node has changed to the vendor's own plugin since, but the pod still uses a card.
-                unnamed[vendor] = unnamed.get(vendor, 0) + 1
+                unnamed[use.vendor] = unnamed.get(use.vendor, 0) + 1
         for vendor, count in booking.unnamed:
             unnamed[vendor] = unnamed.get(vendor, 0) + count
     if unnamed:
-        for card in node.cards:
-            if unnamed.get(card.kind.vendor, 0) > 0:
-                rooms[card.uuid] = _FULL
-                if card.kind.whole_only:
-                    unnamed[card.kind.vendor] -= 1
+        for uuid, kind in kinds.items():
+            if unnamed.get(kind.vendor, 0) > 0:
+                if kind.is_chosen_by_plugin and rooms[uuid].slots > 0:
+                    unnamed[kind.vendor] -= 1
+                rooms[uuid] = Room(0, 0, 0, BLOCKED if kind.has_instances else 0)
     return list(rooms.values())
 
 
@@ -96,20 +96,30 @@ def cards_still_fit(node: Node, rooms: Sequence[Room], booking: Booking) -> bool
         for card, room in zip(node.cards, rooms, strict=True)
         if not card.kind.unusable
     }
-    for _, uuid, slots, memory_mib, cores in booking.usage:
-        if uuid not in usable:
-            return False
-        kind, room = usable[uuid]
-        # A card's users as (containers, cores). One container with all 100 cores tolerates no other.
-        users = (slots, cores), (kind.slots - room.slots, kind.cores - room.cores)
-        shared_exclusive = kind.cores == 100 and room.slots < kind.slots and (1, 100) in users
-        if shared_exclusive or min(room.less(memory_mib, cores, slots)) < 0:
-            return False
+    if not all(use.uuid in usable and _use_fits(*usable[use.uuid], use) for use in booking.usage):
+        return False
     return all(
-        sum(kind.vendor is vendor and kind.whole_only and room.slots > 0 for kind, room in usable.values())
+        sum(
+            kind.vendor is vendor and kind.is_chosen_by_plugin and room.slots > 0
+            for kind, room in usable.values()
+        )
         >= count
         for vendor, count in booking.unnamed
     )
+
+
+def _use_fits(kind: CardKind, room: Room, use: CardUse) -> bool:
+    if kind.has_instances and not can_join(room.occupied, occupied_by(use.instances)):
+        return False
+    if kind.geometry is not None:  # The node may have changed its mode or its profiles since.
+        can_be_made = bool(use.instances) and all(map(kind.geometry.profile_of, use.instances))
+        return can_be_made and use.slots <= room.slots
+    # A card's users as (containers, cores). One container with all the cores tolerates no other.
+    users = (use.slots, use.cores), (kind.slots - room.slots, kind.cores - room.cores)
+    has_exclusive_user = kind.cores == kind.vendor.cores_per_card and (1, kind.cores) in users
+    if (has_exclusive_user and room.slots < kind.slots) or any(each.is_mig for each in use.instances):
+        return False
+    return min(room.less(kind, use)) >= 0
 
 
 def could_be_given(node: Node, rooms: Sequence[Room], request: PodRequest, booking: Booking) -> bool:
@@ -119,11 +129,13 @@ def could_be_given(node: Node, rooms: Sequence[Room], request: PodRequest, booki
     """
     if not cards_still_fit(node, rooms, booking):
         return False
-    wants_idle = any(wanted.filter.mutex or wanted.cores == 100 for wanted in request.slices)
+    wants_idle = any(wanted.filter.mutex for wanted in request.slices)
+    wants_all_cores = any(wanted.has_all_cores for wanted in request.slices)
     used = {use.uuid for use in booking.usage}
     for card, room in zip(node.cards, rooms, strict=True):
         is_shared = card.uuid in used and room.slots < card.kind.slots
-        if is_shared and (wants_idle or (card.kind.cores and room.cores <= 0)):
+        lacks_cores = wants_all_cores or (card.kind.cores > 0 and room.cores <= 0)
+        if is_shared and (wants_idle or (lacks_cores and card.kind.geometry is None)):
             return False
     return True
 
@@ -137,9 +149,10 @@ def combined(bookings: Sequence[Booking]) -> Booking:
         host.update(dict(booking.host))
         unnamed.update(dict(booking.unnamed))
         for use in booking.usage:
-            _, _, slots, memory_mib, cores = usage.get(use.uuid, (None, None, 0, 0, 0))
-            total = slots + use.slots, memory_mib + use.memory_mib, cores + use.cores
-            usage[use.uuid] = CardUse(use.vendor, use.uuid, *total)
+            before = usage.get(use.uuid) or CardUse(use.vendor, use.uuid, 0, 0, 0)
+            total = before.slots + use.slots, before.memory_mib + use.memory_mib, before.cores + use.cores
+            instances = tuple(sorted({*before.instances, *use.instances}))
+            usage[use.uuid] = CardUse(use.vendor, use.uuid, *total, instances)
     return replace(
         bookings[0], host=tuple(host.items()), usage=tuple(usage.values()), unnamed=tuple(unnamed.items())
     )

@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from extender.devices.cards import Node
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.bookings import Booking, cards_still_fit, rooms_left
-from extender.placement.ledger.columns import Cards, fixed_fields
 from extender.placement.ledger.entries import TRANSITIONS, BookingState, Entry, Owner
 from extender.placement.ledger.namespace_usage import NamespaceUsage
 from extender.placement.ledger.simulation import Simulation
@@ -56,8 +55,7 @@ class Ledger(LedgerView):
         self._widen_columns_for(node)
         self._clear_row(row)
         if node.cards:
-            fixed = [fixed_fields(self.table.kind_index(card.kind), card) for card in node.cards]
-            self._cards.fixed[:, : len(fixed), row] = np.array(fixed).T
+            self._cards.set_cards(row, node.cards, [self.table.kind_index(card.kind) for card in node.cards])
         self._mark_changed(node.name)
         self._bus.publish(RoomChanged(node.name))
 
@@ -152,12 +150,14 @@ class Ledger(LedgerView):
         for column in self._host.values():
             column[row] = 0
         self._unreadable.pop(row, None)
+        self._losing_instances.discard(row)
 
     def _widen_columns_for(self, node: Node) -> None:
         width, rows = self._cards.kind.shape
         more_cards, more_rows = max(0, len(node.cards) - width), len(self.nodes) - rows
-        if more_cards or more_rows:
-            self._cards = Cards(np.pad(self._cards.block, ((0, 0), (0, more_cards), (0, more_rows))))
+        all_fields = any(card.group or card.kind.has_instances for card in node.cards)
+        if more_cards or more_rows or (all_fields and self._cards.divisions is None):
+            self._cards = self._cards.widened(more_cards, more_rows, all_fields=all_fields)
             self._host = {resource: np.pad(column, (0, more_rows)) for resource, column in self._host.items()}
             self.changed_at = np.pad(self.changed_at, (0, more_rows))
         for resource in node.allocatable.keys() - self._host.keys():

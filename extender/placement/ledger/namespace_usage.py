@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 from extender.devices.cards import Node
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.bookings import Booking
 
 
@@ -43,7 +43,7 @@ class NamespaceUsage:
         for name, count in self._unnamed.get((namespace, vendor), {}).items():
             node = find_node(name)
             for card in node.cards if node else ():
-                if card.kind.whole_only and card.kind.vendor is vendor:
+                if card.kind.is_chosen_by_plugin and card.kind.vendor is vendor:
                     memory_mib += count * card.kind.memory_mib
                     cores += count * card.kind.cores
                     break

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from extender.devices.cards import Card, CardKind, Node
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.columns import Amounts, Mask, Rows
 from extender.values.selectors import Taint
 
@@ -19,7 +19,7 @@ RowSet = int
 
 
 class _Shape(NamedTuple):
-    cards: tuple[tuple[CardKind, int], ...]  # with their NUMA nodes
+    cards: tuple[tuple[CardKind, int, int], ...]  # with their NUMA nodes and groups
     problems: tuple[tuple[Vendor, str], ...]
 
 
@@ -124,10 +124,10 @@ class NodeTable:
         return self._spare_rows.pop()
 
     def _shape_index(self, node: Node) -> int:
-        shape = _Shape(tuple((card.kind, card.numa) for card in node.cards), node.problems)
+        shape = _Shape(tuple((card.kind, card.numa, card.group) for card in node.cards), node.problems)
         index = self._shape_indexes.setdefault(shape, len(self.shapes))
         if index == len(self.shapes):
-            cards = tuple(Card(f"#{n}", n, kind, numa) for n, (kind, numa) in enumerate(shape.cards))
+            cards = tuple(Card(f"#{n}", n, *card) for n, card in enumerate(shape.cards))
             self.shapes.append(Node("", cards, problems=node.problems))
         return index
 

@@ -5,17 +5,18 @@ adjusted, so they cannot drift, and it does not matter whether a pod or its node
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
 from extender.devices.cards import CardKind, Node
 from extender.devices.fit import Room
+from extender.devices.instances import NO_LAYOUT
 from extender.devices.requests import HostRequest, PodRequest
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.anti_affinity import AntiAffinityIndex, Namespaces
 from extender.placement.ledger.bookings import Booking, host_left, rooms_left
-from extender.placement.ledger.columns import FIELDS, Amounts, Cards, Mask, free_fields
+from extender.placement.ledger.columns import FIELDS, Amounts, Cards, Mask
 from extender.placement.ledger.entries import Entry, Owner
 from extender.placement.ledger.namespace_usage import NamespaceUsage
 from extender.placement.ledger.node_table import NodeTable
@@ -48,6 +49,7 @@ class LedgerView:
         self._by_node: dict[str, Mapping[Owner, Entry]] = {}
         self._namespace_usage = NamespaceUsage()
         self._unreadable: dict[int, set[Vendor]] = {}
+        self._losing_instances: set[int] = set()
         self._stale: set[int] = set()
 
     @property
@@ -91,7 +93,7 @@ class LedgerView:
 
     def rooms_at(self, row: int) -> list[Room]:
         """Return what is free on each of a node's cards."""
-        return [Room(*free) for free in self.cards.free[:, : len(self.node_at(row).cards), row].T.tolist()]
+        return self.cards.rooms(row, len(self.node_at(row).cards))
 
     def namespace_use(self, namespace: str, vendor: Vendor) -> tuple[int, int]:
         """Return the MiB and cores that a namespace has booked of a vendor's cards."""
@@ -125,6 +127,25 @@ class LedgerView:
         vendors = {wanted.vendor for wanted in request.slices}
         return [row for row, blocked in self._unreadable.items() if not blocked.isdisjoint(vendors)]
 
+    def instances_leaving_until(self, name: str) -> float:
+        """Return until when a terminating pod may keep an instance that the node's plugin made for it.
+
+        HAMi 2.10's plugin tries to destroy such an instance before it makes another, and fails the new pod
+        if it is still in use.
+        """
+        until = 0.0
+        for entry in self.entries_on(name).values():
+            if entry.leaving_until > until:
+                instances = (each for use in entry.booking.usage for each in use.instances)
+                if any(each.is_mig and each.layout == NO_LAYOUT for each in instances):
+                    until = entry.leaving_until
+        return until
+
+    def rows_losing_instances(self) -> Collection[int]:
+        """List the rows that have an `instances_leaving_until`."""
+        self._refresh()
+        return self._losing_instances
+
     def constrains(self, request: PodRequest) -> bool:
         """Whether the pod has hard constraints, or some booking's anti-affinity may keep it away.
 
@@ -151,6 +172,7 @@ class LedgerView:
         self._by_node = other._by_node.copy()
         self._namespace_usage = other._namespace_usage.copy()
         self._unreadable = other._unreadable.copy()
+        self._losing_instances = other._losing_instances.copy()
         self.namespaces = other.namespaces
         self.anti_affinity = other.anti_affinity.copy()
 
@@ -188,13 +210,16 @@ class LedgerView:
         while self._stale:
             row = self._stale.pop()
             self._unreadable.pop(row, None)
+            self._losing_instances.discard(row)
             node = self.table.nodes[row]
             if node is None:
                 continue
             bookings = self.bookings_on(node.name)
-            self._cards.free[:, : len(node.cards), row] = free_fields(rooms_left(node, bookings))
+            self._cards.set_rooms(row, node.cards, rooms_left(node, bookings))
+            if self._cards.divisions and self.instances_leaving_until(node.name):
+                self._losing_instances.add(row)
             if unnamed := {vendor for booking in bookings for vendor, _ in booking.unnamed}:
-                sliced = {card.kind.vendor for card in node.cards if not card.kind.whole_only}
+                sliced = {card.kind.vendor for card in node.cards if not card.kind.is_chosen_by_plugin}
                 if unnamed & sliced:
                     self._unreadable[row] = unnamed & sliced
             for resource, left in host_left(node, bookings).items():

@@ -3,7 +3,7 @@
 from typing import Protocol, Self
 
 from extender.devices.preferences import Preferences
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Cards, Floats
 from extender.placement.ledger.view import LedgerView

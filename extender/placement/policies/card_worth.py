@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.devices.cards import CardKind
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.ledger.columns import Cards, Ints
 from extender.placement.policies.demand import WHOLE, Demand, SliceShape
 from extender.placement.policies.footprints import footprints
@@ -72,14 +72,17 @@ class CardWorth:
     worths: Worths  # [kind, level of cores, level of memory]
     cores: _Axis
     memory: _Axis
+    prices: Worths  # by kind. They are in `worths` already, but MIG cards have their worths elsewhere.
 
     def priced(self, prices: Worths) -> "CardWorth":
-        return replace(self, worths=self.worths * prices[:, None, None])
+        return replace(self, worths=self.worths * prices[:, None, None], prices=self.prices * prices)
 
     def now(self, cards: Cards) -> Worths:
         """Look up each card's worth as it is."""
         usable = (cards.free_slots > 0) & (cards.free_cores >= 0) & (cards.free_memory_mib >= 0)
-        return self._look_up(cards.kind, cards.free_cores, cards.free_memory_mib) * usable
+        return self._with_mig(
+            cards, self._look_up(cards.kind, cards.free_cores, cards.free_memory_mib) * usable
+        )
 
     def after(self, cards: Cards, wanted: SliceRequest) -> Worths:
         """Look up each card's worth if it took the slice. That means nothing where the slice does not fit."""
@@ -88,6 +91,15 @@ class CardWorth:
         memory_mib = cards.free_memory_mib - wanted.memory_on(cards.memory_mib)
         worths = self._look_up(cards.kind, cards.free_cores - wanted.cores, memory_mib)
         worths *= cards.free_slots > 1
+        return self._with_mig(cards, worths, wanted)
+
+    def _with_mig(self, cards: Cards, worths: Worths, given: SliceRequest | None = None) -> Worths:
+        """Put in the worths of MIG cards, which depend on where their instances lie."""
+        if cards.divisions and (is_mig := cards.is_mig) is not None:
+            of_mig = cards.divisions.worth(given).take(cards.division) * self.prices.take(
+                cards.kind, mode="clip"
+            )
+            np.copyto(worths, of_mig, where=is_mig)
         return worths
 
     def _look_up(self, kind: Ints, cores: Ints, memory_mib: Ints) -> Worths:
@@ -105,9 +117,12 @@ def build_card_worth(demand: Demand, kind_count: int) -> Generator[None, None, C
         np.zeros((kind_count, _LEVELS, _LEVELS), np.float32),
         _Axis(kind_count, max((kind.cores for kind in kinds.values()), default=0), bits=10),
         _Axis(kind_count, max((kind.memory_mib for kind in kinds.values()), default=0), bits=18),
+        np.ones(kind_count, np.float32),
     )
     solved: dict[object, _Solved] = {}
     for index, kind in kinds.items():
+        if kind.geometry is not None:
+            continue
         yield
         shapes = demand.shapes[index] | {WHOLE: demand.shapes[index].get(WHOLE, 0) + _WHOLE_PRIOR}
         memory, offers = _offers(kind, downsample(shapes, _SHAPES, lambda shape: shape))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from extender.devices.cards import CardKind
 from extender.devices.fit import empty_room, has_room, kind_is_eligible
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.search.greedy import steady_slices
 
 Kinds = tuple[int, ...]  # indexes into `NodeTable.kinds`, all of one vendor
@@ -24,10 +25,10 @@ class SliceShape(NamedTuple):
     def size_on(self, kind: CardKind) -> float:
         """Measure the slice in cards. One with no compute limit counts by its memory alone."""
         memory = self.memory_mib / kind.memory_mib if self.memory_mib else self.percentage / 100
-        return (memory + self.cores / kind.cores) / 2 if self.cores and self != WHOLE else memory
+        return (memory + self.cores / kind.cores) / 2 if self.cores and kind.cores else memory
 
 
-WHOLE = SliceShape(0, 100, 100)
+WHOLE = SliceShape(0, 100, 0)  # It takes all the cores too, however many a card has.
 
 
 class HostDemand(NamedTuple):
@@ -89,7 +90,7 @@ class Demand:
             for index in kinds:
                 self.shapes[index][shape] += weight
             self.host_demands[HostDemand(size, cpu // count, memory // count)] += weight
-            if wanted.whole or wanted.cores == 100 or wanted.filter.mutex:
+            if wanted.whole or wanted.has_all_cores or wanted.filter.mutex:
                 idle[kinds] += wanted.count
         for kinds, cards in idle.items():
             if cards > 1:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from extender.devices.preferences import Preferences
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Amounts, Cards, Floats
 from extender.placement.ledger.view import LedgerView

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from itertools import combinations
 
 from extender.devices.cards import Node
-from extender.devices.requests import SliceRequest
-from extender.placement.search.containers import MAX_STEPS, Choice, choices_in_order
+from extender.devices.slices import SliceRequest
+from extender.placement.search.choices import Choice, choices_in_order
+from extender.placement.search.containers import MAX_STEPS
 
 
 def choices_by_links(node: Node, wanted: SliceRequest, candidates: list[int]) -> Iterable[Choice]:

@@ -13,7 +13,8 @@ from typing import Self
 import numpy as np
 
 from extender.devices.preferences import Preferences
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Cards, Floats, per_node
 from extender.placement.ledger.view import LedgerView

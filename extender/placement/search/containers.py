@@ -5,18 +5,23 @@ order does: the largest container first, each on the cards with the least free m
 
 An init container shares its cards with the next container that has any, as far as their counts allow. The
 kubelet passes its units on, and a plugin with `enablegetpreferredallocation` follows the kubelet, not us.
+On MIG cards it needs instances of its own instead, since the plugin keeps those until the pod ends.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import chain
+from typing import NamedTuple
 
 from extender.devices.allocations import Allocation, ContainerSlices, Slice, usage_of
 from extender.devices.cards import Node
-from extender.devices.fit import Room, has_room, is_eligible
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.fit import Room, has_room, is_eligible, only_slice, share_of_count, ways_to_cut
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
+from extender.devices.vendors.protocol import Sharing
 from extender.placement.resource_quotas import Allowance
+from extender.placement.search.choices import Choice, choices_in_order
 from extender.values.requests import ContainerPhase
 
 # A step is to try one small set of cards for one container. Other work counts as the steps that it is worth.
@@ -24,7 +29,6 @@ MAX_STEPS = 2000
 _CARDS_PER_STEP = 4
 _STEPS_PER_RANKING = 40
 
-Choice = tuple[int, ...]  # positions in `Node.cards`
 # Given the cards that have room, yields the sets of them to try, best first.
 Chooser = Callable[[SliceRequest, Sequence[Room], list[int]], Iterable[Choice]]
 
@@ -51,15 +55,6 @@ def packing_order(request: PodRequest) -> list[SliceRequest]:
         request.slices,
         key=lambda s: (s.phase is ContainerPhase.INIT, s.cores > 0, -s.percentage, -s.memory_mib, -s.cores),
     )
-
-
-def choices_in_order(node: Node, wanted: SliceRequest, candidates: Sequence[int]) -> Iterator[Choice]:
-    """Yield the sets of candidates that could serve a container, those with earlier candidates first."""
-    if not wanted.filter.numa_bind:
-        yield from combinations(candidates, wanted.count)
-        return
-    for numa in dict.fromkeys(node.cards[card].numa for card in candidates):
-        yield from combinations([card for card in candidates if node.cards[card].numa == numa], wanted.count)
 
 
 def allocations(
@@ -104,6 +99,13 @@ def _is_within(allowance: Allowance, allocation: Allocation) -> bool:
     )
 
 
+class _Given(NamedTuple):
+    """What the search has given to one container."""
+
+    cards: Choice
+    slices: tuple[Slice, ...]  # one for each of `cards`
+
+
 class _Search:
     """A depth-first search that gives one container its cards at each level."""
 
@@ -117,9 +119,10 @@ class _Search:
     ) -> None:
         self._node = node
         self._rooms_at_start = rooms
+        self._mig_vendors = {card.kind.vendor for card in node.cards if card.kind.geometry is not None}
         # An init container is placed after the one that it shares with, so they go from last to first.
-        self._inits = [each for each in reversed(request.slices) if each.phase is ContainerPhase.INIT]
-        running = [each for each in packing_order(request) if each.phase is not ContainerPhase.INIT]
+        self._inits = [each for each in reversed(request.slices) if self._passes_room_on(each)]
+        running = [each for each in packing_order(request) if not self._passes_room_on(each)]
         self._order = running + self._inits
         self._allowance = allowance
         self._chooser = chooser
@@ -127,7 +130,7 @@ class _Search:
         self._eligible: dict[tuple[object, ...], list[int]] = {}
         self.steps = 0
 
-    def walk(self, rooms: Sequence[Room], chosen: list[Choice]) -> Iterator[Allocation]:
+    def walk(self, rooms: Sequence[Room], chosen: list[_Given]) -> Iterator[Allocation]:
         """Yield the ways to serve the containers that come after those which have `chosen` their cards."""
         if len(chosen) == len(self._order):
             self.steps += len(chosen)
@@ -136,23 +139,66 @@ class _Search:
                 yield allocation
             return
         wanted = self._order[len(chosen)]
-        cards = self._node.cards
-        self.steps += len(cards) // _CARDS_PER_STEP
-        free = self._rooms_during(wanted, chosen) if wanted.phase is ContainerPhase.INIT else rooms
-        candidates = [i for i in self._eligible_for(wanted) if has_room(cards[i].kind, free[i], wanted)]
+        self.steps += len(self._node.cards) // _CARDS_PER_STEP
+        passes_room_on = self._passes_room_on(wanted)
+        free = self._rooms_during(wanted, chosen) if passes_room_on else rooms
+        candidates = self._candidates(wanted, free, chosen)
         if len(candidates) < wanted.count:
             return
         tried = set()
         for choice in self._choices(wanted, free, candidates, chosen):
-            self.steps += 1 + len(choice) * (4 + len(chosen)) // 16
-            if self.steps > MAX_STEPS and not self._is_greedy:
+            if not self._take_step(choice, chosen):
                 return
-            signature = tuple(sorted(self._signature(card, chosen) for card in choice))
-            if signature not in tried:
-                tried.add(signature)
-                after = rooms if wanted.phase is ContainerPhase.INIT else self._given(rooms, wanted, choice)
-                yield from self.walk(after, [*chosen, choice])
+            signature = tuple(sorted(self._signature(card, free, choice, chosen) for card in choice))
+            if signature in tried:
+                continue
+            tried.add(signature)
+            for way, slices in enumerate(self._ways_to_cut(wanted, free, choice)):
+                if way and not self._take_step(choice, chosen):
+                    return
+                given = _Given(choice, slices)
+                yield from self.walk(rooms if passes_room_on else self._less(rooms, given), [*chosen, given])
                 self._is_greedy = False
+
+    def _take_step(self, choice: Choice, chosen: list[_Given]) -> bool:
+        """Count the trying of one set of cards, and say whether the search may go on."""
+        self.steps += 1 + len(choice) * (4 + len(chosen)) // 16
+        return self.steps <= MAX_STEPS or self._is_greedy
+
+    def _passes_room_on(self, wanted: SliceRequest) -> bool:
+        return wanted.phase is ContainerPhase.INIT and wanted.vendor not in self._mig_vendors
+
+    def _candidates(self, wanted: SliceRequest, free: Sequence[Room], chosen: list[_Given]) -> list[int]:
+        """List the cards that have room for a container, and that the pod's other containers leave it."""
+        cards = self._node.cards
+        candidates = [i for i in self._eligible_for(wanted) if has_room(cards[i].kind, free[i], wanted)]
+        for other, given in zip(
+            self._order, chosen if wanted.vendor.sharing is not Sharing.FREELY else (), strict=False
+        ):
+            if other.vendor is not wanted.vendor:
+                continue
+            if wanted.vendor.sharing is Sharing.ONE_CARD:
+                candidates = [card for card in candidates if card in given.cards]
+            elif (other.memory_mib, other.cores) != (wanted.memory_mib, wanted.cores):
+                candidates = [card for card in candidates if card not in given.cards]
+        if wanted.count > 1 and self._mig_vendors:
+            return [i for i in candidates for _ in range(share_of_count(cards[i].kind, free[i], wanted))]
+        return candidates
+
+    def _ways_to_cut(
+        self, wanted: SliceRequest, free: Sequence[Room], choice: Choice
+    ) -> Iterator[tuple[Slice, ...]]:
+        """Yield the slices that these cards could give, best first. Only MIG cards have more than one way."""
+        cards = self._node.cards
+        if not self._mig_vendors:
+            yield tuple(only_slice(cards[card], wanted) for card in choice)
+        elif not choice:
+            yield ()
+        else:
+            times = choice.count(choice[0])
+            for first in ways_to_cut(cards[choice[0]], free[choice[0]], wanted, times):
+                for rest in self._ways_to_cut(wanted, free, choice[times:]):
+                    yield first + rest
 
     def _eligible_for(self, wanted: SliceRequest) -> list[int]:
         key = wanted.vendor, wanted.whole, id(wanted.filter)  # A pod's containers share a filter.
@@ -162,10 +208,11 @@ class _Search:
         return self._eligible[key]
 
     def _choices(
-        self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[Choice]
+        self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[_Given]
     ) -> Iterator[Choice]:
         """Yield the sets of candidates that a container may take, best first."""
-        if wanted.phase is not ContainerPhase.INIT:
+        # A plugin that needs equal sizes on a card may need the init container kept apart.
+        if not self._passes_room_on(wanted) or wanted.vendor.sharing is Sharing.EQUAL_SIZES:
             yield from self._ranked(wanted, free, candidates)
             return
         shared = self._cards_of_next(wanted, chosen)
@@ -178,16 +225,16 @@ class _Search:
         others = [card for card in candidates if card not in shared]
         if shared and wanted.filter.numa_bind:
             others = [card for card in others if cards[card].numa == cards[shared[0]].numa]
-        own = {card for choice in chosen for card in choice}  # On the pod's own cards it costs the least.
+        own = {card for given in chosen for card in given.cards}  # On the pod's own cards it costs the least.
         on_own = choices_in_order(self._node, rest, [card for card in others if card in own])
         for more in chain(on_own, self._ranked(rest, free, others)):
             yield shared + more
 
-    def _cards_of_next(self, init: SliceRequest, chosen: list[Choice]) -> Choice:
+    def _cards_of_next(self, init: SliceRequest, chosen: list[_Given]) -> Choice:
         """Return the cards of the next container that has any of the init container's vendor."""
         later = [
-            (wanted.position, choice)
-            for wanted, choice in zip(self._order, chosen, strict=False)
+            (wanted.position, given.cards)
+            for wanted, given in zip(self._order, chosen, strict=False)
             if wanted.vendor is init.vendor and wanted.position > init.position
         ]
         return min(later)[1] if later else ()
@@ -215,32 +262,33 @@ class _Search:
             if not has_room(card.kind, rooms[position], init)
         }
 
-    def _signature(self, position: int, chosen: list[Choice]) -> tuple[object, ...]:
+    def _signature(
+        self, position: int, free: Sequence[Room], choice: Choice, chosen: list[_Given]
+    ) -> tuple[object, ...]:
         """Describe a card so that two with the same description could be swapped without effect."""
         card = self._node.cards[position]
-        users = [position in choice for choice in chosen]
-        return id(card.kind), card.numa, self._rooms_at_start[position], tuple(users)
+        users = tuple([position in given.cards for given in chosen])
+        rooms = self._rooms_at_start[position], free[position]
+        return id(card.kind), card.numa, card.group, rooms, users, choice.count(position)
 
-    def _rooms_during(self, init: SliceRequest, chosen: list[Choice]) -> Sequence[Room]:
+    def _rooms_during(self, init: SliceRequest, chosen: list[_Given]) -> Sequence[Room]:
         """Work out the rooms while an init container runs: only the sidecars before it have started."""
         rooms = self._rooms_at_start
-        for wanted, choice in zip(self._order, chosen, strict=False):
+        for wanted, given in zip(self._order, chosen, strict=False):
             if wanted.phase is ContainerPhase.SIDECAR and wanted.position < init.position:
                 self.steps += 1
-                rooms = self._given(rooms, wanted, choice)
+                rooms = self._less(rooms, given)
         return rooms
 
-    def _given(self, rooms: Sequence[Room], wanted: SliceRequest, choice: Choice) -> list[Room]:
+    def _less(self, rooms: Sequence[Room], given: _Given) -> list[Room]:
         after = list(rooms)
-        for card in choice:
-            memory_mib = wanted.memory_on(self._node.cards[card].kind.memory_mib)
-            after[card] = after[card].less(memory_mib, wanted.cores)
+        for card, taken in zip(given.cards, given.slices, strict=True):
+            after[card] = after[card].less_slice(self._node.cards[card].kind, taken)
         return after
 
-    def _allocation(self, chosen: list[Choice]) -> Allocation:
+    def _allocation(self, chosen: list[_Given]) -> Allocation:
         containers = []
-        for wanted, choice in zip(self._order, chosen, strict=True):
-            cards = [self._node.cards[card] for card in sorted(choice)]
-            slices = tuple(Slice(c.uuid, wanted.memory_on(c.kind.memory_mib), wanted.cores) for c in cards)
+        for wanted, given in zip(self._order, chosen, strict=True):
+            slices = tuple(taken for _, taken in sorted(zip(given.cards, given.slices, strict=True)))
             containers.append(ContainerSlices(wanted.vendor, wanted.position, wanted.phase, slices))
         return tuple(sorted(containers, key=lambda each: each.position))

@@ -4,8 +4,10 @@ A count is an upper bound, so what it refuses cannot fit. For pods of one slice 
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from extender.devices.requests import HostRequest, PodRequest, SliceRequest
+from extender.devices.requests import HostRequest, PodRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Amounts, Cards, Floats, Mask, Rows, per_node
 from extender.placement.ledger.view import HOST_LIMIT, LedgerView
@@ -17,13 +19,41 @@ _SIZES_COUNTED = 4  # Each costs a pass over the cards, and leaving one out only
 
 
 def has_enough_cards(cards: Cards, candidates: Mask, wanted: SliceRequest) -> Mask:
-    """Mark the nodes on which the candidates are enough distinct cards for one container."""
+    """Mark the nodes on which the candidates are enough distinct cards, or instances, for one container."""
+    if wanted.takes_modules:
+        return _cards_in_whole_modules(cards, candidates, wanted.vendor.module_size) >= wanted.count
     if wanted.count == 1 or not wanted.filter.numa_bind:
-        return per_node(candidates) >= wanted.count
+        return _offered(cards, candidates, wanted) >= wanted.count
     mask = np.zeros(candidates.shape[1], np.bool_)
     for numa in np.unique(cards.numa[candidates]):
-        mask |= per_node(candidates & (cards.numa == numa)) >= wanted.count
+        mask |= _offered(cards, candidates & (cards.numa == numa), wanted) >= wanted.count
     return mask
+
+
+def largest_in_one_group(cards: Cards, candidates: Mask) -> NDArray[np.uint8]:
+    """Count for each node the most candidates that are in one group."""
+    most = np.zeros(candidates.shape[1], np.uint8)
+    for group in np.flatnonzero(np.bincount(cards.group[candidates])).tolist():
+        np.maximum(most, per_node(candidates & (cards.group == group)), out=most)
+    return most
+
+
+def _offered(cards: Cards, candidates: Mask, wanted: SliceRequest) -> NDArray[np.integer]:
+    """Count how many of a container's cards each node's candidates could be. A MIG card can be several."""
+    if wanted.count == 1 or (is_mig := cards.is_mig) is None:
+        return per_node(candidates)
+    offered: Amounts = (np.where(is_mig, cards.slices_that_fit(wanted), 1) * candidates).sum(axis=0)
+    return offered
+
+
+def _cards_in_whole_modules(cards: Cards, candidates: Mask, size: int) -> Amounts:
+    """Count each node's candidates whose module has only candidates. A module's cards are neighbours."""
+    firsts = max(0, len(candidates) - size + 1)
+    is_whole = candidates[:firsts].copy()
+    for offset in range(1, size):
+        others = np.s_[offset : firsts + offset]
+        is_whole &= candidates[others] & (cards.group[others] == cards.group[:firsts])
+    return per_node(is_whole).astype(np.int64) * size
 
 
 def counted_slices(request: PodRequest) -> list[SliceRequest]:
@@ -51,8 +81,9 @@ def slices_needed(request: PodRequest, unit: SliceRequest) -> int:
 
 
 def slices_free(ledger: LedgerView, eligibility: Eligibility, unit: SliceRequest, rows: Rows) -> Amounts:
-    """Count the slices like `unit` that each of the rows has room for."""
-    by_card = ledger.cards.take(rows).slices_that_fit(unit) * eligibility.cards(unit).take(rows, axis=1)
+    """Count the slices like `unit`, or larger, that each of the rows has room for."""
+    by_card = ledger.cards.take(rows).slices_that_fit(unit, or_larger=True)
+    by_card *= eligibility.cards(unit).take(rows, axis=1)
     free: Amounts = by_card.sum(axis=0, dtype=np.int64)
     return free
 
@@ -62,7 +93,8 @@ def pods_by_cards(ledger: LedgerView, eligibility: Eligibility, request: PodRequ
     cards = ledger.cards.take(rows)
     pods = np.full(len(rows), UNLIMITED, np.int64)
     for unit in counted_slices(request):
-        by_card = cards.slices_that_fit(unit) * eligibility.cards(unit).take(rows, axis=1)
+        by_card = cards.slices_that_fit(unit, or_larger=len(request.slices) > 1)
+        by_card *= eligibility.cards(unit).take(rows, axis=1)
         np.minimum(pods, by_card.sum(axis=0, dtype=np.int64) // slices_needed(request, unit), out=pods)
         pods *= has_enough_cards(cards, by_card > 0, unit)
     return pods
@@ -75,10 +107,13 @@ def pods_on_distinct_cards(
 
     The roomiest cards can serve a pod but once each, so the other cards must have the rest of its slices.
     """
-    by_card = ledger.cards.take(rows).slices_that_fit(wanted) * eligibility.cards(wanted).take(rows, axis=1)
+    cards = ledger.cards.take(rows)
+    by_card = cards.slices_that_fit(wanted) * eligibility.cards(wanted).take(rows, axis=1)
     without_roomiest = np.cumsum(np.sort(by_card, axis=0), axis=0, dtype=np.int64)[::-1][: wanted.count]
     still_needed = wanted.count - np.arange(len(without_roomiest))
     pods: Amounts = (without_roomiest // still_needed[:, None]).min(axis=0)
+    if (is_mig := cards.is_mig) is not None:  # Those can serve one container several times.
+        pods[is_mig.any(axis=0)] = UNLIMITED
     return pods
 
 
@@ -98,14 +133,18 @@ def worth_missing(ledger: LedgerView, eligibility: Eligibility, wanted: SliceReq
     It is infinite where too few cards could serve the container even if they were empty.
     """
     cards = ledger.cards
-    if wanted.count > len(cards.kind):
-        return np.full(len(ledger.nodes), np.inf)
     memory_mib = wanted.memory_on(cards.memory_mib)
     memory = (memory_mib - cards.free_memory_mib) / np.maximum(cards.memory_mib, 1)
     cores = (wanted.cores - cards.free_cores) / np.maximum(cards.cores, 1)
     is_suitable = eligibility.cards(wanted) & (cards.memory_mib >= memory_mib)
     by_card = np.where(is_suitable, np.maximum(memory, cores).clip(0, 1), np.inf)
     by_node: Floats = np.sort(by_card, axis=0)[: wanted.count].sum(axis=0)
+    if wanted.count > len(by_card):
+        by_node[:] = np.inf
+    if (
+        is_mig := cards.is_mig
+    ) is not None:  # One card can give all the instances, and its emptiest is a guess.
+        by_node = np.where((is_mig & is_suitable).any(axis=0), by_card.min(axis=0), by_node)
     return by_node
 
 

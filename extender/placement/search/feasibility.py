@@ -4,12 +4,15 @@ The cheap tests come first. Columns settle nearly every node, and the exact sear
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from extender.devices.inventory import MAX_FIGURE
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.cards import MAX_FIGURE
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
+from extender.devices.vendors.protocol import Sharing
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Cards, Floats, Ints, Mask, Rows, per_node
 from extender.placement.ledger.view import LedgerView
@@ -72,8 +75,18 @@ def affordable(
         smallest = np.where(of_vendor, cards.memory_mib, largest).min(axis=0)
         every = [wanted for wanted in request.slices if wanted.vendor is vendor]
         running = [wanted for wanted in every if wanted.phase is not ContainerPhase.INIT]
-        surely &= _is_covered(every, largest, memory_mib, cores)
-        possibly &= _is_covered(running, smallest, memory_mib, cores)
+        at_most = _is_covered(every, largest, memory_mib, cores)
+        at_least = _is_covered(running, smallest, memory_mib, cores)
+        if (is_mig := cards.is_mig) is not None:  # An instance may be all of a card, or lack cores asked for.
+            has_mig = (is_mig & of_vendor).any(axis=0)
+            whole = [
+                replace(each, memory_mib=0, percentage=100, cores=vendor.cores_per_card) for each in every
+            ]
+            at_most &= ~has_mig | _is_covered(whole, largest, memory_mib, cores)
+            in_mib = [replace(each, cores=0) for each in running if each.memory_mib]
+            at_least |= has_mig & _is_covered(in_mib, smallest, memory_mib, cores)
+        surely &= at_most
+        possibly &= at_least
     return surely, possibly
 
 
@@ -100,7 +113,11 @@ def _fits_alone(ledger: LedgerView, eligibility: Eligibility, request: PodReques
 def _certainly_fits(ledger: LedgerView, eligibility: Eligibility, request: PodRequest, rows: Rows) -> Mask:
     """Mark the rows where each container has so many cards to choose from that the rest cannot take all."""
     needed, cards = sum(wanted.count for wanted in request.slices), ledger.cards
-    if needed > len(cards.kind) or any(wanted.filter.numa_bind for wanted in request.slices):
+    needs_certain_cards = any(
+        wanted.filter.numa_bind or wanted.takes_modules or wanted.vendor.sharing is Sharing.ONE_CARD
+        for wanted in request.slices
+    )
+    if needed > len(cards.kind) or needs_certain_cards:
         return np.zeros(len(rows), np.bool_)
     suits_inits = _suits_inits(cards, eligibility.cards, request)
     mask = np.ones(len(ledger.nodes), np.bool_)
@@ -182,9 +199,11 @@ def _totals_fit(greedy: GreedyFit) -> Mask:
             useful |= candidates
     running = [wanted for wanted in request.slices if wanted.phase is not ContainerPhase.INIT]
     slots, memory_mib, cores = (cards.free * useful).sum(axis=1)
-    mask &= slots >= sum(wanted.count for wanted in running)
-    mask &= memory_mib >= sum(wanted.count * wanted.memory_mib for wanted in running)
-    mask &= cores >= sum(wanted.count * wanted.cores for wanted in running)
+    has_totals = memory_mib >= sum(wanted.count * wanted.memory_mib for wanted in running)
+    has_totals &= cores >= sum(wanted.count * wanted.cores for wanted in running)
+    if (is_mig := cards.is_mig) is not None:
+        has_totals |= is_mig.any(axis=0)
+    mask &= has_totals & (slots >= sum(wanted.count for wanted in running))
     return mask
 
 
@@ -193,9 +212,12 @@ def _greedy_is_enough(greedy: GreedyFit, suits_inits: Mask) -> Mask:
     slices = greedy.request.slices
     phases = {wanted.phase for wanted in slices}
     bound = any(wanted.filter.numa_bind and wanted.count > 1 for wanted in slices)
-    if bound or {ContainerPhase.INIT, ContainerPhase.SIDECAR} <= phases:
+    has_vendor_rules = any(each.takes_modules or each.vendor.sharing is not Sharing.FREELY for each in slices)
+    if bound or has_vendor_rules or {ContainerPhase.INIT, ContainerPhase.SIDECAR} <= phases:
         return np.zeros(len(greedy.rows), np.bool_)
     given = greedy.after.free_slots != greedy.before.free_slots
     widest_init = max((each.count for each in slices if each.phase is ContainerPhase.INIT), default=0)
     inits_can_follow: Mask = (per_node(given & ~suits_inits) == 0) & (per_node(suits_inits) >= widest_init)
+    if widest_init and (is_mig := greedy.before.is_mig) is not None:  # There they need room of their own.
+        inits_can_follow &= ~is_mig.any(axis=0)
     return inits_can_follow

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from extender.devices.requests import PodRequest, SliceRequest
+from extender.devices.requests import PodRequest
+from extender.devices.slices import SliceRequest
 from extender.placement.eligibility import Eligibility
 from extender.placement.ledger.columns import Cards, Floats, Mask, Rows, per_node
 from extender.placement.ledger.view import LedgerView

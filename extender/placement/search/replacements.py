@@ -2,8 +2,10 @@
 
 from itertools import islice
 
-from extender.devices.cards import Node
+from extender.devices.allocations import CardUse
+from extender.devices.cards import CardKind, Node
 from extender.devices.fit import Room, empty_room
+from extender.devices.instances import POSITIONS, occupied_by
 from extender.devices.requests import PodRequest
 from extender.placement.ledger.bookings import Booking, Placement, placement_on
 from extender.placement.search.containers import allocations
@@ -17,10 +19,20 @@ def same_cards(node: Node | None, request: PodRequest, booking: Booking) -> Plac
     A booking does not say which container had which card. If no way is found, only the room is kept.
     """
     if node is not None and booking.usage:
-        used = {use.uuid for use in booking.usage}
-        rooms = [empty_room(card.kind) if card.uuid in used else Room(0, 0, 0) for card in node.cards]
+        used = {use.uuid: use for use in booking.usage}
+        rooms = [
+            _room_of(card.kind, used[card.uuid]) if card.uuid in used else Room(0, 0, 0)
+            for card in node.cards
+        ]
         for allocation in islice(allocations(node, rooms, request), _WAYS_TRIED):
             found = placement_on(node, request, allocation, booking.namespace)
             if set(found.booking.usage) == set(booking.usage):
                 return Placement(booking, found.allocation)
     return Placement(booking, ())
+
+
+def _room_of(kind: CardKind, use: CardUse) -> Room:
+    """Return an empty card's room, but on a MIG card only where the pod's instances are."""
+    if kind.geometry is None:
+        return empty_room(kind)
+    return empty_room(kind)._replace(occupied=occupied_by(use.instances) ^ POSITIONS)

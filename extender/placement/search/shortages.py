@@ -152,6 +152,8 @@ def _most_telling(groups: list[tuple[Refusal, Rows]]) -> tuple[Refusal, ...]:
 
 def _most_free_mib(placer: Placer[LedgerView], request: PodRequest, rows: Rows) -> int | None:
     eligible = placer.eligibility.cards(request.slices[0])[:, rows]
+    if (is_mig := placer.ledger.cards.is_mig) is not None:  # Their free memory says little of what fits.
+        eligible = eligible & ~is_mig[:, rows]
     if not eligible.any():
         return None
     return max(0, int(placer.ledger.cards.free_memory_mib[:, rows][eligible].max()))

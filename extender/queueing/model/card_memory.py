@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.queueing.settings import QueueingSettings, Transformation
 from extender.values.objects import Json
 from extender.values.quantities import MAX_AMOUNT, MIB, parse_amount
@@ -24,7 +24,9 @@ def units_per_mib(
     vendors: Iterable[Vendor], transformations: Iterable[Transformation]
 ) -> dict[str, Fraction]:
     """Find the resources that count card memory and nothing else, and how much of each one MiB is."""
-    units = {each.memory_resource: Fraction(1, each.memory_factor) for each in vendors}
+    units = {
+        each.memory_resource: Fraction(1, each.memory_factor) for each in vendors if each.memory_resource
+    }
     sources: dict[str, set[Fraction]] = defaultdict(set)
     for each in transformations:
         for output, factor in each.outputs.items():

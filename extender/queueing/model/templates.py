@@ -7,19 +7,12 @@ from functools import lru_cache
 import orjson
 
 from extender.devices import keys
-from extender.devices.requests import (
-    PodRequest,
-    check_pod_size,
-    read_request,
-    unsupported_request,
-    written_resource,
-)
-from extender.devices.vendors import DeviceSettings
+from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
+from extender.devices.settings import DeviceSettings
 from extender.queueing.keys import POD_GROUP_NAME, SUSPENDING_PARENT
 from extender.queueing.model.pod_defaults import PodDefaults, why_refused
 from extender.values.constraints import constraint_fields, read_constraints
 from extender.values.objects import Json, annotations_of, labels_of
-from extender.values.quantities import MIB
 from extender.values.quota_use import Creation, QuotaUse, read_quota_use, scope_fields
 from extender.values.requests import containers_of
 from extender.values.selectors import NodeRules, parse_node_rules
@@ -136,26 +129,26 @@ class TemplateReader:
     def _quota_use(self, parts: Json, request: PodRequest) -> QuotaUse:
         spec, creation = parts["spec"], Creation[parts["creation"]]
         if creation is not Creation.BEFORE_ADMISSION:
-            _write_all_cores(spec, request)
+            _write_sizes(spec, request)
         amounts, scopes, _ = read_quota_use(spec, parts["scopes"], self._devices.resources)
         if "added" not in parts:  # We have not seen the real pod, so what may yet change is left out.
             scopes = scopes._replace(priority_class=scopes.priority_class or None)
-            # Our webhook turns bytes into MiB.
-            unsure = {name for name, amount in amounts if name in self._devices.resources and amount >= MIB}
-            amounts = tuple(each for each in amounts if each[0] not in unsure)
         return QuotaUse(amounts, scopes, creation)
 
 
-def _write_all_cores(spec: Json, request: PodRequest) -> None:
-    """Write 100 cores where our webhook will, if a ResourceQuota counts them by the time the pod is made.
+def _write_sizes(spec: Json, request: PodRequest) -> None:
+    """Write the memory and cores that our webhook will, if a ResourceQuota counts them when the pod is made.
 
     A dry run cannot tell: it may be older than the quota, or be refused because the quota is used up.
     """
     containers = [container for _, container in containers_of(spec)]
     for wanted in request.slices:
-        container, cores = containers[wanted.position], wanted.vendor.cores_resource
-        if wanted.cores == 100 and (wanted.vendor.exclusive_default or written_resource(container, cores)):
-            container["resources"]["limits"][cores] = "100"
+        vendor, container = wanted.vendor, containers[wanted.position]
+        amounts = dict(vendor.behaviour.additions(wanted, container).resources)
+        if wanted.has_all_cores and vendor.exclusive_default:
+            amounts[vendor.cores_resource] = wanted.cores
+        for name in amounts.keys() & set(vendor.sizing_resources):
+            container["resources"].setdefault("limits", {})[name] = str(amounts[name])
 
 
 def _common_spec(pod: Json) -> Json:

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from extender.devices.requests import SliceRequest
+from extender.devices.cards import CardKind
+from extender.devices.fit import profiles_for
+from extender.devices.slices import SliceRequest
 from extender.placement.ledger.view import LedgerView
 from extender.placement.placer import Placer
 from extender.queueing.model.queues import Flavor, rules_on
 from extender.queueing.model.templates import Template
-from extender.queueing.quota.card_shares import CardSize, cards_charged
-from extender.queueing.quota.charges import Charge, Charges
+from extender.queueing.quota.card_shares import cards_charged
+from extender.queueing.quota.charges import Charge, Charges, Given
+from extender.values.requests import ContainerPhase
 from extender.values.selectors import NodeRules
 
 
@@ -18,6 +21,7 @@ class UsageCalculator:
     """Charges a pod at the card that costs it most, of those that it could get.
 
     For the MiB of a percentage that is the largest card, and for a slice's share of a card the smallest.
+    On a MIG card it is charged for the instance that it is rounded up to.
     """
 
     def __init__(self, placer: Placer[LedgerView], charges: Charges) -> None:
@@ -32,49 +36,75 @@ class UsageCalculator:
     def resources(self, template: Template) -> Charge:
         """Return a charge that names the right resources, with amounts that do not depend on any card."""
         slices = template.request.slices
-        return self._charges.of_pod(template, (100,) * len(slices)).with_cards(len(slices))
+        # A MIG instance has cores, whether or not any were asked for.
+        cores = 1 if self._has_mig_cards() else 0
+        given = tuple(Given(wanted.memory_on(100), wanted.cores or cores) for wanted in slices)
+        return self._charges.of_pod(template, given).with_cards(len(slices))
 
     def _charge_resources(self, template: Template, flavors: Sequence[Flavor]) -> Charge:
-        slices = template.request.slices
-        if all(wanted.memory_mib for wanted in slices):
-            return self._charges.of_pod(template, (0,) * len(slices))
+        slices, has_mig_cards = template.request.slices, self._has_mig_cards()
+        if not has_mig_cards and all(wanted.memory_mib for wanted in slices):
+            return self._charges.of_pod(
+                template, tuple(Given(each.memory_mib, each.cores) for each in slices)
+            )
         rules = rules_on(template.rules, flavors)
         one_of_each = {(wanted.vendor, wanted.whole): wanted for wanted in slices}
-        sizes = {kind: self._largest_card(wanted, rules) for kind, wanted in one_of_each.items()}
-        return self._charges.of_pod(template, tuple(sizes[wanted.vendor, wanted.whole] for wanted in slices))
+        kinds = {key: self._kinds_charged(wanted, rules) for key, wanted in one_of_each.items()}
+        given = (_most_given(wanted, kinds[wanted.vendor, wanted.whole]) for wanted in slices)
+        return self._charges.of_pod(template, tuple(given))
 
-    def _largest_card(self, wanted: SliceRequest, rules: NodeRules) -> int:
-        ledger, eligibility = self._placer.ledger, self._placer.eligibility
-        sizes = (ledger.cards.memory_mib * eligibility.cards(wanted)).max(axis=0)
+    def _has_mig_cards(self) -> bool:
+        divisions = self._placer.ledger.cards.divisions
+        return divisions is not None and bool(divisions.is_mig().any())
+
+    def _kinds_charged(self, wanted: SliceRequest, rules: NodeRules) -> list[CardKind]:
         # Taints come and go, a pool may be scaled to zero, and a new node registers its cards only after a
         # while. None of that should make a card free of charge.
-        selected = eligibility.selected(rules)
-        if size := int(sizes[selected].max(initial=0)):
-            return size
-        return _labelled_size(wanted, rules) or int(sizes.max(initial=0))
+        kinds = [kind for kind in _selected_kinds(self._placer, wanted, rules) if kind.memory_mib]
+        return kinds or _labelled_kinds(wanted, rules) or _selected_kinds(self._placer, wanted, NodeRules())
 
 
 def cards_of_pod(placer: Placer[LedgerView], template: Template, flavors: Sequence[Flavor]) -> int:
     """Work out a pod's charge in `vgpu-extender/cards`, in thousandths."""
     slices, rules = template.request.slices, rules_on(template.rules, flavors)
-    one_of_each = {wanted.vendor: wanted for wanted in slices if not wanted.whole}
-    sizes = {vendor: _card_sizes(placer, wanted, rules) for vendor, wanted in one_of_each.items()}
-    return cards_charged((wanted, sizes.get(wanted.vendor, ())) for wanted in slices)
+    # A whole card is one card anywhere, but on MIG cards it matters whether an init container has it.
+    one_of_each = {
+        each.vendor: each for each in slices if not each.whole or each.phase is ContainerPhase.INIT
+    }
+    one_of_each |= {each.vendor: each for each in slices if not each.whole}
+    kinds = {
+        vendor: _selected_kinds(placer, wanted, rules) or _labelled_kinds(wanted, rules)
+        for vendor, wanted in one_of_each.items()
+    }
+    return cards_charged((wanted, kinds.get(wanted.vendor, ())) for wanted in slices)
 
 
-def _card_sizes(placer: Placer[LedgerView], wanted: SliceRequest, rules: NodeRules) -> set[CardSize]:
-    """Find the sizes of the cards that a slice could be given. Other flavors say nothing about those."""
+def _most_given(wanted: SliceRequest, kinds: Sequence[CardKind]) -> Given:
+    """Find the most memory and the most cores that a slice comes to on any of these kinds of card."""
+    sizes = []
+    for kind in kinds:
+        if kind.geometry is None:
+            sizes.append(Given(wanted.memory_on(kind.memory_mib), wanted.cores))
+        else:
+            profiles = (kind.geometry.profiles[number] for number in profiles_for(kind, wanted))
+            sizes += [Given(profile.memory_mib, profile.cores, is_mig=True) for profile in profiles]
+    if not sizes:
+        return Given(wanted.memory_mib, wanted.cores)
+    memory_mib, cores = max(each.memory_mib for each in sizes), max(each.cores for each in sizes)
+    return Given(memory_mib, cores, any(each.is_mig for each in sizes))
+
+
+def _selected_kinds(placer: Placer[LedgerView], wanted: SliceRequest, rules: NodeRules) -> list[CardKind]:
+    """List the kinds of card that a slice could be given on the nodes that the rules select."""
     ledger, eligibility = placer.ledger, placer.eligibility
     numbers = ledger.cards.kind[eligibility.cards(wanted) & eligibility.selected(rules)]
     kinds = (ledger.kinds[number] for number in np.flatnonzero(np.bincount(numbers)).tolist())
-    if sizes := {CardSize(kind.memory_mib, kind.cores) for kind in kinds if kind is not None}:
-        return sizes
-    labelled = _labelled_size(wanted, rules)
-    return {CardSize(labelled)} if labelled else set()
+    return [kind for kind in kinds if kind is not None]
 
 
-def _labelled_size(wanted: SliceRequest, rules: NodeRules) -> int:
-    """Read the MiB of a card from the label by which the pod or its flavor selects nodes, or return 0."""
-    label = f"{wanted.vendor.plain_resource}.memory"
-    labelled = [each.values[0] for each in rules.selector if each.key == label]
-    return int(labelled[0]) if labelled and labelled[0].isdecimal() else 0
+def _labelled_kinds(wanted: SliceRequest, rules: NodeRules) -> list[CardKind]:
+    """Describe a card by the label for its MiB, if the pod or its flavor selects nodes by that."""
+    vendor = wanted.vendor
+    labelled = [each.values[0] for each in rules.selector if each.key == f"{vendor.plain_resource}.memory"]
+    memory_mib = int(labelled[0]) if labelled and labelled[0].isdecimal() else 0
+    return [CardKind(vendor, "", memory_mib, vendor.cores_per_card)] if memory_mib else []

@@ -5,11 +5,17 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from extender.devices.requests import SliceRequest
+from extender.devices.slices import SliceRequest
 from extender.queueing.model.templates import Template
 from extender.queueing.settings import QueueingSettings, Transformation
 from extender.values.quantities import CARDS, to_amount
-from extender.values.requests import Quantities, container_requests, containers_of, pod_requests
+from extender.values.requests import (
+    ContainerPhase,
+    Quantities,
+    container_requests,
+    containers_of,
+    pod_requests,
+)
 
 
 class Charge(NamedTuple):
@@ -28,6 +34,14 @@ class Charge(NamedTuple):
         return self._replace(amounts={**self.amounts, CARDS: amount})
 
 
+class Given(NamedTuple):
+    """The most that each card, or MIG instance, of a container may turn out to be."""
+
+    memory_mib: int
+    cores: int
+    is_mig: bool = False
+
+
 class Charges:
     """Works out charges, and remembers them, since most templates come many times."""
 
@@ -36,17 +50,17 @@ class Charges:
         self._replaced = {each.input for each in settings.transformations if each.replace}
         self.of_pod = lru_cache(maxsize=16384)(self._of_pod)
 
-    def _of_pod(self, template: Template, card_sizes: tuple[int, ...]) -> Charge:
-        """Charge one pod. `card_sizes` has for each slice the MiB of the card that a percentage is of."""
+    def _of_pod(self, template: Template, given: tuple[Given, ...]) -> Charge:
+        """Charge one pod. `given` has an entry for each of its slices."""
         if self.settings.kueue_arithmetic:
             requests = {
                 name: q for name, q in pod_requests(template.charged_spec).items() if not self._excluded(name)
             }
             amounts = self._amounts(requests, self.settings.transformations, {})
             return Charge(amounts, frozenset(amounts), self._for_cards(template, requests))
-        given = self._per_container(template, card_sizes, implied=True)
-        written = self._per_container(template, card_sizes, implied=False)
-        amounts = {name: amount for name, amount in given.items() if amount or name in written}
+        implied = self._per_container(template, given, implied=True)
+        written = self._per_container(template, given, implied=False)
+        amounts = {name: amount for name, amount in implied.items() if amount or name in written}
         to_cover = frozenset(name for name, amount in written.items() if amount and name in amounts)
         return Charge(amounts, to_cover, self._for_cards(template, pod_requests(template.written_spec)))
 
@@ -60,14 +74,21 @@ class Charges:
         return names.union(*(each.outputs for each in self.settings.transformations if each.input in names))
 
     def _per_container(
-        self, template: Template, card_sizes: tuple[int, ...], *, implied: bool
+        self, template: Template, given: tuple[Given, ...], *, implied: bool
     ) -> dict[str, int]:
         """Charge container by container. With `implied`, what the user did not write is charged too."""
         spec = template.charged_spec if implied else template.written_spec
         containers = [container for _, container in containers_of(spec)]
         requests = [container_requests(container) for container in containers]
-        for wanted, size in zip(template.request.slices, card_sizes, strict=True):
-            requests[wanted.position] = _as_given(requests[wanted.position], wanted, size, implied=implied)
+        for wanted, size in zip(template.request.slices, given, strict=True):
+            own = requests[wanted.position] = _as_given(
+                requests[wanted.position], wanted, size, implied=implied
+            )
+            if size.is_mig and wanted.phase is ContainerPhase.INIT:
+                # Its instances last as long as the pod, so they are charged as one more container's.
+                containers.append({})
+                requests.append({name: own.pop(name) for name in wanted.vendor.resources if name in own})
+                spec = spec | {"containers": [*spec.get("containers", ()), containers[-1]]}
         requests_of = dict(zip(map(id, containers), requests, strict=True))
         active = [each for each in self.settings.transformations if self._applies(each, implied=implied)]
         multiplied = [each for each in active if each.multiply_by]
@@ -101,19 +122,21 @@ class Charges:
         return name.startswith(self.settings.exclude_resource_prefixes)
 
 
-def _as_given(requests: Quantities, wanted: SliceRequest, card_mib: int, *, implied: bool) -> Quantities:
+def _as_given(requests: Quantities, wanted: SliceRequest, size: Given, *, implied: bool) -> Quantities:
     """Replace a container's card resources with what it will be given, or with the written part of that."""
     vendor = wanted.vendor
     given = {
         vendor.count_resource: Fraction(wanted.count),
-        vendor.memory_resource: Fraction(wanted.memory_on(card_mib), vendor.memory_factor),
-        vendor.cores_resource: Fraction(wanted.cores),
+        vendor.memory_resource: Fraction(size.memory_mib, vendor.memory_factor),
+        vendor.cores_resource: Fraction(size.cores),
     }
+    given.pop("", None)  # The vendor has no such resource.
     if implied:
         return requests | given
     written = {name: quantity for name, quantity in given.items() if requests.get(name)}
-    if wanted.whole:  # The pod webhook may write these cores, so on a pod they need not be the user's.
+    if wanted.whole:  # The pod webhook may write these, so on a pod they need not be the user's.
         written.pop(vendor.cores_resource, None)
+        written.pop(vendor.memory_resource, None)
     # A percentage alone must not get a card from a queue that covers none.
     written = written or {vendor.count_resource: given[vendor.count_resource]}
     return {name: quantity for name, quantity in requests.items() if name not in vendor.resources} | written

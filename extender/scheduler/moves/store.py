@@ -14,7 +14,9 @@ from extender.consolidation.limits import History
 from extender.consolidation.moves import Move
 from extender.consolidation.waiting import WaitingWork
 from extender.devices.allocations import CardUse
-from extender.devices.vendors import DeviceSettings, Vendor
+from extender.devices.instances import Instance
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.protocol import Vendor
 from extender.kube.client import Client
 from extender.kube.resources import CONFIG_MAPS
 from extender.placement.ledger.bookings import Booking
@@ -36,6 +38,7 @@ class _Place(_Stored):
     node: str
     host: dict[str, int]
     cards: list[tuple[str, str, int, int, int]]  # the vendor's count resource, UUID, slots, MiB and cores
+    instances: dict[str, list[Instance]] | None = None  # by UUID, each a profile, start, size and layout
     whole_cards: dict[str, int]  # by count resource, those that a vendor's own plugin will choose
 
 
@@ -149,6 +152,7 @@ def _write_move(move: Move) -> _Move:
             (use.vendor.count_resource, use.uuid, use.slots, use.memory_mib, use.cores)
             for use in booking.usage
         ],
+        instances={use.uuid: list(use.instances) for use in booking.usage if use.instances} or None,
         whole_cards={vendor.count_resource: count for vendor, count in booking.unnamed},
     )
     return _Move(
@@ -171,7 +175,8 @@ def _read_plan(plan: _Plan, vendors: Mapping[str, Vendor]) -> MovePlan:
 
 def _read_move(move: _Move, vendors: Mapping[str, Vendor]) -> Move:
     place, quota, admission = move.place, move.quota, None
-    usage = tuple(CardUse(vendors[use[0]], *use[1:]) for use in place.cards)
+    instances = place.instances or {}
+    usage = tuple(CardUse(vendors[use[0]], *use[1:], tuple(instances.get(use[1], ()))) for use in place.cards)
     unnamed = tuple((vendors[resource], count) for resource, count in place.whole_cards.items())
     booking = Booking(place.node, move.namespace, tuple(place.host.items()), usage, unnamed)
     if quota is not None:

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -11,6 +10,7 @@ from extender.placement.ledger.entries import PodSetKey
 from extender.placement.pod_preemption import EvictablePod, choose_pod_victims
 from extender.placement.refusals import Cause
 from extender.placement.resource_quotas import Limited
+from extender.queueing.keys import POD_SET, WORKLOAD
 from extender.values.constraints import REPLICA_CLAIMS
 from extender.values.selectors import NodeRules
 from tests.harness import container, pod
@@ -278,9 +278,9 @@ def test_filter_sends_the_first_pod_of_a_gang_to_its_hold_whatever_it_prefers():
     }
     world.submit("gang", pods=2, gpu=1, labels=TRAIN, spec=spec)
     assert held(world, "gang") == ["a1", "a1"]
-    first = replace(
-        world.unqueued("first", gpu=1, labels=TRAIN, spec=spec), pod_set=PodSetKey(key("gang"), "main")
-    )
+    labels, annotations = TRAIN | {POD_SET: "main"}, {WORKLOAD: "gang"}
+    first = world.unqueued("first", gpu=1, labels=labels, annotations=annotations, spec=spec)
+    assert first.pod_set == PodSetKey(key("gang"), "main")
     assert world.schedule(first, world.rows()).fitting.tolist() == [True, False]
 
 

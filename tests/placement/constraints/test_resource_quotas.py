@@ -186,8 +186,8 @@ def test_the_totals_of_unplaced_pods_follow_them_and_leave_out_a_strict_queue():
         assert unplaced.set(key(f"p{number}"), None)
 
 
-def test_a_template_counts_overhead_only_beside_a_limit_and_no_size_that_the_webhook_will_rewrite():
+def test_a_template_counts_overhead_only_beside_a_limit_and_a_size_as_the_webhook_will_write_it():
     template = pod("p", gpu=1, gpumem="4Gi", cpu=1, spec={"overhead": {"cpu": "250m", "memory": "1Gi"}})
     use = TemplateReader(DEVICES).read(template, "ns").request.constraints.quota_use
-    assert dict(use.amounts) == {"limits.cpu": 1250, "nvidia.com/gpu": 1}
+    assert dict(use.amounts) == {"limits.cpu": 1250, "nvidia.com/gpu": 1, "nvidia.com/gpumem": 4096}
     assert use.creation is Creation.AFTER_ADMISSION

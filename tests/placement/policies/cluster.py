@@ -6,7 +6,8 @@ from typing import Any
 
 from extender.devices.cards import Card, CardKind, Node
 from extender.devices.requests import PodRequest, read_request
-from extender.devices.vendors import NVIDIA, DeviceSettings
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.nvidia import NVIDIA
 from extender.engine import Engine
 from extender.placement.ledger.bookings import Booking
 from extender.placement.settings import PlacementSettings

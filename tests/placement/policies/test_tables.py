@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from extender.devices.cards import UNHEALTHY, CardKind
-from extender.devices.vendors import HYGON
+from extender.devices.vendors.table import HYGON
 from extender.placement.ledger.bookings import Booking, host_fits, rooms_left
 from extender.placement.policies.mix import Mix, downsample
 from extender.placement.search.containers import fits

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from extender.devices.cards import CardKind
-from extender.devices.vendors import HYGON
+from extender.devices.vendors.table import HYGON
 from tests.harness.builders import container
 from tests.placement.policies.cluster import A100, T4, Cluster, ask
 

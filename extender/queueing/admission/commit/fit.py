@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 
-from extender.devices.vendors import Vendor
+from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.entries import PodSetKey
 from extender.placement.ledger.holds import Holds
 from extender.placement.ledger.ledger import BOOKINGS_PER_STEP, Ledger
