@@ -30,13 +30,18 @@ Names are in `.namespace` unless the kind is cluster-scoped. Failures raise `ext
   kubectl("get", "pods", stdin="", check=True) -> its output   key("name") -> Key   events("name") -> Events
   add_node("a", cards=1, memory=15360, model=, slots=, cores=, ...) -> Node. Card fields apply to all, or
       pass cards=[{"model": ..., "memory": ..., "numa": 1}, ...]; cards=0 is a plain node. Node fields: cpu,
-      ram, pods, labels, annotations, taints, kind (hami dcu hcu nvidia dra), encoding (json comma9 comma7),
-      count_resource, topology, allocate_seconds, replicas. UUIDs are GPU-<node>-<index>, DCU-<node>-<index>.
+      ram, pods, labels, annotations, taints, encoding (json comma9 comma7), count_resource, topology,
+      allocate_seconds, replicas, soft_split, kind (hami dcu hcu nvidia dra mig mig-layouts ascend cambricon).
+      MIG cards are A100s of 40 GB, and take mig_profiles or mig_layouts. An Ascend model is the chip's word.
+      UUIDs are GPU-<node>-<index>, DCU-<node>-<index>, NPU-<node>-<index> and <node>-cambricon-mlu-<index>.
   add_namespace(labels=None) -> name
   running(pod) / phase(pod, "Failed") / gone(target)   wait, and return the pod. A pod is a name or an object.
   unschedulable(pod, "text") -> the PodScheduled message, once it contains the text
   slices(pod) -> [[(uuid, MiB, cores), ...] per container, init first]      finish(pod, exit_code=0)
-  lock(node, pod)  bind(pod, node, "GPU-a-0,NVIDIA,3000,30:;", lock=True)   # by hand, as HAMi would
+      On a mig-layouts card the uuid has its suffix, as in GPU-a-0[1-2].
+  instances(pod) -> [(uuid, profile, start), ...], from the records of a pod on a node of kind mig
+  lock(node, pod)  bind(pod, node, "GPU-a-0,NVIDIA,3000,30:;", lock=True, extra={...})   # by hand, as HAMi
+      would. `extra` has the further annotations that MIG 2.10, Ascend and Cambricon need.
   kubeconfig   kubeconfig_for("account", namespace=None) -> Path   # creates the ServiceAccount if need be
   acting_as(kubeconfig) -> the same API under that identity (ours is in system:masters)
   proxy() -> .kubeconfig, .pause() (bytes wait), .cut() (connections drop and are refused), .resume()

@@ -14,7 +14,9 @@ from extender.kube.resources import NODES, PODS, RESOURCE_CLAIMS
 from extender.kube.workqueue import WorkQueue
 from extender.sandbox import hami, keys, pods
 from extender.sandbox.heartbeat import Heartbeats
-from extender.sandbox.plugin import AllocateError, Plugin, WrongPodError
+from extender.sandbox.plugins.calls import AllocateError, WrongPodError
+from extender.sandbox.plugins.cambricon import CambriconPlugin
+from extender.sandbox.plugins.node_lock import HamiPlugin
 from extender.sandbox.pods import ADMISSION_ERROR, Rejection
 from extender.values.conditions import is_true
 from extender.values.objects import Json, Key, annotations_of, key_of
@@ -50,7 +52,8 @@ class Agent:
         self._client = client
         self._nodes = Informer(client, NODES, keep=True)
         self._pods = Informer(client, PODS, keep=True, fieldSelector="spec.nodeName!=")
-        self._plugin = Plugin(client, self._pods_on)
+        self._hami = HamiPlugin(client, self._pods_on)
+        self._cambricon = CambriconPlugin(client, self._pods_on)
         self._residents: dict[Key, _Resident] = {}
         self._by_node: defaultdict[str, dict[Key, _Resident]] = defaultdict(dict)
         self._arrivals: defaultdict[str, deque[_Resident]] = defaultdict(deque)  # still to be admitted
@@ -65,7 +68,7 @@ class Agent:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            queues = (self._admissions, self._lives, self._recorder, self._heartbeats)
+            queues = (self._admissions, self._lives, self._recorder, self._heartbeats, self._cambricon)
             for part in (*queues, self._nodes, self._pods):
                 group.create_task(part.run())
 
@@ -85,6 +88,8 @@ class Agent:
             if resident := self._residents.pop(key, None):
                 del self._by_node[resident.node][key]
                 resident.gone = True
+                if resident.node in self._awake:
+                    self._cambricon.on_deleted(resident.pod)
                 if self._nodes.get(Key("", resident.node)) is None:
                     self._forget_deleted_arrivals(resident.node)
             self._lives.cancel_timer(key)
@@ -153,9 +158,12 @@ class Agent:
                 return None
         pod = resident.pod
         for vendor, count in calls:
-            if resident.gone:
-                await self._plugin.allocate_for_deleted(resident.node, vendor, count)
-            pod = await self._plugin.allocate(pod, vendor, count)
+            if vendor == hami.CAMBRICON:
+                pod = await self._cambricon.allocate(pod, is_deleted=resident.gone)
+            elif resident.gone:
+                await self._hami.allocate_for_deleted(resident.node, vendor, count)
+            else:
+                pod = await self._hami.allocate(pod, vendor, count)
             self._pods.observe(pod)
         # Kubelet counts cpu and memory only after the plugins have had their turn.
         resident.admitted = shortage is None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from extender.sandbox.catalogue import ASCEND_CHIPS, DEFAULT_CHIP
 from extender.values.quantities import parse_quantity
 
 MAX_FILE_BYTES = 2**20
@@ -15,6 +16,14 @@ MAX_CARDS = 100_000  # on all nodes together
 MAX_CARDS_PER_NODE = 256
 MAX_SLOTS = 10_000
 _MAX_FIGURE = 2**24  # The extender reads no card with more MiB or cores.
+_MAX_MIG_PARTS = 16  # Real cards have at most 8 slices.
+
+# The keys of a node that only some kinds have.
+_KINDS_BY_KEY = {
+    "encoding": ("hami", "mig-layouts"),
+    "topology": ("hami", "mig", "mig-layouts"),
+    "soft_split": ("ascend",),
+}
 
 
 def _quantity(value: object) -> str:
@@ -27,6 +36,7 @@ Quantity = Annotated[str, BeforeValidator(_quantity)]
 Word = Annotated[str, Field(pattern=r"^[^,:;]+$", max_length=128)]  # These would break the comma encodings.
 _Item = TypeVar("_Item")
 _OnePerCard = Annotated[list[_Item], Field(max_length=MAX_CARDS_PER_NODE)]
+_MigParts = Annotated[list[_Item], Field(min_length=1, max_length=_MAX_MIG_PARTS)]
 
 
 class _Model(BaseModel):
@@ -35,17 +45,45 @@ class _Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel, populate_by_name=True)
 
 
+class MigPlacement(_Model):
+    """The slices of a card's memory that an instance may cover."""
+
+    start: int = Field(ge=0, lt=_MAX_MIG_PARTS)
+    size: int = Field(ge=1, le=_MAX_MIG_PARTS)
+
+
+class MigProfile(_Model):
+    """A size of MIG instance, as HAMi 2.10's plugin registers it."""
+
+    name: Word
+    memory_mib: int = Field(gt=0, le=_MAX_FIGURE, alias="memoryMB")
+    core: int = Field(ge=0, le=100)
+    slice_count: int = Field(ge=1, le=_MAX_MIG_PARTS)
+    placements: _MigParts[MigPlacement]
+
+
+class MigLayoutEntry(_Model):
+    """`count` equal instances in a layout, as in HAMi's `allowedGeometries`."""
+
+    name: Word
+    memory: int = Field(gt=0, le=_MAX_FIGURE)  # MiB
+    core: int = Field(default=0, ge=0, le=100)
+    count: int = Field(default=1, ge=1, le=_MAX_MIG_PARTS)
+
+
 class Card(_Model):
-    """`count` equal cards. What is left out is that of a Tesla T4 or, on a Hygon node, a K100_AI."""
+    """`count` equal cards. What is left out depends on the node's kind: see `extender.sandbox.cards`."""
 
     model: Word | None = None
     memory: int | None = Field(default=None, gt=0, le=_MAX_FIGURE)  # MiB
     count: int = Field(default=1, ge=1, le=64)
     slots: int | None = Field(default=None, ge=1, le=MAX_SLOTS)
-    cores: int = Field(default=100, ge=0, le=_MAX_FIGURE)
+    cores: int | None = Field(default=None, ge=0, le=_MAX_FIGURE)
     numa: int = Field(default=0, ge=0, le=_MAX_FIGURE)
     health: bool = True
     mode: Word | None = None
+    mig_profiles: _MigParts[MigProfile] | None = None
+    mig_layouts: _MigParts[_MigParts[MigLayoutEntry]] | None = None
 
 
 class Taint(_Model):
@@ -61,11 +99,12 @@ class NodeGroup(_Model):
 
     name: str = Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=240)
     replicas: int | None = Field(default=None, ge=0, le=MAX_NODES)
-    kind: Literal["hami", "dcu", "hcu", "nvidia", "dra"] = "hami"
+    kind: Literal["hami", "dcu", "hcu", "nvidia", "dra", "mig", "mig-layouts", "ascend", "cambricon"] = "hami"
     encoding: Literal["json", "comma9", "comma7"] | None = None
     count_resource: str | None = Field(default=None, pattern=r"^[^/\s]+/[^/\s]+$")
     cards: list[Card] = Field(default=[], max_length=MAX_CARDS_PER_NODE)
     topology: _OnePerCard[_OnePerCard[int]] | None = None  # The score of each pair of cards, by index.
+    soft_split: bool = False
     cpu: Quantity = "64"
     memory: Quantity = "256Gi"
     pods: int = Field(default=110, ge=0)
@@ -88,18 +127,35 @@ class NodeGroup(_Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("encoding", "topology"):
-            if getattr(self, key) is not None and self.kind != "hami":
-                raise ValueError(f"{key} is only for kind hami, not {self.kind}")
-        if self.count_resource and self.kind == "dra":
-            raise ValueError("countResource is not for kind dra, which advertises no resource")
+        for key, kinds in _KINDS_BY_KEY.items():
+            if getattr(self, key) not in (None, False) and self.kind not in kinds:
+                raise ValueError(f"{to_camel(key)} is only for kind {' or '.join(kinds)}, not {self.kind}")
+        if self.count_resource and self.kind in ("dra", "cambricon"):
+            raise ValueError(f"countResource is not for kind {self.kind}, which advertises no such resource")
         size = self.cards_per_node
         if size > MAX_CARDS_PER_NODE:
             raise ValueError(f"a node may have at most {MAX_CARDS_PER_NODE} cards, not {size}")
         if self.topology is not None and [len(row) for row in self.topology] != [size] * size:
             raise ValueError(f"topology needs {size} rows of {size} scores, one for each card")
-        if self.encoding == "comma7" and any(card.mode for card in self.cards):
+        if self.encoding == "comma7" and (self.kind != "hami" or any(card.mode for card in self.cards)):
             raise ValueError("encoding comma7 cannot carry a card's mode")
+        return self
+
+    @model_validator(mode="after")
+    def _check_cards(self) -> Self:
+        for card in self.cards:
+            if card.mode and self.kind in ("mig", "mig-layouts", "ascend", "cambricon"):
+                raise ValueError(f"a card of kind {self.kind} cannot set its mode")
+            if card.mig_profiles and self.kind != "mig":
+                raise ValueError(f"migProfiles is only for kind mig, not {self.kind}")
+            if card.mig_layouts and self.kind != "mig-layouts" and (self.kind, card.mode) != ("hami", "mig"):
+                raise ValueError("migLayouts is only for kind mig-layouts, or kind hami with mode mig")
+        if self.kind == "ascend":
+            chips = {card.model or DEFAULT_CHIP for card in self.cards}
+            if len(chips) > 1 or not chips <= ASCEND_CHIPS.keys():
+                raise ValueError(f"an Ascend node has one model, out of {', '.join(ASCEND_CHIPS)}")
+        if self.kind == "cambricon" and len({card.memory for card in self.cards}) > 1:
+            raise ValueError("the cards of a Cambricon node must all have the same memory")
         return self
 
 

@@ -29,7 +29,7 @@ class Heartbeats:
         await self._renewals.run()
 
     def on_node(self, key: Key, node: Json | None) -> None:
-        if node is not None and hami.LOCK in annotations_of(node):
+        if node is not None and annotations_of(node).keys() & {hami.LOCK, hami.MLU_LOCK}:
             self._locked.add(key.name)
             self._renewals.add_after(key.name, _RENEW_SECONDS)
         else:

@@ -12,5 +12,6 @@ ADMITTED = f"{_PREFIX}admitted"  # Skip admission, like a pod that was there bef
 # On a node.
 ALLOCATE_SECONDS = f"{_PREFIX}allocate-seconds"
 COUNT_RESOURCE = f"{_PREFIX}count-resource"
+MIG_LAYOUTS = f"{_PREFIX}mig-layouts"  # JSON: for each UUID, its layouts as lists of MiB.
 PREFERRED_ALLOCATION = f"{_PREFIX}preferred-allocation"  # HAMi's enablegetpreferredallocation
 PAUSED = f"{_PREFIX}paused"  # The kubelet does nothing.

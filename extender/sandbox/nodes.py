@@ -6,28 +6,34 @@ import orjson
 
 from extender.sandbox import hami, keys
 from extender.sandbox.binaries import KUBERNETES_VERSION
+from extender.sandbox.cards import card_records, described_cards
+from extender.sandbox.catalogue import Layout
 from extender.sandbox.description import NodeGroup
 from extender.values.objects import Json
 from extender.values.quantities import MIB
 
 DRA_DRIVER = "hami-core-gpu.project-hami.io"
 
-_HYGON = {"dcu": hami.DCU, "hcu": hami.HCU}
-_COMMA_FIELDS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index", "mode")
+_VENDORS = {"dcu": hami.DCU, "hcu": hami.HCU, "cambricon": hami.CAMBRICON}
+# The labels by which the other vendors' plugins select their nodes.
+_SELECTORS = {"dcu": "dcu", "hcu": "hcu", "ascend": "ascend", "cambricon": "mlu"}
 
 
 def objects_of(group: NodeGroup) -> list[Json]:
     """Build the group's Nodes and, for DRA, the DeviceClass and ResourceSlices."""
     objects = [node_object(group, name) for name in group.names]
     if group.kind == "dra":
-        objects += [_device_class(), *(_resource_slice(name, _cards(group, name)) for name in group.names)]
+        objects += [
+            _device_class(),
+            *(_resource_slice(name, card_records(group, name)) for name in group.names),
+        ]
     return objects
 
 
 def node_object(group: NodeGroup, name: str = "") -> Json:
     """Build the Node called `name`, which is by default the group's own name."""
     name = name or group.name
-    cards = _cards(group, name)
+    cards = card_records(group, name)
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     annotations = {keys.ALLOCATE_SECONDS: str(group.allocate_seconds)} if group.allocate_seconds else {}
     resources = {
@@ -37,14 +43,10 @@ def node_object(group: NodeGroup, name: str = "") -> Json:
         "pods": str(group.pods),
     }
     if cards:
-        vendor = _HYGON.get(group.kind, hami.NVIDIA)
-        count_resource = group.count_resource or vendor.count_resource
         labels |= _labels(group, cards)
-        if group.kind == "nvidia":
-            resources[count_resource] = str(len(cards))
-        elif group.kind != "dra":
-            resources[count_resource] = str(sum(card["count"] for card in cards))
-            annotations |= _registration(group, vendor, cards)
+        resources |= _device_resources(group, cards)
+        if group.kind not in ("nvidia", "dra", "cambricon"):
+            annotations |= _registration(group, _vendor(group, cards), cards)
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", "message": "simulated"}
     return {
         "apiVersion": "v1",
@@ -64,31 +66,29 @@ def node_object(group: NodeGroup, name: str = "") -> Json:
     }
 
 
-def _cards(group: NodeGroup, node: str) -> list[Json]:
-    """Build one record for each card, under the field names of HAMi's JSON encoding."""
-    if group.kind in _HYGON:
-        prefix, model, memory, slots, mode = group.kind.upper(), "K100_AI", 65520, 4, "hami"
-    else:
-        prefix, model, memory, slots, mode = "GPU", "Tesla T4", 15360, 10, "hami-core"
-    return [
-        {
-            "id": f"{prefix}-{node}-{index}",
-            "index": index,
-            "count": card.slots or slots,
-            "devmem": card.memory or memory,
-            "devcore": card.cores,
-            "type": card.model or model,
-            "numa": card.numa,
-            "mode": card.mode or mode,
-            "health": card.health,
+def _vendor(group: NodeGroup, cards: Sequence[Json]) -> hami.Vendor:
+    if group.kind == "ascend":
+        return hami.ASCEND[cards[0]["type"]]
+    return _VENDORS.get(group.kind, hami.NVIDIA)
+
+
+def _device_resources(group: NodeGroup, cards: Sequence[Json]) -> dict[str, str]:
+    """Build the resources that the node's plugin advertises to the kubelet."""
+    if group.kind == "dra":
+        return {}
+    if group.kind == "cambricon":
+        return {
+            hami.MLU_CORES: str(100 * len(cards)),
+            hami.MLU_MEMORY: str(sum(card["devmem"] // hami.MLU_UNIT_MIB for card in cards)),
+            "cambricon.com/real-mlu-counts": str(len(cards)),
         }
-        for index, card in enumerate(card for card in group.cards for _ in range(card.count))
-    ]
+    count = len(cards) if group.kind == "nvidia" else sum(card["count"] for card in cards)
+    return {group.count_resource or _vendor(group, cards).count_resource: str(count)}
 
 
 def _labels(group: NodeGroup, cards: Sequence[Json]) -> dict[str, str]:
-    if group.kind in _HYGON:
-        return {group.kind: "on"}
+    if group.kind in _SELECTORS:
+        return {_SELECTORS[group.kind]: "on"}
     # GPU Feature Discovery describes a single model, even on a mixed node.
     first = cards[0]
     return {
@@ -101,7 +101,7 @@ def _labels(group: NodeGroup, cards: Sequence[Json]) -> dict[str, str]:
 
 def _registration(group: NodeGroup, vendor: hami.Vendor, cards: Sequence[Json]) -> dict[str, str]:
     """Build the annotations in which HAMi's plugin reports a node's cards and their topology."""
-    as_json = vendor == hami.NVIDIA and group.encoding in (None, "json")
+    as_json = vendor not in (hami.DCU, hami.HCU) and group.encoding in (None, "json")
     typed = [
         card
         if as_json and card["type"].startswith(vendor.type_name)
@@ -111,12 +111,16 @@ def _registration(group: NodeGroup, vendor: hami.Vendor, cards: Sequence[Json]) 
     if as_json:  # Go leaves zero values out.
         text = orjson.dumps([{key: value for key, value in card.items() if value} for card in typed]).decode()
     else:
-        fields = _COMMA_FIELDS[:7] if group.encoding == "comma7" else _COMMA_FIELDS
+        fields = hami.COMMA_FIELDS[:7] if group.encoding == "comma7" else hami.COMMA_FIELDS
         rows = (card | {"health": str(card["health"]).lower()} for card in typed)
         text = "".join(",".join(str(row[field]) for field in fields) + ":" for row in rows)
     annotations = {vendor.register: text}
     if group.count_resource:
         annotations[keys.COUNT_RESOURCE] = group.count_resource
+    if group.kind == "ascend":
+        annotations[hami.SOFT_SPLIT] = str(group.soft_split).lower()
+    if layouts := _described_layouts(group, cards):
+        annotations[keys.MIG_LAYOUTS] = orjson.dumps(layouts).decode()
     if group.topology:
         uuids = [card["id"] for card in cards]
         scores = [
@@ -128,6 +132,16 @@ def _registration(group: NodeGroup, vendor: hami.Vendor, cards: Sequence[Json]) 
         ]
         annotations[hami.TOPOLOGY_SCORES] = orjson.dumps(scores).decode()
     return annotations
+
+
+def _described_layouts(group: NodeGroup, cards: Sequence[Json]) -> dict[str, list[Layout]]:
+    """Collect, by UUID, the MIG layouts that the description puts in place of those in HAMi's chart."""
+    layouts: dict[str, list[Layout]] = {}
+    for card, described in zip(cards, described_cards(group), strict=True):
+        for entries in described.mig_layouts or ():
+            layout = [entry.memory for entry in entries for _ in range(entry.count)]
+            layouts.setdefault(card["id"], []).append(layout)
+    return layouts
 
 
 def _device_class() -> Json:

@@ -31,8 +31,23 @@ def containers_of(pod: Json) -> list[Json]:
     return [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
 
 
+def passing_slots(pod: Json, slot_count: int) -> set[int]:
+    """Find the positions, in a device list, of the init containers that end before the next container starts.
+
+    `slot_count` includes the empty last slot. Older schedulers wrote no slots for init containers.
+    """
+    if slot_count <= len(containers_of(pod)):
+        return set()
+    init = pod["spec"].get("initContainers", ())
+    return {position for position, container in enumerate(init) if not is_sidecar(container)}
+
+
 def container_requests(container: Json) -> Counter[str]:
     return _amounts(container.get("resources", {}).get("requests", {}))
+
+
+def container_limits(container: Json) -> Counter[str]:
+    return _amounts(container.get("resources", {}).get("limits", {}))
 
 
 def pod_requests(pod: Json) -> Counter[str]:

@@ -12,7 +12,7 @@ import yaml
 
 from extender.kube.errors import ConflictError
 from extender.kube.resources import EVENTS, NODES, PODS, SERVICE_ACCOUNTS, Resource
-from extender.sandbox import hami
+from extender.sandbox import hami, instances
 from extender.sandbox.blocking import BlockingClient
 from extender.sandbox.cluster import Sandbox
 from extender.sandbox.control_plane import Server
@@ -189,6 +189,10 @@ class Api:
             for slots in itertools.zip_longest(*vendors, fillvalue=[])
         ]
 
+    def instances(self, pod: str | Json) -> list[tuple[str, str, int]]:
+        records = instances.records_of(self._pod(pod))
+        return [(each.card, each.profile, each.placement.start) for each in records]
+
     def finish(self, pod: str | Json, exit_code: int = 0) -> Json:
         current = self._pod(pod)
         return self.patch(current, {"status": finished_status(current, exit_code, time.time())}, "status")
@@ -197,14 +201,19 @@ class Api:
         key = self._pod_key(pod)
         self.annotate(NODES, node, {hami.LOCK: f"{format_time(time.time())},{key.namespace},{key.name}"})
 
-    def bind(self, pod: str | Json, node: str, devices: str = "", *, lock: bool = True) -> None:
+    def bind(
+        self, pod: str | Json, node: str, devices: str = "", *, lock: bool = True, extra: Json | None = None
+    ) -> None:
         key, annotations = self._pod_key(pod), {}
         if devices:
             vendor = next(each for each in hami.VENDORS if f",{each.type_name}," in devices)
             annotations = {vendor.to_allocate: devices, vendor.allocated: devices, hami.ASSIGNED_NODE: node}
             annotations |= {hami.BIND_PHASE: "allocating", hami.BIND_TIME: str(int(time.time()))}
-            if lock:
+            if lock and vendor == hami.CAMBRICON:
+                self.annotate(NODES, node, {hami.MLU_LOCK: format_time(time.time())})
+            elif lock:
                 self.lock(node, pod)
+        annotations |= extra or {}
         binding = {"metadata": {"name": key.name, "annotations": annotations}, "target": {"name": node}}
         self._api.run(self._api.client.call("POST", PODS.path(key, "binding"), binding))
 

@@ -1,4 +1,4 @@
-"""The auditor finds an overcommitted card, and only that."""
+"""The auditor finds overcommitted cards and clashing MIG instances, and only those."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from extender.sandbox.audit import audit, find_problems
 from extender.sandbox.description import Card, NodeGroup
 from extender.sandbox.nodes import node_object
 from tests.harness import container, pod
+from tests.sandbox.scenes import booked, laid_out, node, placed
 
 NODE = node_object(NodeGroup(name="a", cards=[Card(memory=1000, slots=2)]))
 INIT, SIDECAR = container("init"), container("side", sidecar=True)
@@ -37,6 +38,46 @@ def bound(name, *slices, init=(), **status):
 )
 def test_usage_is_added_up_per_card(pods, problem):
     found = find_problems([NODE], pods)
+    assert [problem in line for line in found] == ([True] if problem else [])
+
+
+ONE_SLOT = node("mig", slots=1)
+
+
+@pytest.mark.parametrize(
+    ("where", "pods", "problem"),
+    [
+        (node("mig"), [placed(f"p{start}", ("1g.5gb", start)) for start in range(7)], None),  # 105 cores
+        (
+            node("mig"),
+            [placed("p", ("2g.10gb", 2)), placed("q", ("2g.10gb", 2))],
+            "booked twice, for p and q",
+        ),
+        (node("mig"), [placed("p", ("3g.20gb", 0)), placed("q", ("1g.5gb", 3))], "overlaps 3g.20gb at 0"),
+        (node("mig"), [placed("p", ("1g.5gb", 0), phase="Failed"), placed("q", ("1g.5gb", 0))], None),
+        (node("mig"), [placed("p", ("1g.5gb", 0), records="{")], "cannot read"),
+        (
+            node("mig"),
+            [
+                placed("p", ("1g.5gb", 0), ("1g.5gb", 1), init=[INIT], **INITIALIZED),
+                placed("q", ("1g.5gb", 0)),
+            ],
+            "booked twice",
+        ),
+        (ONE_SLOT, [placed("p", ("1g.5gb", 0), ("1g.5gb", 1), init=[INIT], **INITIALIZED)], "slots: 2 of 1"),
+        (ONE_SLOT, [placed("p", ("1g.5gb", 0), ("1g.5gb", 0), init=[INIT])], None),
+        (node("mig-layouts"), [laid_out("p", "[1-0]"), laid_out("q", "[1-1]", 10240)], None),
+        (node("mig-layouts"), [laid_out("p", "[0-1]"), laid_out("q", "[0-1]")], "[0-1] is booked twice"),
+        (node("mig-layouts"), [laid_out("p", "[0-1]"), laid_out("q", "[1-0]")], "mixed layouts"),
+        (node("mig-layouts"), [laid_out("p", "[0-1]"), laid_out("q", "", 40960)], "memory: 46080 of 40960"),
+        (node("ascend"), [booked(name, "NPU-a-0,Ascend910B3,32768,0:;") for name in "pq"], None),
+        (node("ascend"), [booked(name, "NPU-a-0,Ascend910B3,32768,0:;") for name in "pqr"], "98304 of 65536"),
+        (node("cambricon"), [booked(name, "a-cambricon-mlu-1,MLU,256,51:;") for name in "pq"], "102 of 100"),
+        (node("cambricon"), [booked("p", "a-cambricon-mlu-1,MLU,24832,1:;")], "24832 of 24576"),
+    ],
+)
+def test_mig_ascend_and_cambricon_cards_are_checked(where, pods, problem):
+    found = find_problems([where], pods)
     assert [problem in line for line in found] == ([True] if problem else [])
 
 

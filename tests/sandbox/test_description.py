@@ -55,6 +55,57 @@ def test_nvidias_own_plugin_advertises_whole_cards_and_registers_nothing():
     assert node["metadata"]["annotations"] == {}
 
 
+def registered(key, **group):
+    node = node_object(NodeGroup(name="a", **group))
+    return node, orjson.loads(node["metadata"]["annotations"][key])
+
+
+def test_only_a_card_of_kind_mig_registers_profiles():
+    a100 = {"id": "GPU-a-0", "devmem": 40960, "devcore": 100, "type": "NVIDIA A100-SXM4-40GB", "mode": "mig"}
+    _, (card,) = registered(hami.NVIDIA.register, kind="mig-layouts", cards=[{}])
+    assert card == a100 | {"count": 10, "health": True}
+
+    _, (card,) = registered(hami.NVIDIA.register, kind="mig", cards=[{}])
+    placements = [{"start": 0, "size": 2}, {"start": 2, "size": 2}, {"start": 4, "size": 2}]
+    profile = {"name": "2g.10gb", "memoryMB": 9984, "core": 29, "sliceCount": 2, "placements": placements}
+    assert card.pop("migProfiles")[1] == profile
+    assert card == a100 | {"count": 7, "health": True}
+
+    _, (card,) = registered(hami.NVIDIA.register, kind="mig", cards=[{"migProfiles": [profile]}])
+    assert (card["migProfiles"], card["count"]) == ([profile], 3)
+
+
+@pytest.mark.parametrize(
+    ("word", "soft_split", "slots", "memory", "cores", "network"),
+    [
+        ("Ascend910A", False, 15, 32768, 30, {"NetworkID": 1}),
+        ("Ascend910B2", False, 8, 65536, 24, {"NetworkID": 1}),
+        ("Ascend910B3", True, 4, 65536, 100, {"NetworkID": 1}),
+        ("Ascend910B4", False, 4, 32768, 20, {"NetworkID": 1}),
+        ("Ascend910C", False, 4, 65536, 20, {"NetworkID": 0}),
+        ("Ascend310P", False, 7, 21527, 8, None),
+    ],
+)
+def test_an_ascend_chip_sets_the_figures_of_its_cards(word, soft_split, slots, memory, cores, network):
+    group = {"kind": "ascend", "softSplit": soft_split, "cards": [{"model": word, "count": 5}]}
+    node, cards = registered(f"hami.io/node-register-{word}", **group)
+    assert cards[4].pop("custominfo", None) == network
+    figures = {"count": slots, "devmem": memory, "devcore": cores}
+    assert cards[4] == {"id": "NPU-a-4", "index": 4, "type": word, "health": True, **figures}
+    assert node["metadata"]["annotations"]["hami-vnpu-core"] == str(soft_split).lower()
+    assert node["status"]["allocatable"][f"huawei.com/{word}"] == str(5 * slots)
+
+
+def test_cambricon_advertises_cores_and_memory_but_no_vmlu():
+    node = node_object(NodeGroup(name="a", kind="cambricon", cards=[Card(count=2)]))
+    assert {name: value for name, value in node["status"]["capacity"].items() if "/" in name} == {
+        "cambricon.com/mlu.smlu.vcore": "200",
+        "cambricon.com/mlu.smlu.vmemory": "192",
+        "cambricon.com/real-mlu-counts": "2",
+    }
+    assert node["metadata"]["annotations"] == {}
+
+
 def test_topology_becomes_pair_scores():
     node = node_object(NodeGroup(name="a", cards=CARDS, topology=[[0, 40], [40, 0]]))
     assert orjson.loads(node["metadata"]["annotations"][hami.TOPOLOGY_SCORES]) == [
@@ -78,6 +129,15 @@ def test_topology_becomes_pair_scores():
         ("{name: a, replicas: 2000, cards: [{count: 64}]}", "at most 100000 cards, not 128000"),
         ("{name: a, cards: [&c {count: 64}, *c, *c, *c, *c]}", "at most 256 cards, not 320"),
         ("{name: a, cards: [{slots: 1000000000}]}", "slots: Input should be less than or equal to 10000"),
+        ("{name: a, softSplit: true}", "softSplit is only for kind ascend, not hami"),
+        ("{name: a, kind: mig, encoding: comma9}", "encoding is only for kind hami or mig-layouts"),
+        ("{name: a, kind: mig-layouts, encoding: comma7}", "comma7 cannot carry a card's mode"),
+        ("{name: a, kind: mig, cards: [{mode: mps}]}", "a card of kind mig cannot set its mode"),
+        ("{name: a, kind: mig, cards: [{migProfiles: []}]}", "at least 1 item"),
+        ("{name: a, cards: [{migLayouts: [[{name: x, memory: 1}]]}]}", "migLayouts is only for kind"),
+        ("{name: a, kind: ascend, cards: [{model: Ascend1}]}", "has one model, out of Ascend910A"),
+        ("{name: a, kind: ascend, cards: [{}, {model: Ascend310P}]}", "has one model"),
+        ("{name: a, kind: cambricon, cards: [{}, {memory: 256}]}", "must all have the same memory"),
         pytest.param("&a {name: a}" + ", *a" * 1000, "at most 1000 items", id="groups"),
     ],
 )

@@ -1,32 +1,24 @@
-"""HAMi's device plugin: how Allocate finds its pod through the node lock, and what it writes back."""
+"""HAMi's device plugins: how Allocate finds its pod through the node lock, and writes back."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, UncertainError
-from extender.kube.resources import NODES, PODS
-from extender.sandbox import hami, keys
+from extender.kube.resources import NODES
+from extender.sandbox import hami, instances, keys
+from extender.sandbox.plugins.calls import AllocateError, WrongPodError, annotate, read_node, read_pod
+from extender.sandbox.plugins.scene import Scene
+from extender.sandbox.plugins.slots import is_recent, serve
 from extender.sandbox.pods import containers_of, is_sidecar
 from extender.values.objects import Json, Key, annotations_of, key_of
 
-T = TypeVar("T")
 
+class HamiPlugin:
+    """Plays HAMi's plugins for NVIDIA, Hygon and Ascend on every node.
 
-class AllocateError(Exception):
-    """Allocate has failed. Kubelet fails the pod with this message."""
-
-
-class WrongPodError(AllocateError):
-    """Allocate has spent the slices of another pod than the one that the kubelet was admitting."""
-
-
-class Plugin:
-    """Plays HAMi's device plugin on every node.
-
-    It is stricter than the real one: it refuses another pod's slices, and cards that are unknown or unbooked.
+    It is stricter than the real ones: it refuses another pod's slices, and unknown or unbooked cards.
     """
 
     def __init__(self, client: Client, pods_on: Callable[[str], Iterable[Json]]) -> None:
@@ -35,7 +27,7 @@ class Plugin:
 
     async def allocate(self, pod: Json, vendor: hami.Vendor, count: int) -> Json:
         """Serve one container, and return the pod as it is afterwards."""
-        node = await _persist(lambda: self._client.get(NODES, Key("", pod["spec"]["nodeName"])))
+        node = await read_node(self._client, pod["spec"]["nodeName"])
         owner = _lock_owner(node)
         if owner is None:
             found = self._search(node, vendor, pod)
@@ -52,29 +44,32 @@ class Plugin:
 
         If the lock still names the deleted pod, the call fails and the lock stays.
         """
-        node = await _persist(lambda: self._client.get(NODES, Key("", node_name)))
+        node = await read_node(self._client, node_name)
         key = _lock_owner(node) or self._search(node, vendor)
-        await self._serve(await _persist(lambda: self._client.get(PODS, key)), node, vendor, count)
+        await self._serve(await read_pod(self._client, key), node, vendor, count)
         raise WrongPodError(f"the plugin handed the devices of {key} to a deleted pod")
 
     async def _serve(self, pod: Json, node: Json, vendor: hami.Vendor, count: int) -> Json:
+        # The MIG plugin reads the pod and writes on that version, so another write in between fails the pod.
+        guard = "uid"
+        if instances.RECORDS in annotations_of(pod):
+            pod, guard = await read_pod(self._client, key_of(pod)), "resourceVersion"
         try:
-            remaining = _take_slot(pod, node, vendor, count, keep_empty=_is_recent(node, vendor))
-        except ValueError as error:
-            await self._annotate(pod, {hami.BIND_PHASE: "failed"})
+            written = serve(Scene.of(node, pod, self._pods_on(key_of(node).name)), vendor, count)
+            pod = await annotate(self._client, pod, written, guard=guard)
+        except (ValueError, ConflictError) as error:
+            await annotate(self._client, pod, {hami.BIND_PHASE: "failed"})
             await self._release(node, key_of(pod))
             raise AllocateError(str(error)) from error
-        if any(each.type_name in remaining for each in hami.VENDORS):
-            return await self._annotate(pod, {vendor.to_allocate: remaining})
-        pod = await self._annotate(pod, {vendor.to_allocate: remaining, hami.BIND_PHASE: "success"})
-        await self._release(node, key_of(pod))
+        if hami.BIND_PHASE in written:
+            await self._release(node, key_of(pod))
         return pod
 
     def _search(self, node: Json, vendor: hami.Vendor, *admitting: Json) -> Key:
         """Find the pod that the real plugin would serve when the node lock names none."""
         name = node["metadata"]["name"]
         pods = {key_of(pod): pod for pod in (*self._pods_on(name), *admitting)}
-        phases = ("allocating", "success") if _is_recent(node, vendor) else ("allocating",)
+        phases = ("allocating", "success") if is_recent(node, vendor) else ("allocating",)
         for key, pod in sorted(pods.items()):
             annotations = annotations_of(pod)
             if (
@@ -85,10 +80,6 @@ class Plugin:
             ):
                 return key
         raise AllocateError(f"no binding pod found on node {name}")
-
-    async def _annotate(self, pod: Json, annotations: dict[str, str]) -> Json:
-        patch = {"metadata": {"uid": pod["metadata"]["uid"], "annotations": annotations}}
-        return await _persist(lambda: self._client.patch(PODS, key_of(pod), patch))
 
     async def _release(self, node: Json, pod: Key) -> None:
         """Remove the node lock, if it names this pod or no pod at all."""
@@ -101,7 +92,7 @@ class Plugin:
             except ApiError as error:
                 if not (isinstance(error, ConflictError | UncertainError) or error.status == 429):
                     raise
-                node = await _persist(lambda: self._client.get(NODES, key))
+                node = await read_node(self._client, key.name)
             else:
                 return
 
@@ -122,11 +113,6 @@ def _check_reused_units(pod: Json, vendor: hami.Vendor) -> None:
         reusable = reusable | booked if is_init else reusable - booked
 
 
-def _is_recent(node: Json, vendor: hami.Vendor) -> bool:
-    """Whether the plugin acts as from 2.9 on, keeping empty slots. Older ones have the comma encodings."""
-    return annotations_of(node).get(vendor.register, "").startswith("[")
-
-
 def _lock_owner(node: Json) -> Key | None:
     """Return the pod that the node lock names, if there is a lock and it names one."""
     lock = annotations_of(node).get(hami.LOCK)
@@ -140,36 +126,3 @@ def _lock_owner(node: Json) -> Key | None:
     if not valid:
         raise AllocateError(f"the node lock is malformed: {lock!r}")
     return Key(*owner) if owner else None
-
-
-def _take_slot(pod: Json, node: Json, vendor: hami.Vendor, count: int, *, keep_empty: bool) -> str:
-    """Check the first non-empty slot, and return the annotation with that slot blanked."""
-    slots = hami.parse_slots(annotations_of(pod).get(vendor.to_allocate, ""))
-    if not keep_empty:
-        slots = [slot for slot in slots if slot]
-    taken = next((slot for slot in slots if slot), None)
-    if taken is None:
-        raise ValueError(f"device request not found in {vendor.to_allocate}")
-    if len(taken) != count:
-        raise ValueError(f"device number not matched: kubelet asks for {count}, the slot has {len(taken)}")
-    cards = hami.registered_cards(node, vendor)
-    for each in taken:
-        if each.uuid not in cards or each.type_name != vendor.type_name:
-            raise ValueError(f"{each.uuid},{each.type_name} is not a card of this node")
-    if len({each.uuid for each in taken}) != count:
-        raise ValueError("one container is given the same card twice")
-    taken.clear()
-    return hami.format_slots(slots)
-
-
-async def _persist(call: Callable[[], Awaitable[T]]) -> T:
-    """Sit out an API server outage. A half-served pod cannot start over, and these calls can be repeated."""
-    while True:
-        try:
-            return await call()
-        except UncertainError:
-            await asyncio.sleep(0.2)
-        except ApiError as error:
-            if error.status not in (401, 429):  # A server that is just starting gives these.
-                raise
-            await asyncio.sleep(0.2)
