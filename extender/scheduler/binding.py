@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from extender.devices import keys
-from extender.devices.allocations import Handover, by_vendor
+from extender.devices.handover import handover_annotations
 from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, UncertainError
@@ -175,22 +175,11 @@ class Binder:
                 return
 
     def _annotations(self, pod: PendingPod, placement: Placement) -> Json:
-        """Write the pod's allocation for each of its vendors' plugins."""
         if not placement.allocation:
             return {}
-        ledger, now = self._engine.ledger, time.time()
+        ledger = self._engine.ledger
         node = ledger.node_at(ledger.rows[placement.booking.node])
-        cards, seconds = {card.uuid: card for card in node.cards}, str(int(now))
-        annotations = {
-            keys.NODE: node.name,
-            keys.TIME: seconds,
-            keys.BIND_PHASE: "allocating",
-            keys.BIND_TIME: seconds,
-        }
-        for vendor, own in by_vendor(placement.allocation).items():
-            handover = Handover(own, pod.request.container_count, node.name, cards, now)
-            annotations |= vendor.behaviour.write_allocation(vendor, handover)
-        return annotations
+        return handover_annotations(node, placement.allocation, pod.request.container_count, time.time())
 
     async def _unbound(self, key: Key, uid: str, *, fresh: bool = False) -> Pod:
         """Return the record of a pod that is still to be bound, reading the pod if the watch is behind.
