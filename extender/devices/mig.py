@@ -4,6 +4,7 @@ Both of HAMi's protocols come down to this: a list of profiles, each with the in
 card has few states, so what is worked out for one is remembered.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -36,9 +37,11 @@ class Geometry:
     """All the ways in which one model of card can be divided."""
 
     profiles: tuple[Profile, ...]  # by rising memory
+    _sizes: tuple[int, ...] = field(init=False, repr=False, compare=False)
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_sizes", tuple(profile.memory_mib for profile in self.profiles))
         object.__setattr__(self, "_hash", hash(self.profiles))
 
     def __hash__(self) -> int:
@@ -50,11 +53,12 @@ class Geometry:
 
     def holding(self, memory_mib: int, *, or_larger: bool) -> range:
         """Return the positions in `profiles` of the smallest size that has so much memory."""
-        sizes = [profile.memory_mib for profile in self.profiles]
-        first = next((number for number, size in enumerate(sizes) if size >= memory_mib), len(sizes))
-        if or_larger or first == len(sizes):
-            return range(first, len(sizes))
-        return range(first, first + sizes.count(sizes[first]))
+        sizes = self._sizes
+        first = bisect_left(sizes, memory_mib)
+        end = len(sizes)
+        if or_larger or first == end:
+            return range(first, end)
+        return range(first, bisect_right(sizes, sizes[first]))
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -64,13 +68,18 @@ def open_places(geometry: Geometry, profiles: range, occupied: int) -> tuple[Pla
     The smallest comes first. Next is the one that leaves room for the most of its like, which is what picks
     the layout of an idle card. Then the one that leaves the card worth most.
     """
+    if not profiles:
+        return ()
+    alike = geometry.holding(geometry.profiles[profiles.start].memory_mib, or_larger=False)
+    if alike.stop < profiles.stop:
+        larger = range(alike.stop, profiles.stop)
+        return open_places(geometry, alike, occupied) + open_places(geometry, larger, occupied)
 
-    def rank(place: Place) -> tuple[int, int, float]:
+    def rank(place: Place) -> tuple[int, float]:
         after = occupied | place.instance.occupied
-        alike = geometry.holding(place.profile.memory_mib, or_larger=False)
-        return place.profile.memory_mib, -count_open(geometry, alike, after), -worth(geometry, after)
+        return -count_open(geometry, alike, after), -worth(geometry, after)
 
-    places = [place for place in _places(geometry, profiles) if can_join(occupied, place.instance.occupied)]
+    places = [place for place in _places(geometry, alike) if can_join(occupied, place.instance.occupied)]
     return tuple(sorted(places, key=rank))
 
 

@@ -7,6 +7,7 @@ from tests.worst_cases import (
     custom_jobs,
     fair_sharing,
     filter_calls,
+    instances,
     moves,
     pinning,
     provisioning,
@@ -22,6 +23,7 @@ CASES = (
     | custom_jobs.CASES
     | backfill.CASES
     | fair_sharing.CASES
+    | instances.CASES
     | moves.CASES
     | provisioning.CASES
     | pinning.CASES

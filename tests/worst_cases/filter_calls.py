@@ -2,7 +2,6 @@
 
 import asyncio
 
-from extender.config.settings import ConfigPaths, load_settings
 from extender.devices.filters import MAX_UUIDS
 from extender.devices.requests import MAX_DEVICE_CONTAINERS
 from extender.kube.informers import Informers
@@ -35,10 +34,10 @@ def stored(obj):
 class Scheduler:
     """The handlers of filter and prioritize, below HTTP. Every card has a pod, and no two nodes are alike."""
 
-    def __init__(self, scale, measuring):
+    def __init__(self, scale, measuring, settings=DEFAULTS):
         self.world = world = World()
         self._measuring = measuring
-        cluster = watch_cluster(Informers(None), world.engine, load_settings(ConfigPaths()))
+        cluster = watch_cluster(Informers(None), world.engine, settings)
         preemptor = PodPreemptor(None, world.engine, cluster, None, enabled=False)
         self.handlers = ExtenderHandlers(world.engine, cluster, preemptor)
         for number in range(scaled(5000, scale)):

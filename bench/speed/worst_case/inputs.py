@@ -23,6 +23,7 @@ from extender.devices import allocations, filters, requests
 from extender.devices.cards import CardKind
 from extender.devices.settings import DeviceSettings
 from extender.devices.slices import RequestError
+from extender.devices.vendors.mig_formats import MAX_RECORDS, MIG_ALLOCATIONS
 from extender.devices.vendors.nvidia import NVIDIA
 from extender.kube.large_json import decode_in_steps
 from extender.kube.pacing import run_paced
@@ -127,13 +128,14 @@ def most_node_rules(values: int) -> Case:
     return run
 
 
-def _bound_pod(containers: list[Json], allocation: str, *, readable: bool) -> Case:
+def _bound_pod(containers: list[Json], allocation: str, *, readable: bool, records: str = "") -> Case:
     metadata = {
         "namespace": "default",
         "uid": "u",
         "resourceVersion": "1",
         "creationTimestamp": "2025-01-01T00:00:00Z",
-        "annotations": {NVIDIA.allocated_annotation: allocation},
+        "annotations": {NVIDIA.allocated_annotation: allocation}
+        | ({MIG_ALLOCATIONS: records} if records else {}),
     }
     pod = {"metadata": metadata, "spec": {"nodeName": "a", "containers": containers}}
 
@@ -273,6 +275,13 @@ def trace_of_one_tiny_pod(node_count: int) -> Case:
     )
 
 
+def forged_mig_records(count: int) -> Case:
+    placed = {"profile": "1g.5gb", "placement": {"start": 0, "size": 1}}
+    records = [{"deviceIndex": n, "gpuUUID": f"GPU-{n % 128}"} | placed for n in range(count)]
+    text = "".join(f"GPU-{n % 128},NVIDIA,1,1:" for n in range(count))
+    return _bound_pod([_ONE_CARD], text, readable=True, records=orjson.dumps(records).decode())
+
+
 CASES: dict[str, tuple[int, Callable[[int], Case]]] = {
     "a card count of 1e400": (400, absurd_count),
     "30,000 card types": (30_000, too_many_types),
@@ -285,6 +294,7 @@ CASES: dict[str, tuple[int, Callable[[int], Case]]] = {
     "a bound pod of 80,000 resources": (80_000, bound_pod_of_many_resources),
     "a forged allocation of 300,000 slices": (300_000, forged_allocation),
     "the largest allocation": (allocations.MAX_SLICES, forged_allocation),
+    "the most MIG records": (MAX_RECORDS, forged_mig_records),
     "a webhook body of 30 MB": (30_000_000, oversized_body),
     "a review of two 3 MiB pods, in variables": (3 * _MIB, review_of_many_variables),
     "a review of two 3 MiB pods, in containers": (3 * _MIB, review_of_many_containers),

@@ -22,7 +22,7 @@ from extender.devices.registration import figure_of, text_of
 from extender.values.objects import Json
 
 MIG_ALLOCATIONS = "hami.io/vgpu-mig-allocations"
-_MAX_RECORDS = MAX_CARDS * MAX_POSITIONS
+MAX_RECORDS = MAX_CARDS * MAX_POSITIONS
 
 
 class KnownGeometry(NamedTuple):
@@ -100,7 +100,7 @@ def read_records(text: str) -> list[Record]:
     try:
         if len(text) > MAX_ALLOCATION_LENGTH:
             raise ValueError(f"it is longer than {MAX_ALLOCATION_LENGTH} characters")
-        records = [_record(entry) for entry in _objects(orjson.loads(text), "it", _MAX_RECORDS)]
+        records = [_record(entry) for entry in _objects(orjson.loads(text), "it", MAX_RECORDS)]
         if len({(record.container, record.device) for record in records}) < len(records):
             raise ValueError("a device has two records")
     except ValueError as error:

@@ -56,9 +56,9 @@ class Cards:
     @property
     def is_mig(self) -> Mask | None:
         """Marks the cards in MIG mode. It is None if the cluster has never had any."""
-        if self.divisions is None or not (by_number := self.divisions.is_mig()).any():
+        if self.divisions is None or not self.divisions.has_mig:
             return None
-        return by_number.take(self.division)
+        return self.divisions.is_mig().take(self.division)
 
     def take(self, rows: Rows) -> "Cards":
         return Cards(self.block.take(rows, axis=2), self.divisions)
@@ -134,7 +134,7 @@ class Cards:
         if wanted.cores:
             np.minimum(count, self.free_cores // wanted.cores, out=count)
         if self.divisions and (is_mig := self.is_mig) is not None:
-            instances = self.divisions.instances_open(wanted, or_larger=or_larger).take(self.division)
+            instances = self.divisions.offers(wanted, or_larger=or_larger).instances.take(self.division)
             np.minimum(instances, self.free_slots * self.with_slot(wanted), out=count, where=is_mig)
         return count.clip(0, 1 if wanted.filter.mutex else None)
 
@@ -146,10 +146,10 @@ class Cards:
         memory_mib, cores = np.int32(wanted.memory_on(self.memory_mib)), np.int32(wanted.cores)
         if self.divisions and (is_mig := self.is_mig) is not None:
             numbers = self.division * chosen
-            cuts = self.divisions.cuts(wanted, numbers)
-            self.free_memory_mib -= cuts.memory_mib.take(numbers)
-            self.free_cores -= cuts.cores.take(numbers)
-            np.copyto(self.division, cuts.after.take(numbers), where=chosen)
+            offers = self.divisions.offers(wanted)
+            self.free_memory_mib -= offers.memory_mib.take(numbers)
+            self.free_cores -= offers.cores.take(numbers)
+            np.copyto(self.division, self.divisions.after(wanted).take(numbers), where=chosen & is_mig)
             self.free_slots -= chosen & is_mig
             chosen = chosen & ~is_mig
         self.free_slots -= chosen

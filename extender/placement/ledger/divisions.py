@@ -6,7 +6,6 @@ answered once for each way, by `devices.fit` and `devices.mig`, and then looked 
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,94 +24,115 @@ class Division(NamedTuple):
 
     kind: CardKind
     occupied: int
+    mig_kind: int  # its position among the kinds that are in MIG mode, or -1
 
 
-class Cuts(NamedTuple):
-    """By division, the best MIG instance for a request. A division with none stays as it is."""
+class Offers(NamedTuple):
+    """What MIG cards can give for one request, by division. All figures are 0 for other cards."""
 
-    after: NDArray[np.int32]
-    memory_mib: NDArray[np.int32]
+    instances: NDArray[np.int32]  # the most that a card can still have at once
+    memory_mib: NDArray[np.int32]  # of the best of those, which is the one that it gives next
     cores: NDArray[np.int32]
+    worth_after: NDArray[np.float32]  # `mig.worth`, once it has given that
 
 
 class Divisions:
     """Only grows, so a ledger and its simulations share one. Number 0 is every card without instances.
 
-    Each method returns a table that is indexed by number.
+    Its tables are indexed by number.
     """
 
     def __init__(self) -> None:
         self._divisions: list[Division] = []  # from number 1
-        self._numbers: dict[Division, int] = {}
+        self._numbers: dict[tuple[CardKind, int], int] = {}
+        self._mig_kinds: dict[CardKind, int] = {}
         self._tables: OrderedDict[Hashable, NDArray[np.float64]] = OrderedDict()
+
+    @property
+    def has_mig(self) -> bool:
+        return bool(self._mig_kinds)
 
     def number_of(self, kind: CardKind, occupied: int) -> int:
         if not kind.has_instances:
             return 0
-        division = Division(kind, occupied)
-        if division not in self._numbers:
-            self._divisions.append(division)
-            self._numbers[division] = len(self._divisions)
-        return self._numbers[division]
+        number = self._numbers.setdefault((kind, occupied), len(self._divisions) + 1)
+        if number > len(self._divisions):
+            mig_kind = -1
+            if kind.geometry is not None:
+                mig_kind = self._mig_kinds.setdefault(kind, len(self._mig_kinds))
+                # Divisions come one by one. A filter call that met them all unranked would take long.
+                mig.open_places(kind.geometry, range(len(kind.geometry.profiles)), occupied)
+            self._divisions.append(Division(kind, occupied, mig_kind))
+        return number
 
     def occupied(self, number: int) -> int:
         return self._divisions[number - 1].occupied if number else 0
 
     def is_mig(self) -> NDArray[np.bool_]:
-        return self._table("is_mig", lambda kind, _: kind.geometry is not None) > 0
+        return self._table("is_mig", lambda division: division.mig_kind >= 0) > 0
+
+    def worth(self) -> NDArray[np.float32]:
+        def worth(division: Division) -> float:
+            geometry = division.kind.geometry
+            return mig.worth(geometry, division.occupied) if geometry else 0
+
+        return self._table("worth", worth).astype(np.float32)
 
     def has_place(self, wanted: SliceRequest) -> NDArray[np.bool_]:
-        answer = partial(has_place, wanted=wanted)
-        return self._table(("has_place", _size_of(wanted)), answer, without_instances=1) > 0
+        """Look up `fit.has_place`."""
 
-    def instances_open(self, wanted: SliceRequest, *, or_larger: bool = False) -> NDArray[np.int32]:
-        """Count the MIG instances for the request that a card can still have at once."""
+        def takes_mode(division: Division) -> bool:
+            return division.mig_kind < 0 and has_place(division.kind, division.occupied, wanted)
 
-        def count(kind: CardKind, occupied: int) -> int:
-            profiles = profiles_for(kind, wanted, or_larger=or_larger)
-            return mig.count_open(kind.geometry, profiles, occupied) if kind.geometry else 0
+        table: NDArray[np.bool_] = self._table(("mode", bool(wanted.template)), takes_mode, default=1) > 0
+        return table | (self.offers(wanted).instances > 0) if self.has_mig else table
 
-        return self._table(("open", _size_of(wanted), or_larger), count).astype(np.int32)
+    def offers(self, wanted: SliceRequest, *, or_larger: bool = False) -> Offers:
+        profiles = self._profiles(wanted, or_larger=or_larger)
+        nothing = 0, 0, 0, 0
 
-    def worth(self, given: SliceRequest | None = None) -> NDArray[np.float32]:
-        """Look up `mig.worth`, as it is or as it would be once the card had `given` its best instance."""
+        def offer(division: Division) -> tuple[float, ...]:
+            geometry, best = division.kind.geometry, _best_place(division, profiles)
+            if geometry is None or best is None:
+                return nothing
+            instances = mig.count_open(geometry, profiles[division.mig_kind], division.occupied)
+            worth_after = mig.worth(geometry, division.occupied | best.instance.occupied)
+            return instances, best.profile.memory_mib, best.profile.cores, worth_after
 
-        def worth(kind: CardKind, occupied: int) -> float:
-            if given is not None and (place := _best_place(kind, occupied, given)):
-                occupied |= place.instance.occupied
-            return mig.worth(kind.geometry, occupied) if kind.geometry else 0
+        columns = self._table(("offers", profiles), offer, default=nothing).T
+        instances, memory_mib, cores = columns[:3].astype(np.int32)
+        return Offers(instances, memory_mib, cores, columns[3].astype(np.float32))
 
-        return self._table(("worth", given and _size_of(given)), worth).astype(np.float32)
+    def after(self, wanted: SliceRequest) -> NDArray[np.int32]:
+        """Look up the division that a MIG card is in once it has given its best instance for the request."""
+        profiles = self._profiles(wanted)
 
-    def cuts(self, wanted: SliceRequest, numbers: NDArray[np.int32]) -> Cuts:
-        """Work out the best instances, but only for the divisions that are among `numbers`."""
-        count = len(self._divisions) + 1
-        cuts = Cuts(np.arange(count, dtype=np.int32), np.zeros(count, np.int32), np.zeros(count, np.int32))
-        for number in np.flatnonzero(np.bincount(numbers[numbers > 0])).tolist():
-            kind, occupied = self._divisions[number - 1]
-            if place := _best_place(kind, occupied, wanted):
-                cuts.after[number] = self.number_of(kind, occupied | place.instance.occupied)
-                cuts.memory_mib[number], cuts.cores[number] = place.profile.memory_mib, place.profile.cores
-        return cuts
+        def number_after(division: Division) -> int:
+            best = _best_place(division, profiles)
+            return self.number_of(division.kind, division.occupied | best.instance.occupied) if best else 0
+
+        return self._table(("after", profiles), number_after).astype(np.int32)
+
+    def _profiles(self, wanted: SliceRequest, *, or_larger: bool = False) -> tuple[range, ...]:
+        """Find the profiles that would do on each MIG kind. Requests that agree in those share tables."""
+        return tuple(profiles_for(kind, wanted, or_larger=or_larger) for kind in self._mig_kinds)
 
     def _table(
-        self, question: Hashable, answer: Callable[[CardKind, int], float], without_instances: float = 0
+        self, question: Hashable, answer: Callable[[Division], object], default: object = 0
     ) -> NDArray[np.float64]:
         """Answer a question for every division. Those that it was answered for lately are not asked again."""
-        table = self._tables.pop(question, np.array([without_instances], np.float64))
+        table = self._tables.pop(question, None)
+        if table is None:
+            table = np.array([default], np.float64)
         if new := self._divisions[len(table) - 1 :]:
-            table = np.append(table, [answer(*division) for division in new])
+            table = np.concatenate([table, np.array([answer(division) for division in new], np.float64)])
         self._tables[question] = table
         if len(self._tables) > _TABLES_KEPT:
             self._tables.popitem(last=False)
         return table
 
 
-def _size_of(wanted: SliceRequest) -> Hashable:
-    """Return all of a request that decides which instances can serve it."""
-    return wanted.memory_mib, wanted.percentage, bool(wanted.template), wanted.filter.larger_instances
-
-
-def _best_place(kind: CardKind, occupied: int, wanted: SliceRequest) -> mig.Place | None:
-    places = mig.open_places(kind.geometry, profiles_for(kind, wanted), occupied) if kind.geometry else ()
+def _best_place(division: Division, profiles: tuple[range, ...]) -> mig.Place | None:
+    kind, occupied, mig_kind = division
+    places = mig.open_places(kind.geometry, profiles[mig_kind], occupied) if kind.geometry else ()
     return places[0] if places else None

@@ -96,9 +96,8 @@ class CardWorth:
     def _with_mig(self, cards: Cards, worths: Worths, given: SliceRequest | None = None) -> Worths:
         """Put in the worths of MIG cards, which depend on where their instances lie."""
         if cards.divisions and (is_mig := cards.is_mig) is not None:
-            of_mig = cards.divisions.worth(given).take(cards.division) * self.prices.take(
-                cards.kind, mode="clip"
-            )
+            table = cards.divisions.offers(given).worth_after if given else cards.divisions.worth()
+            of_mig = table.take(cards.division) * self.prices.take(cards.kind, mode="clip")
             np.copyto(worths, of_mig, where=is_mig)
         return worths
 

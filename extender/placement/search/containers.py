@@ -28,6 +28,8 @@ from extender.values.requests import ContainerPhase
 MAX_STEPS = 2000
 _CARDS_PER_STEP = 4
 _STEPS_PER_RANKING = 40
+_STEPS_PER_INSTANCE = 3
+_STEPS_PER_MIG_CARD = 2
 
 # Given the cards that have room, yields the sets of them to try, best first.
 Chooser = Callable[[SliceRequest, Sequence[Room], list[int]], Iterable[Choice]]
@@ -139,7 +141,8 @@ class _Search:
                 yield allocation
             return
         wanted = self._order[len(chosen)]
-        self.steps += len(self._node.cards) // _CARDS_PER_STEP
+        cards = len(self._node.cards)
+        self.steps += cards * _STEPS_PER_MIG_CARD if self._mig_vendors else cards // _CARDS_PER_STEP
         passes_room_on = self._passes_room_on(wanted)
         free = self._rooms_during(wanted, chosen) if passes_room_on else rooms
         candidates = self._candidates(wanted, free, chosen)
@@ -196,6 +199,7 @@ class _Search:
             yield ()
         else:
             times = choice.count(choice[0])
+            self.steps += _STEPS_PER_INSTANCE * times
             for first in ways_to_cut(cards[choice[0]], free[choice[0]], wanted, times):
                 for rest in self._ways_to_cut(wanted, free, choice[times:]):
                     yield first + rest

@@ -55,7 +55,7 @@ class UsageCalculator:
 
     def _has_mig_cards(self) -> bool:
         divisions = self._placer.ledger.cards.divisions
-        return divisions is not None and bool(divisions.is_mig().any())
+        return divisions is not None and divisions.has_mig
 
     def _kinds_charged(self, wanted: SliceRequest, rules: NodeRules) -> list[CardKind]:
         # Taints come and go, a pool may be scaled to zero, and a new node registers its cards only after a
