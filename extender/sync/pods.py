@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from extender.devices import keys
 from extender.devices.allocations import Allocation, AllocationError, usage_of
@@ -25,6 +26,13 @@ from extender.values.quota_use import read_stored_quota_use
 from extender.values.requests import ContainerPhase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
+
+
+class Leftover(NamedTuple):
+    """What a finished pod may still have of its cards, until its plugin sweeps that away."""
+
+    booking: Booking
+    until: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +59,7 @@ class Pod:
     time_limit: int | None = None  # as in `PendingPod`
     declared_end: float | None = None  # when it will have given back its cards, once it has started
     mig_records: tuple[Record, ...] = ()  # of the instances that HAMi 2.10's plugin has made for it
+    leftover: Leftover | None = None
 
     def as_pending(self) -> PendingPod | None:
         """Return the pod as filter would read it, but for its preferences. None if its request is invalid."""
@@ -112,6 +121,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         time_limit=time_limit,
         declared_end=declared_end,
         mig_records=made_records(annotations) if booking else (),
+        leftover=_leftover(obj, node, request, vendors, settings) if finished else None,
     )
 
 
@@ -175,6 +185,18 @@ def _booking(
     usage = usage_of(allocation, initialized=_is_initialized(obj))
     namespace = sys.intern(obj["metadata"]["namespace"])
     return Booking(node, namespace, host, usage, tuple(unnamed), constraints), problem
+
+
+def _leftover(
+    obj: Json, node: str, request: PodRequest | None, vendors: list[Vendor], settings: DeviceSettings
+) -> Leftover | None:
+    sweeps = [each.sweep for each in vendors if each.sweep and each.sweep.annotation in annotations_of(obj)]
+    if not sweeps:
+        return None
+    states = (each.get("state") or {} for each in obj["status"].get("containerStatuses") or ())
+    ends = [parse_time(at) for state in states if (at := (state.get("terminated") or {}).get("finishedAt"))]
+    booking, _ = _booking(obj, node, request, None, vendors, settings)
+    return Leftover(booking, max(ends, default=0) + max(sweep.seconds for sweep in sweeps))
 
 
 def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, ContainerPhase], int]:

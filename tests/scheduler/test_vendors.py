@@ -7,6 +7,7 @@ import pytest
 
 from extender.kube.resources import CLUSTER_QUEUES, JOBS, LOCAL_QUEUES, NODES, PODS, RESOURCE_FLAVORS
 from extender.sandbox import hami, keys
+from extender.sandbox.pods import finished_status
 from extender.values.objects import annotations_of
 from extender.values.timestamps import format_time
 from tests.controllers.admission import pending
@@ -47,6 +48,12 @@ def add_pool(cluster, kind, total, **spec):
 def charged(cluster, name, resource):
     [assignment] = q.workload_of(cluster, name)["status"]["admission"]["podSetAssignments"]
     return int(assignment["resourceUsage"][resource])
+
+
+def waits_to_be_bound(cluster, obj):
+    """Check that bind has labelled the pod, and goes no further."""
+    until(lambda: hami.ASSIGNED_NODE in cluster.get(obj)["metadata"]["labels"])
+    stays(lambda: "nodeName" not in cluster.get(obj)["spec"], seconds=0.3)
 
 
 def test_queued_jobs_are_charged_what_they_get_and_a_restart_loses_neither_pods_nor_holds(cluster):
@@ -104,8 +111,7 @@ def test_no_mig_card_is_touched_while_a_pod_that_would_suffer_is_terminating(clu
         cluster.delete(cluster.running(cluster.create(pod(f"old-{kind}", spec=on_node, **lingering))))
         cluster.create(pod(f"new-{kind}", gpumem=19000, spec=on_node))
     cluster.unschedulable("new-mig-layouts", "CardMigTopologyInfeasible")
-    until(lambda: hami.ASSIGNED_NODE in cluster.get(PODS, "new-mig")["metadata"]["labels"])
-    stays(lambda: "nodeName" not in cluster.get(PODS, "new-mig")["spec"], seconds=0.3)
+    waits_to_be_bound(cluster, cluster.get(PODS, "new-mig"))
 
     for kind in ("mig", "mig-layouts"):
         cluster.annotate(PODS, f"old-{kind}", {keys.LINGER: None})
@@ -125,8 +131,7 @@ def test_ascend_pods_of_several_containers_keep_the_node_though_the_plugin_unloc
 def test_cambricons_lock_is_left_for_two_minutes_and_never_taken_while_a_pod_awaits_the_plugin(cluster):
     cluster.add_node("a", kind="cambricon", annotations={hami.MLU_LOCK: format_time(time.time())})
     cluster.create(pod("first", limits=ONE_MLU))
-    until(lambda: hami.ASSIGNED_NODE in cluster.get(PODS, "first")["metadata"]["labels"])
-    stays(lambda: "nodeName" not in cluster.get(PODS, "first")["spec"], seconds=0.3)
+    waits_to_be_bound(cluster, cluster.get(PODS, "first"))
 
     cluster.annotate(NODES, "a", {hami.MLU_LOCK: format_time(time.time() - 121), keys.PAUSED: "yes"})
     until(lambda: cluster.get(PODS, "first")["spec"]["nodeName"])
@@ -136,11 +141,22 @@ def test_cambricons_lock_is_left_for_two_minutes_and_never_taken_while_a_pod_awa
 
     cluster.annotate(NODES, "a", {hami.MLU_LOCK: None})  # as the plugin does when it starts
     cluster.create(pod("second", limits=ONE_MLU))
-    until(lambda: hami.ASSIGNED_NODE in cluster.get(PODS, "second")["metadata"]["labels"])
-    stays(lambda: "nodeName" not in cluster.get(PODS, "second")["spec"], seconds=0.3)
+    waits_to_be_bound(cluster, cluster.get(PODS, "second"))
     cluster.annotate(NODES, "a", {keys.PAUSED: None})
     cluster.running("first")
     cluster.running("second")
+
+
+def test_a_pod_waits_for_the_mlu_that_a_finished_pod_keeps_until_it_is_deleted_or_swept(cluster):
+    cluster.add_node("a", kind="cambricon")
+    whole = {MLU: 1, MLU_MEMORY: 96}
+    cluster.finish(cluster.running(cluster.create(pod("first", limits=whole))))
+    waits_to_be_bound(cluster, cluster.create(pod("second", limits=whole)))
+    cluster.delete(PODS, "first")
+    second = cluster.running("second")
+
+    cluster.patch(second, {"status": finished_status(second, 0, time.time() - 66)}, "status")
+    cluster.running(cluster.create(pod("third", limits=whole)))
 
 
 def test_a_vendor_without_a_lock_is_bound_at_once_and_whole_cards_stay_with_the_default_scheduler(cluster):

@@ -2,7 +2,8 @@
 
 The plugin is not told its pod. It takes the one pending pod of its node whose flag is `false`, and makes an
 instance from that pod's profile, so a pod has one slice. It finishes only on its second Allocate, the kubelet
-making one for memory and one for cores. Short of that, it keeps the lock and never frees the instance.
+making one for memory and one for cores. Short of that, it keeps the lock, and its next sweep takes the
+instance for an orphan.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from extender.devices.locks import NodeLock
 from extender.devices.registration import Counted
 from extender.devices.slices import SliceRequest, WrittenRequest
-from extender.devices.vendors.protocol import Vendor
+from extender.devices.vendors.protocol import Sweep, Vendor
 from extender.devices.vendors.sizing import Sizing
 from extender.devices.vendors.standard import Standard
 from extender.values.objects import Json, annotations_of
@@ -71,4 +72,5 @@ CAMBRICON = Vendor(
     memory_factor=256,
     default_cores=100,
     advertises_count=False,
+    sweep=Sweep(_INSTANCE, seconds=65),  # It runs once a minute.
 )

@@ -63,6 +63,13 @@ class Sharing(Enum):
     ONE_CARD = auto()  # All must be on the same card.
 
 
+class Sweep(NamedTuple):
+    """How a plugin frees what it made for a pod that has finished, but has not been deleted."""
+
+    annotation: str  # It writes this on the pods that it has made something for.
+    seconds: float  # the longest that it takes
+
+
 class Variables(NamedTuple):
     """The environment variables through which HAMi's configuration reaches a vendor's containers."""
 
@@ -119,6 +126,7 @@ class Vendor:
     advertises_count: bool = True  # If not, the kubelet counts units of memory and cores instead.
     plugin_chooses_cards: bool = False  # It serves a pod with no allocation too, from the idle cards.
     unlocks_early: bool = False  # Its plugin clears the node lock once it has served one container.
+    sweep: Sweep | None = None
     routes_whole_cards: bool = True  # If not, see `DeviceSettings.unrouted_resources`.
 
     variables: Variables = field(default_factory=Variables)

@@ -1,5 +1,6 @@
 """Cambricon's device plugin in dynamic-smlu mode: what it remembers between calls, and what it writes."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -54,7 +55,8 @@ class CambriconPlugin:
             if found is not pod:
                 raise WrongPodError(f"the plugin would hand out the sMLU of {key_of(found)}")
             if first_call is None or first_call.pod_name != key_of(pod).name:
-                instance = smlu.create_instance(scene)
+                unswept = [each for each in self._pods_on(name) if smlu.is_unswept(each, time.time())]
+                instance = smlu.create_instance(scene, unswept)
                 self._first_calls[node["metadata"]["uid"]] = _FirstCall(key_of(pod).name, instance)
                 return pod
         except ValueError as error:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from extender.sandbox import hami
 from extender.sandbox.plugins.scene import Scene
-from extender.sandbox.pods import container_limits
+from extender.sandbox.pods import container_limits, is_finished
 from extender.values.objects import Json, annotations_of, key_of
+from extender.values.timestamps import parse_time
 
+_SWEEP_SECONDS = 60
 _PROFILE = re.compile(r"([0-9]+)_([0-9]+)_([0-9]+)")
 _INSTANCE = re.compile(r"[0-9]+_[0-9]+_[0-9]+_([0-9]+)")
 
@@ -39,7 +41,15 @@ def find_candidate(bound: Iterable[Json]) -> Json:
     return pod
 
 
-def create_instance(scene: Scene) -> str:
+def is_unswept(pod: Json, now: float) -> bool:
+    """Whether a finished pod may still have its sMLU. The sweep that destroys it is taken to come last."""
+    states = [each["state"] for each in pod["status"].get("containerStatuses", ())]
+    ends = [parse_time(state["terminated"]["finishedAt"]) for state in states if "terminated" in state]
+    has_smlu = is_finished(pod) and hami.MLU_INSTANCE in annotations_of(pod)
+    return has_smlu and now < max(ends, default=0) + _SWEEP_SECONDS
+
+
+def create_instance(scene: Scene, unswept: Iterable[Json] = ()) -> str:
     """Check that the pod's profile fits its card, and return the value for `hami.MLU_INSTANCE`."""
     profile = _profile_of(scene.pod)
     cards = list(hami.registered_cards(scene.node, hami.CAMBRICON).items())
@@ -48,7 +58,7 @@ def create_instance(scene: Scene) -> str:
     uuid, card = cards[profile.slot]
     cores, memory_mib = card.cores, card.memory
     last_number = 0
-    for holder in scene.holders:
+    for holder in (*scene.holders, *unswept):
         with suppress(ValueError):  # Without a profile, a pod has no sMLU.
             held = _profile_of(holder)
             if held.slot == profile.slot:
