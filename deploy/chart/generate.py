@@ -12,19 +12,25 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from extender.config import hami_file
 from extender.config.pool import HAMI_PROFILE, POOL_PROFILE
 from extender.config.settings import ConfigFile
-from extender.config.vendors import REQUIRED_FIELDS, VendorSection, default_vendors
+from extender.config.vendors import REQUIRED_FIELDS, HamiKeys, VendorSection, default_vendors
+from extender.devices.keys import BIND_PHASE
 from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.ascend import Ascend, ascend
+from extender.devices.vendors.protocol import Vendor
+from extender.devices.vendors.table import iluvatar
 from extender.jobs.framework.custom_kind import CustomKind
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.registry import KINDS, all_used_by
 from extender.jobs.framework.scope import POD
 from extender.manifests import kind_terms
 from extender.manifests.cluster import PIECES, Piece, Section
-from extender.manifests.inputs import REPORTED_ANNOTATIONS, Inputs
+from extender.manifests.inputs import Inputs
 from extender.manifests.registration import WebhookTarget
 from extender.manifests.scheduler import scheduler_configuration_from
 from extender.queueing.kind_rows import KindRow, PodSetSource
@@ -32,6 +38,8 @@ from extender.sync.pods import allocation_keys
 from extender.values.objects import Json
 
 CHART = Path(__file__).parent
+# What our configuration file calls the fields of a `Vendor`.
+VENDOR_KEYS = {name: field.alias or name for name, field in VendorSection.model_fields.items()}
 
 
 class PlaceholderTarget(WebhookTarget):
@@ -64,6 +72,7 @@ def files() -> dict[Path, str]:
         CHART / "generated/scheduler.yaml": _dump(scheduler),
         CHART / "generated/defaults.yaml": _dump(_defaults()),
         CHART / "generated/kinds.yaml": _dump(_kinds()),
+        CHART / "generated/further-vendors.yaml": _dump(_further_sections()),
         CHART / "values.schema.json": _schema(),
     }
 
@@ -92,19 +101,44 @@ def _placeholders(positions: dict[str, bool]) -> Inputs:
 def _defaults() -> Json:
     """Collect what the templates need to know in order to read the values."""
     values = yaml.safe_load((CHART / "values.yaml").read_text())
-    keys = {name: field.alias or name for name, field in VendorSection.model_fields.items()}
     no_vendors = DeviceSettings(vendors=())
     return {
         **{name: values[name] for name in ("podSecurityContext", "containerSecurityContext")},
         "hamiProfile": HAMI_PROFILE,
         "poolProfile": POOL_PROFILE,
         "otherVendorsResources": sorted(no_vendors.unsupported_resources),
-        "fixedAnnotations": [key for key in allocation_keys(no_vendors) if key not in REPORTED_ANNOTATIONS],
-        "requiredVendorKeys": [keys[field] for field in REQUIRED_FIELDS],
-        "vendors": {
-            name: {key: getattr(vendor, field) for field, key in keys.items()}
-            for name, vendor in default_vendors().items()
-        },
+        "fixedAnnotations": [key for key in allocation_keys(no_vendors) if key != BIND_PHASE],
+        "reportedAnnotations": [BIND_PHASE],
+        "requiredVendorKeys": [VENDOR_KEYS[field] for field in REQUIRED_FIELDS],
+        "hamiVendorKeys": [VENDOR_KEYS[field] for field in HamiKeys.model_fields],
+        "vendors": {name: _describe_vendor(vendor) for name, vendor in default_vendors().items()},
+    }
+
+
+def _further_sections() -> Json:
+    """Describe the further sections of HAMi's file: the vendor of each entry, and what a valid entry is."""
+
+    def section(vendor: Vendor, count_key: str, model: type[BaseModel]) -> Json:
+        description = {key: value for key, value in _describe_vendor(vendor).items() if value}
+        return {"vendor": description, "countKey": count_key, "schema": _bare_schema(model)}
+
+    # The schemas are those of the very models that read the file, so that both leave out the same sections.
+    sections = {
+        "iluvatars": section(iluvatar("@word@"), "resourceCountName", hami_file._Iluvatars),
+        "vnpus": section(ascend("@word@", Ascend()), "resourceName", hami_file._Vnpus),
+    }
+    for name, (vendor, count_key) in hami_file.NAMED_SECTIONS.items():
+        sections[name] = section(vendor, count_key, hami_file._Names)
+        properties = sections[name]["schema"]["properties"]
+        properties[count_key] = properties.pop("resourceCountName")
+    return sections
+
+
+def _describe_vendor(vendor: Vendor) -> Json:
+    return {key: getattr(vendor, field) for field, key in VENDOR_KEYS.items()} | {
+        "handoverAnnotations": [*vendor.handover_annotations],
+        "isUnrouted": not vendor.routes_whole_cards,
+        "pluginChoosesCards": vendor.plugin_chooses_cards,
     }
 
 
@@ -143,11 +177,10 @@ def _describe(kind: Kind) -> Json:
     return description
 
 
-def _schema() -> str:
-    """Put our configuration's schema into that of the values. The rest of the file is written by hand."""
-    schema = json.loads((CHART / "values.schema.json").read_text())
-    config = ConfigFile.model_json_schema()
-    definitions = config.pop("$defs")
+def _bare_schema(model: type[BaseModel]) -> Json:
+    """Write a model's JSON schema without references, and without what only documents it."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
 
     def bare(value: Any) -> Any:
         if isinstance(value, list):
@@ -160,7 +193,13 @@ def _schema() -> str:
             key: bare(each) for key, each in value.items() if key not in ("title", "description", "default")
         }
 
-    schema["properties"]["config"] = bare(config)
+    return dict(bare(schema))
+
+
+def _schema() -> str:
+    """Put our configuration's schema into that of the values. The rest of the file is written by hand."""
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    schema["properties"]["config"] = _bare_schema(ConfigFile)
 
     def member(key: str, value: Any) -> str:
         if key not in ("definitions", "properties"):

@@ -17,7 +17,9 @@ from enum import StrEnum
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
 from extender.devices import keys as device_keys
-from extender.devices.vendors.mig_formats import MIG_ALLOCATIONS
+from extender.devices.settings import DeviceSettings
+from extender.devices.vendors.protocol import Vendor
+from extender.devices.vendors.table import DECLARED
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.scope import POD, Scope
 from extender.manifests import kind_terms
@@ -27,8 +29,6 @@ from extender.values.objects import Json
 from extender.values.selectors import Requirement
 
 SERVICE_ACCOUNT = "vgpu-extender"
-# The annotations in which a device plugin reports on a pod.
-REPORTED_ANNOTATIONS = (device_keys.BIND_PHASE, MIG_ALLOCATIONS)
 
 
 class Switch(StrEnum):
@@ -38,6 +38,7 @@ class Switch(StrEnum):
     DRA = "dra"
     POOL = "pool"
     EVERY_POD = "everyPod"  # The pod webhook has work for pods without cards too.
+    FURTHER_VENDORS = "furtherVendors"  # See `_is_further`.
     GATES_PODS = "gatesPods"  # Plain pods are queued, or a kind that has its pods gated.
     QUEUES_UNLABELLED = "queuesUnlabelled"
     REQUIRE_QUEUE_NAME = "requireQueueName"
@@ -53,10 +54,18 @@ class Inputs:
     switches: Container[str]  # those that are on
     profiles: list[str]
     scheduler_names: list[str]  # A pod that names one of these is ours.
-    resources: list[str]
+    resources: list[str]  # those of all the configured vendors
     unsupported_resources: list[str]
+    routed_resources: list[str]  # A pod that asks for one of these is ours.
+    resources_if_named: list[str]  # the unrouted and the unsupported ones, for a pod that names us
+    routable_resources: list[str]  # the unrouted ones for which the webhook decides by the nodes' plugins
     fixed_annotations: list[str]  # the parts of an allocation that only we write
     consumed_annotations: list[str]  # those from which a device plugin removes what it has served
+    reported_annotations: list[str]  # those in which a device plugin reports on a pod
+    # The three lists above leave the further vendors out. These have all their keys, and two parts of them.
+    further_annotations: list[str]
+    further_fixed_annotations: list[str]
+    further_consumed_annotations: list[str]
     trusted_users: list[str]
     system_namespaces: list[str]
     pool_namespaces: list[str]
@@ -76,7 +85,11 @@ class Inputs:
 
 def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
     scope, devices = Scope(settings.queueing, target.namespace), settings.devices
-    consumed = {vendor.to_allocate_annotation for vendor in devices.vendors}
+    further = [vendor for vendor in devices.vendors if _is_further(vendor)]
+    others = tuple(vendor for vendor in devices.vendors if not _is_further(vendor))
+    consumed = {vendor.to_allocate_annotation for vendor in others}
+    reported = {device_keys.BIND_PHASE, *(key for vendor in others for key in vendor.handover_annotations)}
+    routable = [each for each in further if not each.routes_whole_cards and not each.plugin_chooses_cards]
     accounts = {f"{target.namespace}/{SERVICE_ACCOUNT}", *settings.trusted_service_accounts}
     # In a pool HAMi's name stands for us too, since its webhook writes that before ours is called.
     aliases = [HAMI_PROFILE] if settings.pool else []
@@ -90,8 +103,15 @@ def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
         scheduler_names=[*settings.profiles, *aliases],
         resources=sorted(devices.resources),
         unsupported_resources=sorted(devices.unsupported_resources),
-        fixed_annotations=sorted(set(allocation_keys(devices)) - {*consumed, *REPORTED_ANNOTATIONS}),
-        consumed_annotations=sorted(consumed),
+        routed_resources=sorted(devices.resources - devices.unrouted_resources),
+        resources_if_named=sorted({*devices.unrouted_resources, *devices.unsupported_resources}),
+        routable_resources=_names(vendor.count_resource for vendor in routable),
+        fixed_annotations=sorted(set(allocation_keys(DeviceSettings(others))) - consumed - reported),
+        consumed_annotations=_names(consumed),
+        reported_annotations=_names(reported),
+        further_annotations=_names(key for vendor in further for key in vendor.allocation_annotations),
+        further_fixed_annotations=_names(vendor.allocated_annotation for vendor in further),
+        further_consumed_annotations=_names(vendor.to_allocate_annotation for vendor in further),
         trusted_users=sorted(f"system:serviceaccount:{each.replace('/', ':')}" for each in accounts),
         system_namespaces=[*scope.exempt.values],
         pool_namespaces=[*settings.pool.namespaces] if settings.pool else [],
@@ -109,6 +129,19 @@ def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
     )
 
 
+def _is_further(vendor: Vendor) -> bool:
+    """Whether only HAMi's file brings the vendor in, so that the cluster may well use it without us.
+
+    NVIDIA, Hygon and the vendors that our own file declares are told by the variables that they share.
+    """
+    return vendor.variables != DECLARED.variables
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    """Sort names, without repeats and without the empty one of a vendor that has no such thing."""
+    return sorted(set(names) - {""})
+
+
 def _sorted(kinds: Iterable[Kind]) -> list[Kind]:
     return sorted(kinds, key=lambda kind: f"{kind.api_version} {kind.kind}")
 
@@ -120,6 +153,7 @@ def _switches(settings: Settings, scope: Scope) -> set[str]:
         Switch.DRA: settings.dra,
         Switch.POOL: settings.pool is not None,
         Switch.EVERY_POD: edits_every_pod or settings.route_cpu_pods,
+        Switch.FURTHER_VENDORS: any(_is_further(vendor) for vendor in settings.devices.vendors),
         Switch.GATES_PODS: POD in scope.kinds or bool(scope.gating_parents),
         Switch.QUEUES_UNLABELLED: scope.queues_unlabelled,
         Switch.REQUIRE_QUEUE_NAME: settings.queueing.require_queue_name,

@@ -22,6 +22,11 @@ def asks_for_any(resources: Iterable[str]) -> str:
     )
 
 
+def names_our_scheduler(inputs: Inputs) -> str:
+    """CEL: whether the pod names one of our schedulers. The name cannot change once the pod exists."""
+    return f"object.spec.schedulerName in {json.dumps(inputs.scheduler_names)}"
+
+
 def pool_terms(inputs: Inputs) -> list[Json]:
     """List the terms of a namespace selector that matches the pool's namespaces, or all without a pool."""
     if Switch.POOL not in inputs.switches:
@@ -33,11 +38,10 @@ def pod_webhooks(inputs: Inputs) -> list[Json]:
     """Register the pod webhook twice, so that our outage blocks only the pods that need us."""
     not_ignored = {"key": keys.WEBHOOK, "operator": "NotIn", "values": ["ignore"]}
     not_system = {"key": NAMESPACE_NAME, "operator": "NotIn", "values": inputs.system_namespaces}
-    names_us = f"object.spec.schedulerName in {json.dumps(inputs.scheduler_names)}"
+    names_us = names_our_scheduler(inputs)
     ours = {"not-for-another-scheduler": f"object.spec.schedulerName == 'default-scheduler' || {names_us}"}
-    wants_cards = (
-        f"{asks_for_any(inputs.resources)} || ({names_us} && {asks_for_any(inputs.unsupported_resources)})"
-    )
+    named_with_cards = f"{names_us} && {asks_for_any(inputs.resources_if_named)}"
+    wants_cards = f"{asks_for_any(inputs.routed_resources)} || ({named_with_cards})"
     if Switch.DRA in inputs.switches:  # A copy of a rewritten pod needs claims of its own.
         wants_cards += (
             f" || (has(object.metadata.annotations) && '{REQUESTS}' in object.metadata.annotations)"
@@ -48,6 +52,8 @@ def pod_webhooks(inputs: Inputs) -> list[Json]:
             f"{names_us} || (has(object.metadata.annotations) && "
             "object.metadata.annotations.exists(key, key.startsWith('hami.io/')))"
         )
+        if Switch.FURTHER_VENDORS in inputs.switches:
+            others["something-to-do"] += f" || {asks_for_any(inputs.routable_resources)}"
 
     def registration(name: str, when: dict[str, str], *namespaces: Json, fail_closed: bool) -> Json:
         return webhook(

@@ -5,6 +5,7 @@ import random
 import yaml
 
 from extender.queueing.settings import FRAMEWORKS
+from tests.harness.device_config import ALL_VENDORS, CHIPS
 from tests.kinds.objects import DECLARED
 
 KUEUE = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
@@ -16,6 +17,29 @@ OLD_MPI_JOB = {
     "plural": "mpijobs",
     "suspend": "spec.runPolicy.suspend",
     "podSets": [{"name": "worker", "template": "spec.mpiReplicaSpecs.Worker.template"}],
+}
+
+# For each further section of HAMi's file: what it may be beside its stock form, rightly or by mistake.
+UNUSUAL_SECTIONS = {
+    "amd": [{"resourceCountName": "a.example/gpu", "overwriteEnv": True}, {"resourceCoreName": 3}, "text"],
+    "biren": [{"resourceCountName": "", "resourceMemoryName": "not.read/memory"}, {}, ["list"]],
+    "cambricon": [{"resourceMemoryName": "c.example/memory"}, {"resourceCountName": "no domain"}, None],
+    "enflame": [{"resourceNameGCU": "e.example/gcu", "resourceCountName": 1}, {"resourceNameGCU": []}],
+    "iluvatars": [[{"commonWord": "BI"}, {"commonWord": "BI"}], [{"commonWord": 'a"b'}], [None], {"a": 1}],
+    "metax": [{"resourceCountName": "nvidia.com/gpu"}, True],
+    "mthreads": [{"resourceCoreName": None}, 7],
+    "vnpus": [
+        CHIPS,
+        [CHIPS[0] | {"overwriteEnv": "true", "resourceName": "h.example/npu", "memoryAllocatable": "2048"}],
+        {"configs": [CHIPS[0] | {"overwriteEnv": True, "templates": None}]},
+        {"configs": None},
+        {"configs": CHIPS, "hamiVnpuCore": "perhaps"},
+        [*CHIPS, {"commonWord": "NoMemory"}],
+        [CHIPS[0] | {"memoryAllocatable": 0}],
+        [CHIPS[0] | {"memoryAllocatable": 2**40}],
+        [CHIPS[0] | {"memoryFactor": -1}],
+        [CHIPS[0] | {"templates": [{"name": "vir01", "memory": 1.5}]}],
+    ],
 }
 
 
@@ -80,8 +104,11 @@ def random_values(seed):
     hami = some(
         nvidia=[hami_keys("nvidia.example") | {"allocatedAnnotation": "not.hamis/key"}, None],
         hygon=[hami_keys("hygon.example", "hygon.com/hcunum")],
-        amd=[{"resourceCountName": "not.read/gpu", "overwriteEnv": True}],
     )
+    hami |= some(**{name: [ALL_VENDORS[name], *others] for name, others in UNUSUAL_SECTIONS.items()})
+    if config.get("mode") != "dra" and chance.random() < 0.5:
+        hami["vastai"] = ALL_VENDORS["vastai"]
+        config["routeWholeCards"] = subset(["vastaitech.com/va"])
     terms = [
         {"key": "team", "operator": "Exists"},
         {"key": "team", "operator": "NotIn", "values": ["b", "a"]},

@@ -4,10 +4,14 @@ import pytest
 import yaml
 
 from extender.kube.errors import ForbiddenError
-from extender.kube.resources import CONFIG_MAPS
+from extender.kube.resources import CONFIG_MAPS, MUTATING_WEBHOOKS
+from extender.manifests.inputs import inputs_for
+from extender.manifests.pod_webhooks import pod_webhooks
+from extender.manifests.registration import WebhookTarget
 from tests.deploy.configurations import kueue
 from tests.harness import job, pod, until
 from tests.harness.chart import CHART, NAME
+from tests.harness.device_config import settings_with
 from tests.server.accounts import account, guarded_tenant
 
 ALLOCATION = {"hami.io/vgpu-devices-allocated": "GPU-a-0,NVIDIA,3000,30:;"}
@@ -59,6 +63,24 @@ def test_a_pool_leaves_other_namespaces_to_hamis_scheduler_until_it_is_lifted(ap
     assert profiles(api, release) == ["hami-scheduler", "vgpu-extender"]
     until(lambda: webhook_for(api, pod("p", gpu=1, scheduler="vgpu-extender"), outside) == "cards")
     assert webhook_for(api, pod("p", gpu=1, scheduler="another")) is None
+
+
+def test_whole_cards_that_a_vendors_own_plugin_may_serve_do_not_depend_on_us(api):
+    settings = settings_with(config={"routeWholeCards": ["birentech.com/gpu"]})
+    hooks = pod_webhooks(inputs_for(settings, WebhookTarget("kube-system")))
+    assert [hook["failurePolicy"] for hook in hooks] == ["Fail", "Ignore"]
+    telling = [hook | {"failurePolicy": "Fail"} for hook in hooks]  # So a call to either one shows.
+    api.create(MUTATING_WEBHOOKS, {"metadata": {"name": "pod-webhooks"}, "webhooks": telling})
+    until(lambda: webhook_for(api, pod("p", gpu=1)))
+    for resource, scheduler, hook in [
+        ("amd.com/gpu", "", "plain-pods"),
+        ("amd.com/gpu", "hami-scheduler", "cards"),
+        ("amd.com/gpumem", "", "cards"),
+        ("birentech.com/gpu", "", "cards"),
+        ("metax-tech.com/gpu", "", None),
+        ("huawei.com/Ascend310P-memory", "volcano", None),
+    ]:
+        assert webhook_for(api, pod("p", limits={resource: 1}, scheduler=scheduler)) == hook, resource
 
 
 def test_kueues_namespace_selector_and_frameworks_decide_what_is_queued(api, release):

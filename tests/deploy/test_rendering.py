@@ -12,6 +12,7 @@ from extender.sandbox.extender import documents
 from extender.sync.peers import HAMI, KUEUE
 from tests.deploy.configurations import NOT_SYSTEM, POOL, config_map, kueue, own_vendor, random_values
 from tests.harness.chart import CHART, HelmError, one, render
+from tests.harness.device_config import ALL_VENDORS, CHIPS
 
 GENERATED = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1")
 # Set this to try more of them, after changing the manifests or the templates.
@@ -20,11 +21,24 @@ RENAMED = {"resourceCountName": "example.com/gpu", "resourcePriorityName": "", "
 TABLE = {
     "defaults": {},
     "no queues": {"config": {"queueing": {"enabled": False}, "routeCpuPods": True}},
-    "dra": {"config": {"mode": "dra", "queueing": {"requireQueueName": True}}, "webhookUrl": "https://h:1/"},
+    "dra": {
+        "config": {"mode": "dra", "queueing": {"requireQueueName": True}},
+        "hamiConfig": yaml.dump(ALL_VENDORS),
+        "webhookUrl": "https://h:1/",
+    },
     "pool": {"config": {"pool": POOL}},
     "vendors": {
         "config": {"vendors": {"nvidia": RENAMED, "acme": own_vendor("acme")}, "schedulerName": "cards"},
         "hamiConfig": "nvidia: {resourceCountName: a/c, resourceCoreName: a/d, overwriteEnv: 'false'}",
+    },
+    "further vendors": {
+        "config": {"routeWholeCards": ["amd.com/gpu"], "vendors": {"b": own_vendor("b") | {"word": "Biren"}}},
+        "hamiConfig": yaml.dump(ALL_VENDORS),
+    },
+    "a list of chips, and sections with mistakes": {
+        "hamiConfig": yaml.dump(
+            {"vnpus": [CHIPS[0] | {"overwriteEnv": True}], "amd": "text", "iluvatars": [{"commonWord": 1}]}
+        )
     },
     "config maps": {
         "hamiConfig": config_map("device-config.yaml", "hygon: {resourceCountName: hygon.com/hcunum}"),
@@ -108,6 +122,7 @@ def test_given_manifests_replace_those_that_the_chart_works_out(tmp_path):
         ({"hamiConfig": config_map("other.yaml", "a: b")}, "without the key device-config.yaml"),
         ({"kueueConfig": "nvidia: {}"}, "kueueConfig is neither"),
         ({"config": {"vendors": {"acme": {"word": "ACME"}}}}, "acme needs resourceCountName"),
+        ({"config": {"routeWholeCards": ["amd.com/gpu"]}}, "amd.com/gpu is not one of"),
         ({"config": {"mode": "dra", "pool": POOL}}, "not in mode dra"),
         ({"manifests": {"cluster": "a: b"}}, "manifests.cluster is not the output"),
     ],

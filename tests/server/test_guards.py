@@ -1,8 +1,11 @@
 """What a tenant, a device plugin and a trusted account may write. Each is a real ServiceAccount."""
 
+import json
+
 import pytest
 
 from extender.devices import keys as device_keys
+from extender.devices.vendors.cambricon import CAMBRICON
 from extender.devices.vendors.nvidia import NVIDIA
 from extender.dra import pods as dra
 from extender.kube.errors import ForbiddenError
@@ -12,6 +15,7 @@ from extender.sandbox.keys import PAUSED
 from extender.values.objects import annotations_of
 from tests.controllers.jobs.queues import add_queue, is_gated, running_pods, set_quota
 from tests.harness import deployment, job, pod, until
+from tests.harness.device_config import ALL_VENDORS
 from tests.server.accounts import account, guarded_tenant, tenant_of
 
 pytestmark = pytest.mark.extender(config={"trustedServiceAccounts": ["default/operator"]})
@@ -178,6 +182,51 @@ def test_our_own_and_trusted_accounts_pass(cluster, namespace, name):
     with refused():
         tenant_of(cluster, name).annotate(PODS, "p", edit)  # The same name, in the tenant's namespace.
     assert annotations_of(tenant_of(cluster, name, namespace).annotate(PODS, "p", edit)) == edit
+
+
+@pytest.mark.extender(hami=ALL_VENDORS)
+def test_the_further_vendors_keys_are_guarded_on_our_pods_and_left_alone_on_others(cluster):
+    tenant = guarded_tenant(cluster)
+    plugin = account(cluster, "whatever", ["pods", "pods/binding"], kind="ClusterRole")
+    allocated, to_allocate = CAMBRICON.allocated_annotation, CAMBRICON.to_allocate_annotation
+    sizes, given = "huawei.com/Ascend310P", "a-0,MLU,256,10:;"
+    waits = {"schedulingGates": [{"name": "example.com/own"}]}
+    unseen = {"scheduler": "hami-scheduler", "labels": {device_keys.WEBHOOK: "ignore"}, "spec": waits}
+    many = {f"note-{number}": "" for number in range(100)}
+    for annotations in ({allocated: given}, {to_allocate: given}, {sizes: "[]"}, many | {sizes: "[]"}):
+        with refused("its cards"):
+            tenant.create(pod("forged", annotations=annotations, **unseen))
+    tenant.create(pod("wordy", annotations=many, **unseen))
+
+    ours = cluster.create(pod("ours", annotations={allocated: given, to_allocate: given}, **unseen))
+    for edit in ({to_allocate: ";"}, {"CAMBRICON_DSMLU_PROFILE_INSTANCE": "1_256_0_1"}):
+        with refused("its cards"):
+            tenant.annotate(ours, edit)
+        plugin.annotate(ours, edit)
+    for edit in ({allocated: None}, {to_allocate: given}):
+        with refused("its cards"):
+            plugin.annotate(ours, edit)
+    with refused("its cards"):
+        tenant.patch(ours, [{"op": "remove", "path": "/metadata/annotations"}])
+
+    theirs = tenant.create(pod("theirs", scheduler="volcano", annotations={sizes: "Ascend310P-0"}))
+    plugin.annotate(theirs, {sizes: "Ascend310P-1", allocated: given, to_allocate: given})
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": "theirs", "annotations": {sizes: "Ascend310P-1"}},
+        "target": {"name": "a"},
+    }
+    path = f"--raw=/api/v1/namespaces/{cluster.namespace}/pods/theirs/binding"
+    assert "guard-bindings" in tenant.kubectl("create", path, "-f-", stdin=json.dumps(binding), check=False)
+    plugin.kubectl("create", path, "-f-", stdin=json.dumps(binding))
+
+    placed = {"scheduler": "another", "spec": {"nodeName": "a"}}
+    tenant.create(pod("whole", limits={"amd.com/gpu": 1}, **placed))
+    with refused("nodeName"):
+        tenant.create(pod("slice", limits={"amd.com/gpu": 1, "amd.com/gpumem": 1000}, **placed))
+    for policy in cluster.items(POLICIES, labelSelector="vgpu-extender/guard"):
+        assert not until(lambda policy=policy: cluster.get(policy)["status"])["typeChecking"]
 
 
 FORCED = {

@@ -18,60 +18,80 @@
 {{ if has (toString . | lower) (list "true" "t" "yes" "y" "on" "1") }}true{{ end }}
 {{- end }}
 
-{{/* As JSON, the vendors: the built-in ones, changed by HAMi's file and then by ours, and those that ours adds. */}}
-{{- define "vgpu-extender.vendors" -}}
-{{- $defaults := .Files.Get "generated/defaults.yaml" | fromYaml }}
-{{- $hami := include "vgpu-extender.peerFile" (list . "hamiConfig" "device-config.yaml") | fromJson }}
-{{- $own := .Values.config.vendors | default dict }}
-{{- $vendors := list }}
-{{- range $name := keys $defaults.vendors $own | uniq }}
-  {{- $vendor := get $defaults.vendors $name | default dict }}
-  {{- $fromHami := dict }}
-  {{- if $vendor }}
-    {{- $fromHami = omit (get $hami $name | default dict) "toAllocateAnnotation" "allocatedAnnotation" }}
-  {{- end }}
-  {{- /* The release of HAMi that renamed Hygon's resources renamed its annotations too. */}}
-  {{- if and (eq $name "hygon") (hasSuffix "/hcunum" (toString $fromHami.resourceCountName)) }}
-    {{- $vendor = toJson $vendor | replace "dcu" "hcu" | fromJson }}
-  {{- end }}
-  {{- range list $fromHami (get $own $name | default dict) }}
-    {{- range $key, $value := . }}
-      {{- if not (kindIs "invalid" $value) }}{{ $_ := set $vendor $key $value }}{{ end }}
-    {{- end }}
-  {{- end }}
-  {{- range $defaults.requiredVendorKeys }}
-    {{- if not (get $vendor .) }}{{ fail (printf "the vendor %s needs %s" $name .) }}{{ end }}
-  {{- end }}
-  {{- $vendors = append $vendors $vendor }}
-{{- end }}
-{{- toJson $vendors }}
-{{- end }}
-
 {{/* Given the root, switches and lists: adds what follows from the vendors. */}}
 {{- define "vgpu-extender.addDeviceInputs" -}}
 {{- $defaults := .root.Files.Get "generated/defaults.yaml" | fromYaml }}
-{{- $resources := list }}
-{{- $consumed := list }}
-{{- $fixed := $defaults.fixedAnnotations }}
+{{- $vendors := include "vgpu-extender.vendors" .root | fromJsonArray }}
 {{- $everyPod := .root.Values.config.routeCpuPods }}
-{{- range include "vgpu-extender.vendors" .root | fromJsonArray }}
-  {{- $resources = concat $resources (list .resourceCountName .resourceMemoryName .resourceMemoryPercentageName .resourceCoreName .resourcePriorityName) }}
-  {{- $consumed = append $consumed .toAllocateAnnotation }}
-  {{- $fixed = append $fixed .allocatedAnnotation }}
+{{- range $vendors }}
   {{- $everyPod = or $everyPod (include "vgpu-extender.isTrue" .overwriteEnv) (has .gpuCorePolicy (list "force" "disable")) }}
+  {{- if .isFurther }}{{ $_ := set $.switches "furtherVendors" true }}{{ end }}
 {{- end }}
-{{- $unsupported := $defaults.otherVendorsResources }}
-{{- range $resources }}{{ $unsupported = without $unsupported . }}{{ end }}
-{{- range $consumed }}{{ $fixed = without $fixed . }}{{ end }}
 {{- $_ := set .switches "dra" (include "vgpu-extender.dra" .root) }}
 {{- $_ = set .switches "everyPod" $everyPod }}
-{{- $_ = set .lists "resources" (compact $resources | uniq | sortAlpha) }}
-{{- $_ = set .lists "unsupportedResources" $unsupported }}
-{{- $_ = set .lists "consumedAnnotations" (uniq $consumed | sortAlpha) }}
-{{- $_ = set .lists "fixedAnnotations" (uniq $fixed | sortAlpha) }}
+{{- $given := dict "root" .root "defaults" $defaults "vendors" $vendors }}
+{{- range list "vgpu-extender.resourceLists" "vgpu-extender.annotationLists" }}
+  {{- range $name, $items := include . $given | fromJson }}
+    {{- $_ = set $.lists $name (compact $items | uniq | sortAlpha) }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
-{{/* The same for the pool and the scheduler's profiles. */}}
+{{/* Given the root, the defaults and the vendors: as JSON, the lists of resources, not yet sorted. */}}
+{{- define "vgpu-extender.resourceLists" -}}
+{{- $routeWholeCards := .root.Values.config.routeWholeCards | default list }}
+{{- $resources := list }}
+{{- $counts := list }}
+{{- $unrouted := list }}
+{{- $routable := list }}
+{{- range .vendors }}
+  {{- $resources = concat $resources (include "vgpu-extender.resourcesOf" . | fromJsonArray) }}
+  {{- $counts = append $counts .resourceCountName }}
+  {{- if and .isUnrouted (not (has .resourceCountName $routeWholeCards)) }}
+    {{- $unrouted = append $unrouted .resourceCountName }}
+    {{- if not .pluginChoosesCards }}{{ $routable = append $routable .resourceCountName }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- range $routeWholeCards }}
+  {{- if not (has . $counts) }}{{ fail (printf "config.routeWholeCards: %s is not one of %s" . (join ", " $counts)) }}{{ end }}
+{{- end }}
+{{- $unsupported := .defaults.otherVendorsResources }}
+{{- range $resources }}{{ $unsupported = without $unsupported . }}{{ end }}
+{{- $routed := $resources }}
+{{- range $unrouted }}{{ $routed = without $routed . }}{{ end }}
+{{- $lists := dict "resources" $resources "unsupportedResources" $unsupported "routedResources" $routed }}
+{{- $_ := set $lists "resourcesIfNamed" (concat $unrouted $unsupported | default list) }}
+{{- set $lists "routableResources" $routable | toJson }}
+{{- end }}
+
+{{/* The same for the lists of annotations. */}}
+{{- define "vgpu-extender.annotationLists" -}}
+{{- $fixed := .defaults.fixedAnnotations }}
+{{- $reported := .defaults.reportedAnnotations }}
+{{- $consumed := list }}
+{{- $further := list }}
+{{- $furtherFixed := list }}
+{{- $furtherConsumed := list }}
+{{- range .vendors }}
+  {{- $handover := .handoverAnnotations | default list }}
+  {{- if .isFurther }}
+    {{- $further = concat $further $handover (list .allocatedAnnotation .toAllocateAnnotation) }}
+    {{- $furtherFixed = append $furtherFixed .allocatedAnnotation }}
+    {{- $furtherConsumed = append $furtherConsumed .toAllocateAnnotation }}
+  {{- else }}
+    {{- $reported = concat $reported $handover }}
+    {{- $fixed = append $fixed .allocatedAnnotation }}
+    {{- $consumed = append $consumed .toAllocateAnnotation }}
+  {{- end }}
+{{- end }}
+{{- range concat $consumed $reported }}{{ $fixed = without $fixed . }}{{ end }}
+{{- $lists := dict "fixedAnnotations" $fixed "consumedAnnotations" $consumed "reportedAnnotations" $reported }}
+{{- $_ := set $lists "furtherAnnotations" $further }}
+{{- $_ = set $lists "furtherFixedAnnotations" $furtherFixed }}
+{{- set $lists "furtherConsumedAnnotations" $furtherConsumed | toJson }}
+{{- end }}
+
+{{/* Given the root, switches and lists: adds what follows from the pool and the scheduler's profiles. */}}
 {{- define "vgpu-extender.addPoolInputs" -}}
 {{- $defaults := .root.Files.Get "generated/defaults.yaml" | fromYaml }}
 {{- $pool := .root.Values.config.pool | default dict }}
