@@ -35,6 +35,7 @@ _CHECKS: tuple[Callable[[Survey], Iterator[Finding]], ...] = (
     pool_checks.members,
     pool_checks.work_for_other_nodes,
     node_checks.foreign_vendors,
+    node_checks.mixed_plugins,
     node_checks.cards,
     refusal_checks.scheduler_names,
     unqueued_checks.own_kinds,

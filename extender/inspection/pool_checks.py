@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from extender.config.pool import HAMI_PROFILE
 from extender.devices.slices import written_resources
 from extender.inspection.findings import MIGRATION_GUIDE, Finding, blocker, warning
 from extender.inspection.survey import Survey
@@ -9,9 +10,10 @@ from extender.inspection.wording import some
 from extender.kube.resources import NAMESPACES, NODES
 from extender.sync.peers import HAMI
 from extender.sync.pool import MANAGED_BY_HAMI
-from extender.values.objects import Key, labels_of
+from extender.values.objects import Json, Key, labels_of
 from extender.values.requests import containers_of
 from extender.values.selectors import equal_to, matches
+from extender.webhooks.routing import Routing
 
 
 def boundary(survey: Survey) -> Iterator[Finding]:
@@ -43,11 +45,10 @@ def work_for_other_nodes(survey: Survey) -> Iterator[Finding]:
     if not inside:
         return
     everywhere = [labels_of(node) for node in survey.objects(NODES)]
-    card_resources = set(survey.settings.devices.resources)
     stranded = []
     for work in survey.work():
         spec = work.next_pod["spec"]
-        if all(card_resources.isdisjoint(written_resources(each)) for _, each in containers_of(spec)):
+        if not _needs_our_cards(survey, spec):
             continue
         selector = equal_to(spec.get("nodeSelector") or {})
         if any(matches(selector, labels) for labels in inside):
@@ -57,3 +58,14 @@ def work_for_other_nodes(survey: Survey) -> Iterator[Finding]:
     if stranded:
         text = f"the next pod of {some(stranded)} could not be placed: it selects no node of the pool"
         yield blocker("pool", text, "Add its nodes to the pool, or take its namespace out.")
+
+
+def _needs_our_cards(survey: Survey, spec: Json) -> bool:
+    """Whether the pod asks for cards, and is left neither to another scheduler nor to a vendor's plugin."""
+    devices = survey.settings.devices
+    if all(devices.resources.isdisjoint(written_resources(each)) for _, each in containers_of(spec)):
+        return False
+    scheduler = spec.get("schedulerName") or "default-scheduler"
+    if scheduler != "default-scheduler":
+        return scheduler in (*survey.settings.profiles, HAMI_PROFILE)
+    return not Routing(devices, survey.listed.engine.placer).is_left_to_own_plugin(spec)

@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
 from extender.config.pool import HAMI_PROFILE
+from extender.config.settings import Settings
 from extender.devices.keys import NODE
 from extender.devices.requests import unsupported_request
 from extender.inspection.findings import Finding, blocker
-from extender.inspection.node_checks import VENDOR_ADVICE
+from extender.inspection.node_checks import vendor_advice
 from extender.inspection.survey import CRON_JOBS, Survey, Work
 from extender.inspection.wording import some
 from extender.jobs.framework.metadata import queue_of
@@ -22,15 +23,18 @@ from extender.webhooks.review import DeniedError, Review
 
 async def next_pods(survey: Survey) -> AsyncIterator[Finding]:
     """Find what the pod webhook would refuse. Pods count too, since only they show injected containers."""
-    settings, mode = survey.settings, survey.listed.cluster.mode
-    hook, lenient_hook = PodHook(settings, mode), PodHook(replace(settings, allow_privileged=True), mode)
+    settings = survey.settings
+    hook, lenient_hook = (
+        _pod_hook(survey, settings),
+        _pod_hook(survey, replace(settings, allow_privileged=True)),
+    )
     refused: dict[tuple[str, str], list[str]] = defaultdict(list)
     for work in survey.work():
         pod = work.next_pod
         if not (reason := await hook.why_refused(pod)) or not survey.is_served(work.namespace):
             continue
         if reason == unsupported_request(pod["spec"], settings.devices):
-            advice = VENDOR_ADVICE
+            advice = vendor_advice(reason.split()[0], settings)  # It begins with the resource.
         elif reason != await lenient_hook.why_refused(pod):
             advice = "Set allowPrivileged: true, or take the privilege away."
         else:
@@ -45,7 +49,7 @@ async def next_jobs(survey: Survey) -> AsyncIterator[Finding]:
     if survey.jobs is None:
         return
     settings = survey.settings
-    pods = PodHook(settings, survey.listed.cluster.mode)
+    pods = _pod_hook(survey, settings)
     hooks = QueueHooks(survey.client, survey.informers, settings.queueing, survey.namespace, pods)
     refused: dict[str, list[str]] = defaultdict(list)
     for work in survey.work():
@@ -56,6 +60,11 @@ async def next_jobs(survey: Survey) -> AsyncIterator[Finding]:
             refused[reason].append(work.name)
     for reason, names in refused.items():
         yield blocker("refusals", f"{some(names)}: {reason}", "Change them, or the configuration.")
+
+
+def _pod_hook(survey: Survey, settings: Settings) -> PodHook:
+    """Build the pod webhook with the listed nodes, since their plugins decide which pods are ours."""
+    return PodHook(settings, survey.listed.cluster.mode, placer=survey.listed.engine.placer)
 
 
 async def _why_never_admitted(hooks: QueueHooks, work: Work) -> str:

@@ -1,6 +1,6 @@
 """The check of `doctor` on settings that have no effect here. `serve` logs them all; this names what matters.
 
-HAMi's file needs no check. What we lack of it are vendors and MIG, which show on nodes and pods if in use.
+HAMi's file needs no check. What we lack of it are some vendors, which show on nodes and pods if in use.
 """
 
 from collections.abc import Iterator

@@ -5,12 +5,14 @@ import yaml
 
 from extender.config.settings import ConfigPaths, load_settings
 from extender.inspection.findings import Level
+from extender.inspection.node_checks import vendor_advice
 from extender.inspection.scheduler_checks import scheduler_config
 from extender.kube.resources import LOCAL_QUEUES, NODES, WORKLOADS
 from extender.manifests.scheduler import scheduler_configuration
 from extender.sync.peers import HAMI, KUEUE
 from tests.api.objects import make
 from tests.harness import job, pod
+from tests.harness.device_config import ALL_VENDORS, settings_with
 from tests.inspection.clusters import (
     add_config_map,
     add_crds,
@@ -137,6 +139,38 @@ def test_a_stock_cluster_is_a_go_for_a_plan_and_gets_no_warning(api, tmp_path):
     report.has(notes=["HAMi's scheduler is active", "Kueue is active"])
     doctor(api).has(blocks=["HAMi's scheduler is active", "Kueue is active"])
     doctor(api, config=(tmp_path, {"queueing": {"enabled": False}})).has(blocks=["HAMi's scheduler is"])
+
+
+@pytest.mark.parametrize(
+    ("resource", "mode", "advice"),
+    [
+        ("cambricon.com/vmlu", "device-plugin", "--hami-config"),
+        ("enflame.com/gcu", "device-plugin", "--hami-config"),
+        ("cambricon.com/vmlu", "dra", "Use mode device-plugin"),
+        ("enflame.com/gcu-memory", "device-plugin", "not supported"),
+        ("kunlunxin.com/xpu", "dra", "not supported"),
+    ],
+)
+def test_hamis_file_is_advised_only_where_it_would_help(resource, mode, advice):
+    assert advice in vendor_advice(resource, settings_with({}, {"mode": mode}))
+
+
+def test_whole_cards_are_judged_by_the_plugins_of_their_nodes(api, tmp_path):
+    whole = "huawei.com/Ascend310P"
+    add_config_map(
+        api, "hami-system", "hami-scheduler-device", {"device-config.yaml": yaml.dump(ALL_VENDORS)}
+    )
+    api.add_node("hami", kind="ascend", model="Ascend310P")
+    privileged = pod("privileged", limits={whole: 1}, spec={"nodeSelector": {"no": "node"}})
+    privileged["spec"]["containers"][0]["securityContext"] = {"privileged": True}
+    api.create(privileged)
+    config = {"queueing": {"enabled": False}}
+    doctor(api, config=(tmp_path, config)).has(blocks=["is privileged"])
+
+    api.add_node("own", cards=0)
+    api.patch(NODES, "own", {"status": {"allocatable": {whole: "4"}}}, "status")
+    doctor(api, config=(tmp_path, config)).has(warnings=["plugin on hami, and by the vendor's own on own"])
+    doctor(api, config=(tmp_path, config | {"routeWholeCards": [whole], "allowPrivileged": True})).has()
 
 
 def test_what_a_stopped_peer_leaves_behind_is_named(api, tmp_path):

@@ -1,11 +1,13 @@
 """`doctor` on a pool beside HAMi's scheduler."""
 
 import pytest
+import yaml
 
 from extender.kube.resources import DEPLOYMENTS, NODES
 from extender.sync.peers import HAMI, KUEUE
-from tests.harness import container, deployment, job, pod
-from tests.inspection.clusters import add_crds, add_peer_webhook, as_kueue, doctor, start_peer
+from tests.harness import deployment, job, pod
+from tests.harness.device_config import ALL_VENDORS
+from tests.inspection.clusters import add_config_map, add_crds, add_peer_webhook, as_kueue, doctor, start_peer
 from tests.inspection.commands import add_queue
 from tests.scheduler.test_pool import POOL, start_hami
 
@@ -32,9 +34,17 @@ def test_only_the_pool_and_its_boundary_are_judged(api, tmp_path):
     start_hami(api, "hami", "--node-label-selector=scheduler=hami")
     doctor(api, config=config).has()
 
-    for name, cards in (("pinned", 1), ("without-cards", None)):
+    add_config_map(
+        api, "hami-system", "hami-scheduler-device", {"device-config.yaml": yaml.dump(ALL_VENDORS)}
+    )
+    for name, limits, scheduler in [
+        ("pinned", {"nvidia.com/gpu": 1}, ""),
+        ("without-cards", {}, ""),
+        ("under-own-plugin", {"amd.com/gpu": 1}, ""),
+        ("of-volcano", {"huawei.com/Ascend310P-memory": 3072}, "volcano"),
+    ]:
         spec = {"nodeSelector": {"scheduler": "hami"}}
-        work = deployment(name, replicas=0, containers=[container(gpu=cards)], spec=spec)
+        work = deployment(name, replicas=0, limits=limits, scheduler=scheduler, spec=spec)
         api.create(DEPLOYMENTS, work | {"metadata": {"name": name, "namespace": "team"}})
     doctor(api, config=config).has(blocks=["the next pod of Deployment team/pinned could not be placed"])
 
