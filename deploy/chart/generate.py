@@ -124,11 +124,11 @@ def _further_sections() -> Json:
 
     # The schemas are those of the very models that read the file, so that both leave out the same sections.
     sections = {
-        "iluvatars": section(iluvatar("@word@"), "resourceCountName", hami_file._Iluvatars),
-        "vnpus": section(ascend("@word@", Ascend()), "resourceName", hami_file._Vnpus),
+        "iluvatars": section(iluvatar("@word@"), "resourceCountName", hami_file.Iluvatars),
+        "vnpus": section(ascend("@word@", Ascend()), "resourceName", hami_file.Vnpus),
     }
     for name, (vendor, count_key) in hami_file.NAMED_SECTIONS.items():
-        sections[name] = section(vendor, count_key, hami_file._Names)
+        sections[name] = section(vendor, count_key, hami_file.ResourceNames)
         properties = sections[name]["schema"]["properties"]
         properties[count_key] = properties.pop("resourceCountName")
     return sections
@@ -137,6 +137,7 @@ def _further_sections() -> Json:
 def _describe_vendor(vendor: Vendor) -> Json:
     return {key: getattr(vendor, field) for field, key in VENDOR_KEYS.items()} | {
         "handoverAnnotations": [*vendor.handover_annotations],
+        "consumesAllocated": vendor.consumes_allocated,
         "isUnrouted": not vendor.routes_whole_cards,
         "pluginChoosesCards": vendor.plugin_chooses_cards,
     }

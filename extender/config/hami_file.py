@@ -79,7 +79,7 @@ class _Geometries(_Model):
     known_mig_geometries: list[_KnownGeometry] | None = None
 
 
-class _Names(_Model):
+class ResourceNames(_Model):
     resource_count_name: OptionalName | None = None
     resource_memory_name: OptionalName | None = None
     resource_core_name: OptionalName | None = None
@@ -94,11 +94,11 @@ class _Names(_Model):
         )
 
 
-class _Iluvatar(_Names):
+class _Iluvatar(ResourceNames):
     common_word: _Word
 
 
-class _Iluvatars(_Model):
+class Iluvatars(_Model):
     iluvatars: list[_Iluvatar]
 
 
@@ -107,7 +107,7 @@ class _Template(_Model):
     memory: _Mib
 
 
-class _Chip(_Names):
+class _Chip(ResourceNames):
     common_word: _Word
     resource_count_name: ResourceName | None = Field(None, alias="resourceName")
     memory_allocatable: _Mib
@@ -119,7 +119,7 @@ class _Chip(_Names):
     templates: list[_Template] | None = None
 
 
-class _Vnpus(_Model):
+class Vnpus(_Model):
     hami_vnpu_core: bool = False
     configs: list[_Chip] | None = None
 
@@ -155,12 +155,14 @@ def read_hami_config(path: Path) -> HamiVendors:
         found.always["nvidia"] = replace(found.always["nvidia"], behaviour=behaviour)
     except ConfigError as error:
         found.warnings.append(f"{error}; so nvidia.{_GEOMETRIES} is not used")
-    for name, section in (file.model_extra or {}).items():
+    for name, section in sorted((file.model_extra or {}).items()):  # as the chart has them
         try:
             if name not in _READERS or not section:
                 unused.append(name)
             else:
-                found.further += _READERS[name](section, path)
+                found.further += [
+                    replace(vendor, is_further=True) for vendor in _READERS[name](section, path)
+                ]
                 unused += _unused_keys(name, section)
         except ConfigError as error:
             found.warnings.append(f"{error}; so {name} is not used")
@@ -185,7 +187,7 @@ def _read_named(name: str, section: object, path: Path) -> list[Vendor]:
     vendor, count_key = NAMED_SECTIONS[name]
     if isinstance(section, dict):
         section = section | {"resourceCountName": section.get(count_key)}
-    return [validate(_Names, section, path).applied_to(vendor)]
+    return [validate(ResourceNames, section, path).applied_to(vendor)]
 
 
 def _unused_keys(name: str, section: Json) -> list[str]:
@@ -198,13 +200,13 @@ def _unused_keys(name: str, section: Json) -> list[str]:
 
 
 def _read_iluvatars(section: object, path: Path) -> list[Vendor]:
-    chips = validate(_Iluvatars, {"iluvatars": section}, path).iluvatars
+    chips = validate(Iluvatars, {"iluvatars": section}, path).iluvatars
     return [chip.applied_to(table.iluvatar(chip.common_word)) for chip in chips]
 
 
 def _read_vnpus(section: object, path: Path) -> list[Vendor]:
     """Read Ascend's chips. Up to HAMi 2.8 the section is just their list."""
-    vnpus = validate(_Vnpus, {"configs": section} if isinstance(section, list) else section, path)
+    vnpus = validate(Vnpus, {"configs": section} if isinstance(section, list) else section, path)
     vendors = []
     for chip in vnpus.configs or ():
         templates = [Template(each.name, each.memory) for each in chip.templates or ()]

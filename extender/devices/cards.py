@@ -37,6 +37,11 @@ class CardKind:
         return self.whole_only or self.vendor.plugin_chooses_cards
 
     @property
+    def least_cores(self) -> int:
+        """What a slice takes however little it asks for, since it gets at least one compute unit."""
+        return -(-self.cores // self.compute_units) if self.compute_units else 0
+
+    @property
     def has_instances(self) -> bool:
         """Whether its users must agree on how it is divided."""
         return self.makes_templates or self.geometry is not None

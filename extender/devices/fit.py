@@ -23,15 +23,15 @@ class Room(NamedTuple):
 
     def less(self, kind: CardKind, use: CardUse) -> "Room":
         occupied = joined(self.occupied, occupied_by(use.instances)) if kind.has_instances else 0
-        return Room(
-            self.slots - use.slots, self.memory_mib - use.memory_mib, self.cores - use.cores, occupied
-        )
+        cores = max(use.cores, use.slots * kind.least_cores) if kind.compute_units else use.cores
+        return Room(self.slots - use.slots, self.memory_mib - use.memory_mib, self.cores - cores, occupied)
 
     def less_slice(self, kind: CardKind, given: Slice) -> "Room":
         occupied = 0
         if kind.has_instances:
             occupied = joined(self.occupied, given.instance.occupied if given.instance else UNDIVIDED)
-        return Room(self.slots - 1, self.memory_mib - given.memory_mib, self.cores - given.cores, occupied)
+        cores = max(given.cores, kind.least_cores) if kind.compute_units else given.cores
+        return Room(self.slots - 1, self.memory_mib - given.memory_mib, self.cores - cores, occupied)
 
 
 def empty_room(kind: CardKind) -> Room:

@@ -18,8 +18,6 @@ from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
 from extender.devices import keys as device_keys
 from extender.devices.settings import DeviceSettings
-from extender.devices.vendors.protocol import Vendor
-from extender.devices.vendors.table import DECLARED
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.scope import POD, Scope
 from extender.manifests import kind_terms
@@ -38,7 +36,7 @@ class Switch(StrEnum):
     DRA = "dra"
     POOL = "pool"
     EVERY_POD = "everyPod"  # The pod webhook has work for pods without cards too.
-    FURTHER_VENDORS = "furtherVendors"  # See `_is_further`.
+    FURTHER_VENDORS = "furtherVendors"  # See `Vendor.is_further`.
     GATES_PODS = "gatesPods"  # Plain pods are queued, or a kind that has its pods gated.
     QUEUES_UNLABELLED = "queuesUnlabelled"
     REQUIRE_QUEUE_NAME = "requireQueueName"
@@ -85,8 +83,8 @@ class Inputs:
 
 def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
     scope, devices = Scope(settings.queueing, target.namespace), settings.devices
-    further = [vendor for vendor in devices.vendors if _is_further(vendor)]
-    others = tuple(vendor for vendor in devices.vendors if not _is_further(vendor))
+    further = [vendor for vendor in devices.vendors if vendor.is_further]
+    others = tuple(vendor for vendor in devices.vendors if not vendor.is_further)
     consumed = {vendor.to_allocate_annotation for vendor in others}
     reported = {device_keys.BIND_PHASE, *(key for vendor in others for key in vendor.handover_annotations)}
     routable = [each for each in further if not each.routes_whole_cards and not each.plugin_chooses_cards]
@@ -110,8 +108,15 @@ def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
         consumed_annotations=_names(consumed),
         reported_annotations=_names(reported),
         further_annotations=_names(key for vendor in further for key in vendor.allocation_annotations),
-        further_fixed_annotations=_names(vendor.allocated_annotation for vendor in further),
-        further_consumed_annotations=_names(vendor.to_allocate_annotation for vendor in further),
+        further_fixed_annotations=_names(
+            each.allocated_annotation for each in further if not each.consumes_allocated
+        ),
+        further_consumed_annotations=_names(
+            [
+                *(each.to_allocate_annotation for each in further),
+                *(each.allocated_annotation for each in further if each.consumes_allocated),
+            ]
+        ),
         trusted_users=sorted(f"system:serviceaccount:{each.replace('/', ':')}" for each in accounts),
         system_namespaces=[*scope.exempt.values],
         pool_namespaces=[*settings.pool.namespaces] if settings.pool else [],
@@ -127,14 +132,6 @@ def inputs_for(settings: Settings, target: WebhookTarget) -> Inputs:
         waits_terms=[" || ".join(map(kind_terms.waits_term, guarded))],
         templates_terms=[" + ".join(map(kind_terms.templates_term, guarded))],
     )
-
-
-def _is_further(vendor: Vendor) -> bool:
-    """Whether only HAMi's file brings the vendor in, so that the cluster may well use it without us.
-
-    NVIDIA, Hygon and the vendors that our own file declares are told by the variables that they share.
-    """
-    return vendor.variables != DECLARED.variables
 
 
 def _names(names: Iterable[str]) -> list[str]:
@@ -153,7 +150,7 @@ def _switches(settings: Settings, scope: Scope) -> set[str]:
         Switch.DRA: settings.dra,
         Switch.POOL: settings.pool is not None,
         Switch.EVERY_POD: edits_every_pod or settings.route_cpu_pods,
-        Switch.FURTHER_VENDORS: any(_is_further(vendor) for vendor in settings.devices.vendors),
+        Switch.FURTHER_VENDORS: any(vendor.is_further for vendor in settings.devices.vendors),
         Switch.GATES_PODS: POD in scope.kinds or bool(scope.gating_parents),
         Switch.QUEUES_UNLABELLED: scope.queues_unlabelled,
         Switch.REQUIRE_QUEUE_NAME: settings.queueing.require_queue_name,

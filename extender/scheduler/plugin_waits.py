@@ -60,8 +60,8 @@ class PluginWaits:
 def outlasts_lock(lock: NodeLock, allocation: Allocation) -> bool:
     """Whether the lock may be cleared before all of the pod is served, so that the rest is found by search.
 
-    The first of two vendors' plugins clears it, and Ascend's does after a pod's first container. A plugin
-    that always searches clears it whoever holds it.
+    The first of two vendors' plugins clears it, and some do after a pod's first container. A plugin that
+    always searches clears it whoever holds it.
     """
     if not lock.names_its_pod:
         return True

@@ -1,6 +1,6 @@
 """The pod webhook: HAMi's defaults and refusals, and routing to our scheduler profile."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
@@ -48,6 +48,12 @@ class PodHook:
         self._settings = settings
         self._mode = mode
         self._devices = settings.devices
+        # On a pod that is not ours, a further vendor's own scheduler or plugin may use the same keys.
+        further = [vendor for vendor in self._devices.vendors if vendor.is_further]
+        self._dropped_if_ours = [key for vendor in further for key in vendor.allocation_annotations]
+        self._always_dropped = [
+            key for key in allocation_keys(self._devices) if key not in self._dropped_if_ours
+        ]
         # In a pool HAMi's name stands for us too, since its webhook writes that before we are called.
         self._our_names = {*settings.profiles, HAMI_PROFILE} if settings.pool else set(settings.profiles)
 
@@ -76,7 +82,7 @@ class PodHook:
         pool = self._settings.pool
         if not self._is_for_us(pod) or (pool is not None and review.namespace not in pool.namespaces):
             return
-        self._drop_allocation(review)
+        self._drop_allocation(review, self._always_dropped)
         request = yield from self._check(pod, review.warnings)
         if request is None:  # It stays with the default scheduler.
             yield from self._write_environment(spec, PodRequest())
@@ -93,6 +99,8 @@ class PodHook:
             and not unsupported_request(spec, self._devices)
         ):
             spec["schedulerName"] = self._settings.scheduler_name
+        if spec.get("schedulerName") in self._our_names:
+            self._drop_allocation(review, self._dropped_if_ours)
         self._mode.rewrite(pod, request, review.namespace)
 
     def _check(self, pod: Json, warnings: list[str]) -> Steps[PodRequest | None]:
@@ -141,14 +149,14 @@ class PodHook:
             yield 0
         return False
 
-    def _drop_allocation(self, review: Review) -> None:
-        """Remove the keys that record an allocation.
+    def _drop_allocation(self, review: Review, allocation: Sequence[str]) -> None:
+        """Remove these keys, which record an allocation.
 
         A pod made from a running pod's YAML brings them along.
         """
         labels_of(review.object).pop(keys.NODE, None)
         annotations = annotations_of(review.object)
-        dropped = [key for key in allocation_keys(self._devices) if annotations.pop(key, None) is not None]
+        dropped = [key for key in allocation if annotations.pop(key, None) is not None]
         if dropped:
             review.warnings.append(
                 f"only the scheduler writes these, so they were dropped: {', '.join(dropped)}"

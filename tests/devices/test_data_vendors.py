@@ -213,6 +213,29 @@ def test_each_container_of_a_metax_pod_gets_a_card_also_beside_a_pod_of_the_defa
         rig.bind(limits=one, scheduler="hami-scheduler")
 
 
+@pytest.mark.parametrize("emptied", ["allocated", "to-allocate"])
+def test_a_biren_pod_keeps_its_card_whichever_annotation_the_plugin_empties(emptied):
+    rig, one = Rig(NODES["biren"]), {"birentech.com/gpu": 1}
+    written = pair("Biren", "B0,Biren,0,0:;") | {f"hami.io/Biren-devices-{emptied}": ";"}
+    assert rig.adopt(rig.admit(limits=one), "n1", written).served
+    assert rig.bind(limits=one) == pair("Biren", "B1,Biren,0,0:;")
+
+
+def test_amds_compute_units_are_never_given_twice_though_small_slices_are_rounded_up():
+    """Of 60 units, each 1% takes one, and 97% takes 58."""
+    rig = Rig(NODES["small amd"])
+    for _ in range(3):
+        rig.bind(limits={AMD: 1, AMD_MEMORY: 1, AMD_CORES: 1})
+    with pytest.raises(RefusedError, match="CardInsufficientCore"):
+        rig.bind(limits={AMD: 1, AMD_MEMORY: 1, AMD_CORES: 97})
+
+
+def test_an_init_container_keeps_its_compute_units_as_amds_plugin_counts_them():
+    slice_of = {AMD: 1, AMD_MEMORY: 1, AMD_CORES: 60}
+    with pytest.raises(RefusedError, match="do not fit the node's cards together"):
+        Rig(NODES["amd"]).bind(init=[container("init", limits=slice_of)], limits=slice_of)
+
+
 def test_an_init_container_alone_still_has_its_vendors_lock_and_slot():
     written = Rig(NODES["biren"]).bind(init=[container("i", limits={"birentech.com/gpu": 1})])
     assert written == pair("Biren", "B0,Biren,0,0:;;")

@@ -32,8 +32,14 @@ def test_a_whole_card_pod_is_ours_only_where_no_other_plugin_could_be_serving_it
 def test_a_pod_that_is_left_to_its_own_plugin_is_neither_changed_nor_refused():
     rig = Rig(raw_node("own", {NPU: 8}), settings=settings_with(config={"routeCpuPods": True}))
     privileged = container(limits={NPU: 1}) | {"securityContext": {"privileged": True}}
-    admitted = rig.admit(containers=[privileged], spec={"nodeName": "own"})
+    admitted = rig.admit(containers=[privileged], spec={"nodeName": "own"}, annotations={NPU: "Ascend310P-0"})
+    assert admitted["metadata"]["annotations"] == {NPU: "Ascend310P-0"}
     assert (limits_of(admitted), admitted["spec"].get("schedulerName")) == ({NPU: "1"}, None)
+
+
+def test_a_pod_that_becomes_ours_loses_the_allocation_that_it_was_copied_with():
+    copied = {"hami.io/amd-devices-allocated": "A0,AMD,1,1:;", "hami.io/amd-cu-allocated": "{}"}
+    assert Rig(HAMI_PLUGIN).admit(limits={AMD: 1}, annotations=copied)["metadata"]["annotations"] == {}
 
 
 def test_an_operator_can_route_them_and_those_on_own_plugin_nodes_get_no_allocation():

@@ -88,6 +88,15 @@ def ascend(count, memory_mib, thousandths, word="Ascend910B3"):
             id="percent, not compute units",
         ),
         pytest.param(
+            [NODES["amd"]],
+            {
+                "init": [container("init", limits={AMD: 1, AMD_MEMORY: 1000, AMD_CORES: 25})],
+                "limits": {AMD: 1, AMD_MEMORY: 1, AMD_CORES: 5},
+            },
+            {AMD: 2, "amd.com/total-gpumem": 1001, "amd.com/total-gpucores": 30, CARDS: 300},
+            id="an init container's units last",
+        ),
+        pytest.param(
             [NODES["biren"]],
             {"limits": {"birentech.com/gpu": 2}},
             {"birentech.com/gpu": 2, CARDS: 2000},

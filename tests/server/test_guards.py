@@ -209,6 +209,10 @@ def test_the_further_vendors_keys_are_guarded_on_our_pods_and_left_alone_on_othe
     with refused("its cards"):
         tenant.patch(ours, [{"op": "remove", "path": "/metadata/annotations"}])
 
+    emptied_by_its_plugin = "hami.io/Biren-devices-allocated"
+    cluster.annotate(ours, {emptied_by_its_plugin: "B0,Biren,0,0:;"})
+    plugin.annotate(ours, {emptied_by_its_plugin: ";"})
+
     theirs = tenant.create(pod("theirs", scheduler="volcano", annotations={sizes: "Ascend310P-0"}))
     plugin.annotate(theirs, {sizes: "Ascend310P-1", allocated: given, to_allocate: given})
     binding = {

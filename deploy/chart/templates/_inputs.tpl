@@ -76,7 +76,11 @@
   {{- $handover := .handoverAnnotations | default list }}
   {{- if .isFurther }}
     {{- $further = concat $further $handover (list .allocatedAnnotation .toAllocateAnnotation) }}
-    {{- $furtherFixed = append $furtherFixed .allocatedAnnotation }}
+    {{- if .consumesAllocated }}
+      {{- $furtherConsumed = append $furtherConsumed .allocatedAnnotation }}
+    {{- else }}
+      {{- $furtherFixed = append $furtherFixed .allocatedAnnotation }}
+    {{- end }}
     {{- $furtherConsumed = append $furtherConsumed .toAllocateAnnotation }}
   {{- else }}
     {{- $reported = concat $reported $handover }}

@@ -127,6 +127,8 @@ class Vendor:
     plugin_chooses_cards: bool = False  # It serves a pod with no allocation too, from the idle cards.
     unlocks_early: bool = False  # Its plugin clears the node lock once it has served one container.
     sweep: Sweep | None = None
+    consumes_allocated: bool = False  # Its plugin may empty that annotation, and leave `to_allocate` whole.
+    is_further: bool = False  # Only HAMi's file brings it in, so a cluster may well use it without us.
     routes_whole_cards: bool = True  # If not, see `DeviceSettings.unrouted_resources`.
 
     variables: Variables = field(default_factory=Variables)

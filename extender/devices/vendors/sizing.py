@@ -26,6 +26,9 @@ class Sizing:
 
     several_cards: SeveralCards = SeveralCards.SLICED
     slices_init_containers: bool = True
+    init_containers_last: bool = (
+        False  # What the plugin gives an init container stays taken until the pod ends.
+    )
     memory_steps: tuple[int, ...] = ()  # If it gives only these numbers of units. The last is a whole card.
     strict_cores: bool = False  # Cores of 0, or of more than a card has, are an error.
 
@@ -35,6 +38,10 @@ class Sizing:
             if vendor.sharing is Sharing.ONE_CARD and len(containers) > 1 and written.count > 1:
                 raise written.error(f"the containers of a pod must all be on one {vendor.noun}")
         return [self._with_defaults(vendor, written) for written in containers]
+
+    def phase_of(self, phase: ContainerPhase) -> ContainerPhase:
+        """Return the phase as which a container's slices count."""
+        return ContainerPhase.SIDECAR if self.init_containers_last and phase is ContainerPhase.INIT else phase
 
     def resources_to_write(self, wanted: SliceRequest, container: Json) -> dict[str, int]:
         """Work out which resources the container lacks, or has in another amount than it is given."""
@@ -92,7 +99,7 @@ class Sizing:
             0 if memory_mib else percentage or 100,
             cores_within_card(vendor, written, cores),
             written.position,
-            written.phase,
+            self.phase_of(written.phase),
             written.filter,
         )
 

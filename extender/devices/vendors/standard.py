@@ -93,9 +93,11 @@ class Standard:
         return dict.fromkeys(pair, text) | self._extra_annotations(vendor, handover)
 
     def read_allocation(self, vendor: Vendor, pod: Json, asking: Asking) -> Allocation:
-        allocation = decode_allocation(
-            vendor, annotations_of(pod).get(vendor.allocated_annotation, ""), asking
-        )
+        text = annotations_of(pod).get(vendor.allocated_annotation, "")
+        if vendor.consumes_allocated:
+            text = max(text, annotations_of(pod).get(vendor.to_allocate_annotation, ""), key=_count_slices)
+        asking = [(position, self.sizing.phase_of(phase)) for position, phase in asking]
+        allocation = decode_allocation(vendor, text, asking)
         return _in_percent(vendor, allocation, pod) if self.in_compute_units else allocation
 
     def awaits_plugin(self, vendor: Vendor, pod: Json) -> bool:
@@ -104,6 +106,10 @@ class Standard:
         if status.get("phase") == "Running" or "startTime" in status:
             return False
         unserved = annotations_of(pod).get(vendor.to_allocate_annotation, "")
+        if vendor.consumes_allocated:
+            unserved = min(
+                unserved, annotations_of(pod).get(vendor.allocated_annotation, ""), key=_count_slices
+            )
         return "," in unserved if self.in_compute_units else vendor.type_name in unserved
 
     def _extra_annotations(self, vendor: Vendor, handover: Handover) -> dict[str, str]:
@@ -120,6 +126,10 @@ class Standard:
             "nanoseconds": int(handover.now * NANOS),
         }
         return {key: text.format(**values) for key, text in self.extra_annotations}
+
+
+def _count_slices(text: str) -> int:
+    return text.count(":")
 
 
 def _encode(cards: Mapping[str, Card], given: Slice) -> str:

@@ -32,7 +32,7 @@ DECLARED = Vendor(
 AMD = Vendor(
     type_name="AMD",
     noun="GPU",
-    behaviour=Standard(sizing=Sizing(strict_cores=True), in_compute_units=True),
+    behaviour=Standard(sizing=Sizing(strict_cores=True, init_containers_last=True), in_compute_units=True),
     count_resource="amd.com/gpu",
     memory_resource="amd.com/gpumem",
     cores_resource="amd.com/gpucores",
@@ -40,11 +40,13 @@ AMD = Vendor(
     register_annotation="hami.io/node-amd-register",
     to_allocate_annotation="hami.io/amd-devices-to-allocate",
     allocated_annotation="hami.io/amd-devices-allocated",
+    handover_annotations=("hami.io/amd-cu-allocated",),
     use_type_annotation="amd.com/use-gputype",
     nouse_type_annotation="amd.com/nouse-gputype",
     use_uuid_annotation="amd.com/use-gpu-uuid",
     nouse_uuid_annotation="amd.com/nouse-gpu-uuid",
     default_cores=100,
+    unlocks_early=True,
     routes_whole_cards=False,
 )
 
@@ -59,6 +61,7 @@ BIREN = Vendor(
     allocated_annotation="hami.io/Biren-devices-allocated",
     use_uuid_annotation="birentech.com/use-gpuuuid",
     nouse_uuid_annotation="birentech.com/nouse-gpuuuid",
+    consumes_allocated=True,
     routes_whole_cards=False,
 )
 

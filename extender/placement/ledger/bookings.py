@@ -119,7 +119,7 @@ def _use_fits(kind: CardKind, room: Room, use: CardUse) -> bool:
     has_exclusive_user = kind.cores == kind.vendor.cores_per_card and (1, kind.cores) in users
     if (has_exclusive_user and room.slots < kind.slots) or any(each.is_mig for each in use.instances):
         return False
-    return min(room.less(kind, use)) >= 0
+    return use.slots <= room.slots and use.memory_mib <= room.memory_mib and use.cores <= room.cores
 
 
 def could_be_given(node: Node, rooms: Sequence[Room], request: PodRequest, booking: Booking) -> bool:

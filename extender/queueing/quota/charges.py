@@ -78,14 +78,16 @@ class Charges:
     ) -> dict[str, int]:
         """Charge container by container. With `implied`, what the user did not write is charged too."""
         spec = template.charged_spec if implied else template.written_spec
+        phases = [phase for phase, _ in containers_of(spec)]
         containers = [container for _, container in containers_of(spec)]
         requests = [container_requests(container) for container in containers]
         for wanted, size in zip(template.request.slices, given, strict=True):
             own = requests[wanted.position] = _as_given(
                 requests[wanted.position], wanted, size, implied=implied
             )
-            if size.is_mig and wanted.phase is ContainerPhase.INIT:
-                # Its instances last as long as the pod, so they are charged as one more container's.
+            lasts = size.is_mig or wanted.phase is not ContainerPhase.INIT
+            if lasts and phases[wanted.position] is ContainerPhase.INIT:
+                # Its slices last as long as the pod, so they are charged as one more container's.
                 containers.append({})
                 requests.append({name: own.pop(name) for name in wanted.vendor.resources if name in own})
                 spec = spec | {"containers": [*spec.get("containers", ()), containers[-1]]}
