@@ -12,6 +12,9 @@ from tests import harness
 from tests.placement.oracle import Card, Container, Node, Pod
 
 DEVICES = DeviceSettings()
+VENDOR = DEVICES.vendors[0]
+QUOTA = {"memory": 40000, "cores": 300}  # of the namespace `limited`
+CARD_STATES = [(True, False), (False, False), (True, True)]  # healthy and cordoned
 MODELS = {"Tesla T4": 15360, "NVIDIA A10": 23028, "NVIDIA A100": 40960}
 POLICIES = [
     PlacementSettings(),
@@ -62,6 +65,10 @@ def _random_container(rng, phase, whole):
 
 
 def node_record(node):
+    return read_node(node_object(node_group(node)), DEVICES)
+
+
+def node_group(node):
     cards = [
         {
             "model": c.model,
@@ -75,10 +82,7 @@ def node_record(node):
     ]
     cordon = {"hami.io/device-cordon": ",".join(card.uuid for card in node.cards if card.cordoned)}
     kind = "nvidia" if node.plain else "hami"
-    return read_node(
-        node_object(NodeGroup(name=node.name, kind=kind, cards=cards, cpu=node.cpu, annotations=cordon)),
-        DEVICES,
-    )
+    return NodeGroup(name=node.name, kind=kind, cards=cards, cpu=node.cpu, annotations=cordon)
 
 
 def pod_object(pod):
@@ -117,10 +121,10 @@ def pending(pod):
     return read_pending_pod(pod_object(pod), DEVICES)
 
 
-def engine_for(nodes, policy=POLICIES[0]):
+def engine_for(nodes, policy=POLICIES[0], read=node_record):
     engine = Engine(policy, QueueingSettings(), lambda: 0)
     for node in nodes:
-        engine.ledger.set_node(node_record(node))
+        engine.ledger.set_node(read(node))
     return engine
 
 

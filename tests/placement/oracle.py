@@ -17,6 +17,7 @@ class Card:
     numa: int = 0
     healthy: bool = True
     cordoned: bool = False
+    all_cores: int = 100  # A container that asks for so many, of a card that has so many, wants it alone.
 
 
 @dataclass
@@ -25,6 +26,33 @@ class Node:
     cards: list[Card]
     plain: bool = False  # NVIDIA's own plugin
     cpu: int = 64
+
+    def ways(self, pod, used, _budget, among):
+        """Every assignment for which the cards have room. Other kinds of node have rules of their own."""
+        options = []
+        for position, container in enumerate(pod.containers):
+            cards = self.cards if among is None else among[position]
+            accepted = [card for card in cards if accepts(self, pod, container, card)]
+            choices = combinations(accepted, container.count)
+            options.append([cards for cards in choices if keeps_to_numa(pod, cards)])
+        for assignment in product(*options):
+            if self.plugin_serves(pod, assignment, used) and _has_room(pod, assignment, used):
+                yield assignment
+
+    def plugin_serves(self, pod, assignment, _used):
+        return _passes_units_on(pod, assignment)
+
+    def is_overcommitted(self, used):
+        return any(used[card.uuid, name] > getattr(card, name) for card in self.cards for name in FIELDS)
+
+    def usage(self, pod, assignment, initialized):
+        running, peak = Counter(), Counter()
+        for container, cards in zip(pod.containers, assignment, strict=True):
+            if container.phase != "init":
+                running += _use(container, cards)
+            elif not initialized or self.plain:  # Kubelet keeps whole cards for the pod's life.
+                peak |= running + _use(container, cards)
+        return peak | running
 
 
 @dataclass
@@ -54,25 +82,18 @@ class Pod:
     numa_bind: bool = False
     mutex: bool = False
     cpu: int = 0
+    queued: bool = False
 
 
-def assignments(node, pod, used, budget=None):
-    """Every legal tuple of cards for each container. `used` counts by (uuid, field)."""
-    options = [
-        [
-            cards
-            for cards in combinations([c for c in node.cards if _accepts(node, pod, each, c)], each.count)
-            if not pod.numa_bind or len({card.numa for card in cards}) <= 1
-        ]
-        for each in pod.containers
-    ]
-    for assignment in product(*options):
-        if (
-            _passes_units_on(pod, assignment)
-            and _has_room(pod, assignment, used)
-            and _has_units(node, pod, used)
-            and _is_within(budget, charge(node, pod, assignment))
-        ):
+def assignments(node, pod, used, budget=None, among=None):
+    """Every legal tuple of cards for each container. `used` counts by (uuid, field).
+
+    `among` narrows the search to some cards for each container.
+    """
+    if not _has_units(node, pod, used):
+        return
+    for assignment in node.ways(pod, used, budget, among):
+        if is_within(budget, charge(node, pod, assignment)):
             yield assignment
 
 
@@ -80,15 +101,13 @@ def fits(node, pod, used, budget=None):
     return next(assignments(node, pod, used, budget), None) is not None
 
 
+def is_legal(node, pod, assignment, used, budget=None):
+    return next(assignments(node, pod, used, budget, among=assignment), None) is not None
+
+
 def charge(node, pod, assignment, *, initialized=False):
     """The most that the pod uses of each card at any moment still to come."""
-    running, peak = Counter(), Counter()
-    for container, cards in zip(pod.containers, assignment, strict=True):
-        if container.phase != "init":
-            running += _use(container, cards)
-        elif not initialized or node.plain:  # Kubelet keeps whole cards for the pod's life.
-            peak |= running + _use(container, cards)
-    return (peak | running) + Counter({(node.name, "units"): _units(pod)})
+    return node.usage(pod, assignment, initialized) + Counter({(node.name, "units"): _units(pod)})
 
 
 def total(used, name):
@@ -97,15 +116,26 @@ def total(used, name):
 
 def all_fit(nodes, pods, used, cpu_used):
     """Whether the pods, in this order, all have a place at once."""
-    if not pods:
-        return True
-    pod, *rest = pods
-    return any(
-        all_fit(nodes, rest, used + charge(node, pod, assignment), cpu_used + Counter({node.name: pod.cpu}))
-        for node in nodes
-        if cpu_used[node.name] + pod.cpu <= node.cpu
-        for assignment in assignments(node, pod, used)
-    )
+    tried = set()
+
+    def rest_fits(placed, used, cpu_used):
+        if placed == len(pods):
+            return True
+        state = placed, frozenset(used.items()), frozenset(cpu_used.items())
+        if state in tried:
+            return False
+        tried.add(state)
+        pod = pods[placed]
+        return any(
+            rest_fits(
+                placed + 1, used + charge(node, pod, assignment), cpu_used + Counter({node.name: pod.cpu})
+            )
+            for node in nodes
+            if cpu_used[node.name] + pod.cpu <= node.cpu
+            for assignment in assignments(node, pod, used)
+        )
+
+    return rest_fits(0, used, cpu_used)
 
 
 def _units(pod):
@@ -131,7 +161,7 @@ def _passes_units_on(pod, assignment):
     )
 
 
-def _accepts(node, pod, container, card):
+def accepts(node, pod, container, card):
     whole = container.all_memory and container.size_on(card)[1] in (0, 100)
     return (
         card.healthy
@@ -140,6 +170,10 @@ def _accepts(node, pod, container, card):
         and (not pod.use_models or card.model in pod.use_models)
         and card.uuid not in pod.nouse_uuids
     )
+
+
+def keeps_to_numa(pod, cards):
+    return not pod.numa_bind or len({card.numa for card in cards}) <= 1
 
 
 def _has_room(pod, assignment, used):
@@ -164,7 +198,7 @@ def _in_turn(pod, order, used):
                 or (pod.mutex and users)
                 or card.memory - used_memory < memory
                 or card.cores - used_cores < cores
-                or (card.cores == 100 and cores == 100 and users)
+                or (cores == card.cores == card.all_cores and users)
                 or (cores == 0 and card.cores != 0 and used_cores == card.cores)
             ):
                 return False
@@ -182,5 +216,5 @@ def _use(container, cards):
     )
 
 
-def _is_within(budget, used):
+def is_within(budget, used):
     return all(total(used, name) <= left for name, left in (budget or {}).items())
