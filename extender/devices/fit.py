@@ -95,6 +95,14 @@ def profiles_for(kind: CardKind, wanted: SliceRequest, *, or_larger: bool = Fals
     return kind.geometry.holding(memory_mib, or_larger=or_larger or wanted.filter.larger_instances)
 
 
+def least_given(kind: CardKind, wanted: SliceRequest) -> tuple[int, int] | None:
+    """Find the least MiB and the fewest cores that a slice is booked at. None: no profile holds it."""
+    if kind.geometry is None:
+        return wanted.memory_on(kind.memory_mib), wanted.cores
+    profiles = [kind.geometry.profiles[number] for number in profiles_for(kind, wanted)]
+    return (profiles[0].memory_mib, min(each.cores for each in profiles)) if profiles else None
+
+
 def open_profiles(kind: CardKind, room: Room) -> list[mig.Profile]:
     """List the profiles of which a MIG card can make one more instance."""
     geometry = kind.geometry

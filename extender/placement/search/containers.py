@@ -22,6 +22,7 @@ from extender.devices.slices import SliceRequest
 from extender.devices.vendors.protocol import Sharing
 from extender.placement.resource_quotas import Allowance
 from extender.placement.search.choices import Choice, choices_in_order
+from extender.placement.search.instance_budget import InstanceBudget
 from extender.values.requests import ContainerPhase
 
 # A step is to try one small set of cards for one container. Other work counts as the steps that it is worth.
@@ -127,6 +128,11 @@ class _Search:
         running = [each for each in packing_order(request) if not self._passes_room_on(each)]
         self._order = running + self._inits
         self._allowance = allowance
+        self._budgets = [
+            InstanceBudget(node, self._order, vendor, allowance[vendor])
+            for vendor in self._mig_vendors
+            if allowance and vendor in allowance
+        ]
         self._chooser = chooser
         self._is_greedy = chooser is None  # Until it first backs up, it is not stopped for its steps.
         self._eligible: dict[tuple[object, ...], list[int]] = {}
@@ -139,6 +145,8 @@ class _Search:
             allocation = self._allocation(chosen)
             if not self._allowance or _is_within(self._allowance, allocation):
                 yield allocation
+            return
+        if not all(budget.may_cover([given.slices for given in chosen]) for budget in self._budgets):
             return
         wanted = self._order[len(chosen)]
         cards = len(self._node.cards)
