@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from extender.devices.cards import Card, Node
-from extender.devices.fit import empty_room, has_room, share_of_count
+from extender.devices import mig
+from extender.devices.cards import Card, CardKind, Node
+from extender.devices.fit import empty_room, has_room, profiles_for, share_of_count
 from extender.devices.requests import PodRequest
 from extender.devices.slices import SliceRequest
 from extender.placement.ledger.columns import Cards, Mask, Rows, per_node
@@ -17,6 +19,7 @@ from extender.placement.refusals import Cause, Refusal
 from extender.placement.search.containers import MAX_STEPS, StepCounter, fits
 from extender.placement.search.counting import counted_slices, has_enough_cards, slices_needed
 from extender.placement.search.feasibility import affordable
+from extender.values.requests import ContainerPhase
 
 _STEPS_PER_CONTAINER = 4  # what it costs to check one against an empty node
 
@@ -127,14 +130,24 @@ def _refusal_when_empty(node: Node, request: PodRequest, counter: StepCounter) -
 
 
 def _counts_allow(node: Node, request: PodRequest) -> bool:
-    """Whether the memory of the node's cards, when empty, could hold as many slices as the pod needs."""
+    """Whether the node's cards, when empty, could hold as many slices as the pod needs."""
+    if all(card.kind.geometry for card in node.cards):  # Cores play no part, and all instances last.
+        lasting = tuple(replace(wanted, cores=0, phase=ContainerPhase.APP) for wanted in request.slices)
+        request = replace(request, slices=lasting)
     for unit in counted_slices(request):
-        kinds = [card.kind for card in node.cards if card.kind.vendor is unit.vendor]
-        sizes = [(kind, unit.memory_on(kind.memory_mib)) for kind in kinds]
-        room = sum(min(kind.slots, kind.memory_mib // size) if size else kind.slots for kind, size in sizes)
-        if room < slices_needed(request, unit) and not any(kind.geometry for kind in kinds):
+        room = sum(_most_slices(card.kind, unit) for card in node.cards if card.kind.vendor is unit.vendor)
+        if room < slices_needed(request, unit):
             return False
     return True
+
+
+def _most_slices(kind: CardKind, unit: SliceRequest) -> int:
+    """Count the slices like `unit`, or larger, that an empty card has the slots and the memory for."""
+    slots = min(kind.slots, 1) if unit.filter.mutex else kind.slots
+    if kind.geometry is not None:
+        return min(slots, mig.count_open(kind.geometry, profiles_for(kind, unit, or_larger=True), 0))
+    memory_mib = unit.memory_on(kind.memory_mib)
+    return min(slots, kind.memory_mib // memory_mib) if memory_mib else slots
 
 
 def _refusal_of_container(node: Node, wanted: SliceRequest) -> Refusal | None:

@@ -28,3 +28,8 @@ def test_a_quota_that_cannot_cover_the_instances_leaves_the_steps_to_other_nodes
     assert free.fits[0]
     assert not limited.fits[0]
     assert limited.work <= free.work
+
+
+def test_a_mutex_pod_with_more_instances_than_there_are_cards_is_told_never():
+    containers = [Container("init", memory=8000), Container(count=3, memory=4000, cores=100)]
+    assert three_cards().scheduler.commit(CASES.pending(Pod("p", containers, mutex=True)), "a").never
