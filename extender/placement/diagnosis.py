@@ -67,9 +67,11 @@ def _refusals_for_now(
     cards: Cards, candidates: Mask, wanted: SliceRequest, rows: Rows
 ) -> Iterator[tuple[Refusal, Mask]]:
     """Apply the parts of the fit rule one by one, and yield with each the rows left with too few cards."""
-    if (is_mig := cards.is_mig) is not None and not wanted.filter.mutex:
+    if (is_mig := cards.is_mig) is not None:
         has_enough = has_enough_cards(cards, candidates & cards.with_room(wanted), wanted)
-        yield Refusal(Cause.NO_FREE_INSTANCE, wanted), (~has_enough & (candidates & is_mig).any(axis=0))[rows]
+        # An idle card can make any of its instances, so that is all that a `mutex` pod can lack.
+        cause = Cause.NO_FREE_SLOT if wanted.filter.mutex else Cause.NO_FREE_INSTANCE
+        yield Refusal(cause, wanted), (~has_enough & (candidates & is_mig).any(axis=0))[rows]
     rules = {
         Cause.NO_FREE_MEMORY: cards.with_memory,
         Cause.NO_FREE_CORES: cards.with_cores,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from extender.placement.refusals import Cause
 from extender.values.objects import Key
 from tests.placement.cases import POLICIES
 from tests.placement.mig_cases import A100, CARD_MIB, MigCases, instances_by_layout
@@ -33,3 +34,10 @@ def test_a_quota_that_cannot_cover_the_instances_leaves_the_steps_to_other_nodes
 def test_a_mutex_pod_with_more_instances_than_there_are_cards_is_told_never():
     containers = [Container("init", memory=8000), Container(count=3, memory=4000, cores=100)]
     assert three_cards().scheduler.commit(CASES.pending(Pod("p", containers, mutex=True)), "a").never
+
+
+def test_a_mutex_pod_is_told_that_it_lacks_idle_cards_and_not_memory():
+    scheduler = three_cards().scheduler
+    scheduler.commit(CASES.pending(Pod("small", [Container(memory=1000)])), "a")
+    pod = Pod("p", [Container(count=3, memory=1000)], mutex=True)
+    assert scheduler.commit(CASES.pending(pod), "a").cause is Cause.NO_FREE_SLOT
