@@ -32,7 +32,11 @@ def same_cards(node: Node | None, request: PodRequest, booking: Booking) -> Plac
 
 
 def _room_of(kind: CardKind, use: CardUse) -> Room:
-    """Return an empty card's room, but on a MIG card only where the pod's instances are."""
+    """Return an empty card's room, cut down to what the pod has of it.
+
+    The search tries only one of the cards that look alike, so those with different uses must differ.
+    """
     if kind.geometry is None:
-        return empty_room(kind)
+        # One core more, since a container without cores needs some to be left.
+        return Room(kind.slots, use.memory_mib, min(use.cores + 1, kind.cores))
     return empty_room(kind)._replace(occupied=occupied_by(use.instances) ^ POSITIONS)
