@@ -63,6 +63,7 @@ class World:
     """
 
     consolidation = DEFAULTS.consolidation
+    devices = DEFAULTS.devices
 
     def __init__(self, **settings):
         self.settings = replace(DEFAULTS.queueing, **settings)
@@ -91,7 +92,7 @@ class World:
         engine.bus.subscribe(WaitChanged, self._on_wait_change)
         engine.bus.subscribe(AttemptEnded, self._on_attempt)
         engine.bus.subscribe(SetAside, self.set_aside.append)
-        self.templates = TemplateReader(DEFAULTS.devices, kueue_arithmetic=self.settings.kueue_arithmetic)
+        self.templates = TemplateReader(self.devices, kueue_arithmetic=self.settings.kueue_arithmetic)
         for node in self.nodes.values():
             self.ledger.set_node(node)
         self.show_setup()
@@ -125,7 +126,7 @@ class World:
         """Add a node or replace it. `cards` is a count, or a list as in a sandbox's description."""
         cards = [{"count": cards, "memory": mib}] if isinstance(cards, int) else cards
         group = NodeGroup(name=name, cards=cards, labels={"flavor": flavor} | (labels or {}), **fields)
-        self.nodes[name] = read_node(node_object(group), DEFAULTS.devices)
+        self.nodes[name] = read_node(node_object(group), self.devices)
         with self.measuring():
             self.ledger.set_node(self.nodes[name])
 
@@ -263,7 +264,7 @@ class World:
         """Build a pod that is in no queue, as filter would read it."""
         obj = pod(name, **template)
         obj["metadata"] |= {"namespace": "ns", "uid": name}
-        return read_pending_pod(obj, DEFAULTS.devices)
+        return read_pending_pod(obj, self.devices)
 
     def rows(self, *names):
         return np.array([self.ledger.rows[name] for name in names or self.nodes], np.intp)
