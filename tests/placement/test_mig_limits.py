@@ -41,3 +41,9 @@ def test_a_mutex_pod_is_told_that_it_lacks_idle_cards_and_not_memory():
     scheduler.commit(CASES.pending(Pod("small", [Container(memory=1000)])), "a")
     pod = Pod("p", [Container(count=3, memory=1000)], mutex=True)
     assert scheduler.commit(CASES.pending(pod), "a").cause is Cause.NO_FREE_SLOT
+
+
+def test_a_large_init_container_is_tried_before_all_the_ways_to_place_small_ones():
+    small = [Container(count=3, memory=1000), Container(count=2, memory=1000)]
+    pod = Pod("p", [Container("init", count=3), *small])
+    assert three_cards().scheduler.commit(CASES.pending(pod), "a").never

@@ -126,6 +126,9 @@ class _Search:
         # An init container is placed after the one that it shares with, so they go from last to first.
         self._inits = [each for each in reversed(request.slices) if self._passes_room_on(each)]
         running = [each for each in packing_order(request) if not self._passes_room_on(each)]
+        if self._mig_vendors and any(each.phase is ContainerPhase.INIT for each in running):
+            # They have no room to reuse here. A large one that came last would fail after every choice.
+            running.sort(key=lambda each: (-each.percentage, -each.memory_mib))
         self._order = running + self._inits
         self._allowance = allowance
         self._budgets = [
