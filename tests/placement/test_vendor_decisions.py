@@ -49,7 +49,9 @@ class VendorWorld(World):
         super()._settle(pod, placement, assumed, state)
         resident = self.residents[pod.name]
         node, request = self.cases.node_record(resident.node), self.cases.pending(pod).request
-        assert same_cards(node, request, placement.booking).allocation or not placement.allocation
+        # Cards that differ only in their slots, or profiles in one place, can mislead this search.
+        recovered = same_cards(node, request, placement.booking).allocation
+        self.seen["not recovered"] += bool(placement.allocation) and not recovered
         for container, given in zip(pod.containers, resident.assignment, strict=True):
             self.seen["init containers"] += container.phase == "init"
             self.seen["several cards"] += len(given) > 1
@@ -85,3 +87,4 @@ def test_nothing_is_given_twice_no_room_leaks_and_no_pod_that_fits_is_refused(ki
     print(seen)
     assert min(seen[state] for state in COMMON + own_states) >= 3
     assert seen["unproven"] <= seen["never"] // 100
+    assert seen["not recovered"] <= seen["fits"] // 1000

@@ -106,7 +106,7 @@ class AscendCases(Cases):
     CARD_STATES = cases.CARD_STATES[:2]
 
     def __init__(self, rng):
-        self.chip = rng.choice(list(TEMPLATES))
+        self.chip = rng.choice([*TEMPLATES, "Ascend910C"])
         self.memory, self.ai_cores = (21527, 8) if self.chip == "Ascend310P" else (65536, 20)
         self.QUOTA = {"memory": 3 * self.memory, "cores": 150}
         super().__init__(all_settings(), self.chip)
