@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.queueing.objects import GPU, HALF, MEMORY
+from tests.queueing.objects import CORES, GPU, HALF, MEMORY
 from tests.queueing.world import World, key
 
 OWN = {"withinClusterQueue": "LowerPriority"}
@@ -267,3 +267,16 @@ def test_a_victims_holds_go_to_nobody_until_its_eviction_is_stored():
     world.restart()
     assert world.admitted() == ["low"]
     world.bind("low")
+
+
+def test_a_victim_cannot_take_back_the_last_cores_from_a_preemptor_that_asks_for_none():
+    """Nobody may join a card whose cores are all booked, so the two would take turns for ever."""
+    world = World()
+    world.node("a")
+    quotas = {"t4": {GPU: 10, MEMORY: 10**5, CORES: 1000}}
+    world.queue("q", quotas, preemption={"withinClusterQueue": "LowerPriority"})
+    world.start("keep", priority=2, gpumem=2000, gpucores=50)
+    world.start("low", gpumem=2000, gpucores=50)
+    world.start("high", priority=1, gpumem=2000)
+    assert world.evictions == ["low"]
+    assert "high" in world.admitted()

@@ -74,6 +74,16 @@ def rooms_left(node: Node, bookings: Iterable[Booking]) -> list[Room]:
     return list(rooms.values())
 
 
+def with_a_core_kept(node: Node, booking: Booking) -> Booking:
+    """Return the room that must stay free for a pod that has yet to be given a booking's cards.
+
+    A container without cores cannot join a card whose cores are all taken, so one is kept for it.
+    """
+    with_cores = {card.uuid for card in node.cards if card.kind.cores}
+    usage = (use._replace(cores=use.cores or 1) if use.uuid in with_cores else use for use in booking.usage)
+    return replace(booking, usage=tuple(usage))
+
+
 def host_left(node: Node, bookings: Iterable[Booking]) -> dict[str, int]:
     """Work out what the bookings leave of the node's cpu, memory and other plain resources."""
     left = dict(node.allocatable)

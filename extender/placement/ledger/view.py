@@ -15,9 +15,9 @@ from extender.devices.instances import NO_LAYOUT
 from extender.devices.requests import HostRequest, PodRequest
 from extender.devices.vendors.protocol import Vendor
 from extender.placement.ledger.anti_affinity import AntiAffinityIndex, Namespaces
-from extender.placement.ledger.bookings import Booking, host_left, rooms_left
+from extender.placement.ledger.bookings import Booking, host_left, rooms_left, with_a_core_kept
 from extender.placement.ledger.columns import FIELDS, Amounts, Cards, Mask
-from extender.placement.ledger.entries import Entry, Owner
+from extender.placement.ledger.entries import BookingState, Entry, Owner
 from extender.placement.ledger.namespace_usage import NamespaceUsage
 from extender.placement.ledger.node_table import NodeTable
 from extender.values.pod_rules import NO_RULES
@@ -214,7 +214,12 @@ class LedgerView:
             node = self.table.nodes[row]
             if node is None:
                 continue
-            bookings = self.bookings_on(node.name)
+            bookings = [
+                with_a_core_kept(node, entry.booking)
+                if entry.state is BookingState.NOMINATED
+                else entry.booking
+                for entry in self.entries_on(node.name).values()
+            ]
             self._cards.set_rooms(row, node.cards, rooms_left(node, bookings))
             if self._cards.divisions and self.instances_leaving_until(node.name):
                 self._losing_instances.add(row)
