@@ -30,6 +30,11 @@ class CardKind:
     geometry: Geometry | None = None  # In MIG mode it gives only these instances.
     makes_templates: bool = False
     compute_units: int = 0  # Set if the plugin is told a number of these in place of `cores`.
+    # Whether its users must agree on how it is divided. The fit rule asks that very often.
+    has_instances: bool = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "has_instances", self.makes_templates or self.geometry is not None)
 
     @property
     def is_chosen_by_plugin(self) -> bool:
@@ -40,11 +45,6 @@ class CardKind:
     def least_cores(self) -> int:
         """What a slice takes however little it asks for, since it gets at least one compute unit."""
         return -(-self.cores // self.compute_units) if self.compute_units else 0
-
-    @property
-    def has_instances(self) -> bool:
-        """Whether its users must agree on how it is divided."""
-        return self.makes_templates or self.geometry is not None
 
 
 @lru_cache(maxsize=1024)

@@ -62,9 +62,10 @@ def has_room(kind: CardKind, room: Room, wanted: SliceRequest) -> bool:
         return False
     if kind.geometry is not None:  # An instance brings its own memory and cores.
         return True
-    if room.memory_mib < wanted.memory_on(kind.memory_mib) or room.cores < wanted.cores:
+    memory_mib = wanted.memory_mib or wanted.memory_on(kind.memory_mib)  # A search spends its time here.
+    if room.memory_mib < memory_mib or room.cores < wanted.cores:
         return False
-    if is_shared and wanted.has_all_cores and wanted.cores == kind.cores:
+    if is_shared and wanted.cores == kind.cores and wanted.has_all_cores:
         return False
     # A container without a compute limit would take from those that have booked all of it.
     return wanted.cores > 0 or room.cores > 0 or kind.cores == 0

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from extender.devices.instances import Instance, can_join
+from extender.devices.instances import NO_LAYOUT, Instance, can_join
 
 MAX_PROFILES = 16
 _REMEMBERED = 2**14
@@ -79,8 +79,15 @@ def open_places(geometry: Geometry, profiles: range, occupied: int) -> tuple[Pla
         after = occupied | place.instance.occupied
         return -count_open(geometry, alike, after), -worth(geometry, after)
 
-    places = [place for place in _places(geometry, alike) if can_join(occupied, place.instance.occupied)]
-    return tuple(sorted(places, key=rank))
+    places: dict[object, Place] = {}
+    for place in _places(geometry, alike):
+        if can_join(occupied, place.instance.occupied):
+            # A layout's instances of one profile are all as good as the first.
+            is_placed = place.instance.layout == NO_LAYOUT
+            places.setdefault(
+                place.instance if is_placed else (place.profile.name, place.instance.layout), place
+            )
+    return tuple(sorted(places.values(), key=rank))
 
 
 @lru_cache(maxsize=_REMEMBERED)

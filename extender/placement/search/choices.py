@@ -1,7 +1,7 @@
 """The sets of a node's cards that could serve one container."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations
 
 from extender.devices.cards import Node
@@ -12,34 +12,35 @@ Choice = tuple[int, ...]
 
 
 def choices_in_order(node: Node, wanted: SliceRequest, candidates: Sequence[int]) -> Iterator[Choice]:
-    """Yield the sets of candidates that could serve a container, those with earlier candidates first.
+    """Go through the sets of candidates that could serve a container, those with earlier ones first.
 
     Cards that are in groups are the exception: a set within one group comes before one that spans several.
     """
     if wanted.count == 1:
-        yield from ((card,) for card in candidates)
-    elif wanted.takes_modules:
+        return zip(candidates)
+    if wanted.takes_modules:
         size = wanted.vendor.module_size
         modules = [cards for cards in _by_group(node, candidates) if len(cards) == size]
-        yield from (tuple(chain(*chosen)) for chosen in combinations(modules, wanted.count // size))
-    elif wanted.filter.numa_bind:
-        for numa in dict.fromkeys(node.cards[card].numa for card in candidates):
-            yield from _distinct_sets(
-                [card for card in candidates if node.cards[card].numa == numa], wanted.count
-            )
-    elif candidates and node.cards[candidates[0]].group:
+        return (tuple(chain(*chosen)) for chosen in combinations(modules, wanted.count // size))
+    if wanted.filter.numa_bind:
+        by_numa = _grouped(candidates, lambda card: node.cards[card].numa)
+        return chain.from_iterable(_distinct_sets(cards, wanted.count) for cards in by_numa)
+    if candidates and node.cards[candidates[0]].group:
         # The smallest group that is enough keeps the larger ones whole. Failing that, the fewest groups.
         groups = _by_group(node, candidates)
         groups.sort(key=lambda cards: (len(cards) < wanted.count, abs(len(cards) - wanted.count)))
-        yield from _distinct_sets(list(chain(*groups)), wanted.count)
-    else:
-        yield from _distinct_sets(candidates, wanted.count)
+        return _distinct_sets(list(chain(*groups)), wanted.count)
+    return _distinct_sets(candidates, wanted.count)
 
 
 def _by_group(node: Node, candidates: Sequence[int]) -> list[list[int]]:
+    return _grouped(candidates, lambda card: node.cards[card].group)
+
+
+def _grouped(candidates: Sequence[int], group_of: Callable[[int], int]) -> list[list[int]]:
     groups: dict[int, list[int]] = {}
     for card in candidates:
-        groups.setdefault(node.cards[card].group, []).append(card)
+        groups.setdefault(group_of(card), []).append(card)
     return list(groups.values())
 
 

@@ -8,7 +8,7 @@ kubelet passes its units on, and a plugin with `enablegetpreferredallocation` fo
 On MIG cards it needs instances of its own instead, since the plugin keeps those until the pod ends.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -32,6 +32,7 @@ _STEPS_PER_RANKING = 40
 _STEPS_PER_INSTANCE = 3
 _STEPS_PER_MIG_CARD = 2
 
+_Description = tuple[int, int, int, Room, Room, tuple[bool, ...]]
 # Given the cards that have room, yields the sets of them to try, best first.
 Chooser = Callable[[SliceRequest, Sequence[Room], list[int]], Iterable[Choice]]
 
@@ -102,6 +103,22 @@ def _is_within(allowance: Allowance, allocation: Allocation) -> bool:
     )
 
 
+def _may_take(wanted: SliceRequest, card: int, other: SliceRequest, its_cards: Choice) -> bool:
+    """Whether a vendor that limits sharing lets a container have a card, given those of another container."""
+    if other.vendor is not wanted.vendor:
+        return True
+    if wanted.vendor.sharing is Sharing.ONE_CARD:
+        return card in its_cards
+    return card not in its_cards or (other.memory_mib, other.cores) == (wanted.memory_mib, wanted.cores)
+
+
+def _signature(choice: Choice, described: Mapping[int, _Description], *, has_repeats: bool) -> Hashable:
+    """Describe a set of cards so that two with the same signature could be swapped without effect."""
+    if has_repeats:
+        return tuple(sorted((described[card], choice.count(card)) for card in choice))
+    return tuple(sorted(map(described.__getitem__, choice)))
+
+
 class _Given(NamedTuple):
     """What the search has given to one container."""
 
@@ -129,7 +146,7 @@ class _Search:
         if self._mig_vendors and any(each.phase is ContainerPhase.INIT for each in running):
             # They have no room to reuse here. A large one that came last would fail after every choice.
             running.sort(key=lambda each: (-each.percentage, -each.memory_mib))
-        self._order = running + self._inits
+        self._order, self._running_count = running + self._inits, len(running)
         self._allowance = allowance
         self._budgets = [
             InstanceBudget(node, self._order, vendor, allowance[vendor])
@@ -149,21 +166,25 @@ class _Search:
             if not self._allowance or _is_within(self._allowance, allocation):
                 yield allocation
             return
-        if not all(budget.may_cover([given.slices for given in chosen]) for budget in self._budgets):
-            return
+        for budget in self._budgets:
+            if not budget.may_cover([given.slices for given in chosen]):
+                return
         wanted = self._order[len(chosen)]
         cards = len(self._node.cards)
         self.steps += cards * _STEPS_PER_MIG_CARD if self._mig_vendors else cards // _CARDS_PER_STEP
-        passes_room_on = self._passes_room_on(wanted)
+        passes_room_on = len(chosen) >= self._running_count
         free = self._rooms_during(wanted, chosen) if passes_room_on else rooms
         candidates = self._candidates(wanted, free, chosen)
         if len(candidates) < wanted.count:
             return
-        tried = set()
+        tried, described = set(), dict[int, _Description]()
         for choice in self._choices(wanted, free, candidates, chosen):
             if not self._take_step(choice, chosen):
                 return
-            signature = tuple(sorted(self._signature(card, free, choice, chosen) for card in choice))
+            for card in choice:
+                if card not in described:
+                    described[card] = self._describe(card, free, chosen)
+            signature = _signature(choice, described, has_repeats=bool(self._mig_vendors))
             if signature in tried:
                 continue
             tried.add(signature)
@@ -186,15 +207,9 @@ class _Search:
         """List the cards that have room for a container, and that the pod's other containers leave it."""
         cards = self._node.cards
         candidates = [i for i in self._eligible_for(wanted) if has_room(cards[i].kind, free[i], wanted)]
-        for other, given in zip(
-            self._order, chosen if wanted.vendor.sharing is not Sharing.FREELY else (), strict=False
-        ):
-            if other.vendor is not wanted.vendor:
-                continue
-            if wanted.vendor.sharing is Sharing.ONE_CARD:
-                candidates = [card for card in candidates if card in given.cards]
-            elif (other.memory_mib, other.cores) != (wanted.memory_mib, wanted.cores):
-                candidates = [card for card in candidates if card not in given.cards]
+        if wanted.vendor.sharing is not Sharing.FREELY:
+            for other, given in zip(self._order, chosen, strict=False):
+                candidates = [card for card in candidates if _may_take(wanted, card, other, given.cards)]
         if wanted.count > 1 and self._mig_vendors:
             return [i for i in candidates for _ in range(share_of_count(cards[i].kind, free[i], wanted))]
         return candidates
@@ -216,7 +231,11 @@ class _Search:
                     yield first + rest
 
     def _eligible_for(self, wanted: SliceRequest) -> list[int]:
-        key = wanted.vendor, wanted.whole, id(wanted.filter)  # A pod's containers share a filter.
+        key = (
+            wanted.vendor,
+            wanted.whole,
+            id(wanted.filter),
+        )  # A pod's containers share a filter.
         if key not in self._eligible:
             self.steps += len(self._node.cards)
             self._eligible[key] = [i for i, card in enumerate(self._node.cards) if is_eligible(card, wanted)]
@@ -227,7 +246,7 @@ class _Search:
     ) -> Iterator[Choice]:
         """Yield the sets of candidates that a container may take, best first."""
         # A plugin that needs equal sizes on a card may need the init container kept apart.
-        if not self._passes_room_on(wanted) or wanted.vendor.sharing is Sharing.EQUAL_SIZES:
+        if len(chosen) < self._running_count or wanted.vendor.sharing is Sharing.EQUAL_SIZES:
             yield from self._ranked(wanted, free, candidates)
             return
         shared = self._cards_of_next(wanted, chosen)
@@ -270,21 +289,19 @@ class _Search:
         """The cards that some init container has no room on. Its pod does better to avoid them."""
         cards, rooms = self._node.cards, self._rooms_at_start
         self.steps += len(self._inits) * len(cards) // _CARDS_PER_STEP
-        return {
-            position
-            for init in self._inits
-            for position, card in enumerate(cards)
-            if not has_room(card.kind, rooms[position], init)
-        }
+        too_full = set()
+        for position, card in enumerate(cards):
+            for init in self._inits:
+                if not has_room(card.kind, rooms[position], init):
+                    too_full.add(position)
+                    break
+        return too_full
 
-    def _signature(
-        self, position: int, free: Sequence[Room], choice: Choice, chosen: list[_Given]
-    ) -> tuple[object, ...]:
-        """Describe a card so that two with the same description could be swapped without effect."""
+    def _describe(self, position: int, free: Sequence[Room], chosen: list[_Given]) -> _Description:
+        """Say all about a card that can matter to the containers that are still to be placed."""
         card = self._node.cards[position]
         users = tuple([position in given.cards for given in chosen])
-        rooms = self._rooms_at_start[position], free[position]
-        return id(card.kind), card.numa, card.group, rooms, users, choice.count(position)
+        return id(card.kind), card.numa, card.group, self._rooms_at_start[position], free[position], users
 
     def _rooms_during(self, init: SliceRequest, chosen: list[_Given]) -> Sequence[Room]:
         """Work out the rooms while an init container runs: only the sidecars before it have started."""
