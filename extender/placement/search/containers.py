@@ -156,12 +156,15 @@ class _Search:
         self._chooser = chooser
         self._is_greedy = chooser is None  # Until it first backs up, it is not stopped for its steps.
         self._eligible: dict[tuple[object, ...], list[int]] = {}
+        cards = len(node.cards)
+        self._steps_per_level = cards * _STEPS_PER_MIG_CARD if self._mig_vendors else cards // _CARDS_PER_STEP
         self.steps = 0
 
     def walk(self, rooms: Sequence[Room], chosen: list[_Given]) -> Iterator[Allocation]:
         """Yield the ways to serve the containers that come after those which have `chosen` their cards."""
-        if len(chosen) == len(self._order):
-            self.steps += len(chosen)
+        level = len(chosen)
+        if level == len(self._order):
+            self.steps += level
             allocation = self._allocation(chosen)
             if not self._allowance or _is_within(self._allowance, allocation):
                 yield allocation
@@ -169,17 +172,20 @@ class _Search:
         for budget in self._budgets:
             if not budget.may_cover([given.slices for given in chosen]):
                 return
-        wanted = self._order[len(chosen)]
-        cards = len(self._node.cards)
-        self.steps += cards * _STEPS_PER_MIG_CARD if self._mig_vendors else cards // _CARDS_PER_STEP
-        passes_room_on = len(chosen) >= self._running_count
+        wanted, passes_room_on = self._order[level], level >= self._running_count
+        self.steps += self._steps_per_level
         free = self._rooms_during(wanted, chosen) if passes_room_on else rooms
         candidates = self._candidates(wanted, free, chosen)
         if len(candidates) < wanted.count:
             return
         tried, described = set(), dict[int, _Description]()
-        for choice in self._choices(wanted, free, candidates, chosen):
-            if not self._take_step(choice, chosen):
+        # A plugin that needs equal sizes on a card may need an init container kept apart from the next.
+        if passes_room_on and wanted.vendor.sharing is not Sharing.EQUAL_SIZES:
+            choices = self._choices_of_init(wanted, free, candidates, chosen)
+        else:
+            choices = self._ranked(wanted, free, candidates)
+        for choice in choices:
+            if not self._take_step(wanted, level):
                 return
             for card in choice:
                 if card not in described:
@@ -189,15 +195,15 @@ class _Search:
                 continue
             tried.add(signature)
             for way, slices in enumerate(self._ways_to_cut(wanted, free, choice)):
-                if way and not self._take_step(choice, chosen):
+                if way and not self._take_step(wanted, level):
                     return
                 given = _Given(choice, slices)
                 yield from self.walk(rooms if passes_room_on else self._less(rooms, given), [*chosen, given])
                 self._is_greedy = False
 
-    def _take_step(self, choice: Choice, chosen: list[_Given]) -> bool:
+    def _take_step(self, wanted: SliceRequest, level: int) -> bool:
         """Count the trying of one set of cards, and say whether the search may go on."""
-        self.steps += 1 + len(choice) * (4 + len(chosen)) // 16
+        self.steps += 1 + wanted.count * (4 + level) // 16
         return self.steps <= MAX_STEPS or self._is_greedy
 
     def _passes_room_on(self, wanted: SliceRequest) -> bool:
@@ -241,14 +247,10 @@ class _Search:
             self._eligible[key] = [i for i, card in enumerate(self._node.cards) if is_eligible(card, wanted)]
         return self._eligible[key]
 
-    def _choices(
+    def _choices_of_init(
         self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[_Given]
     ) -> Iterator[Choice]:
-        """Yield the sets of candidates that a container may take, best first."""
-        # A plugin that needs equal sizes on a card may need the init container kept apart.
-        if len(chosen) < self._running_count or wanted.vendor.sharing is Sharing.EQUAL_SIZES:
-            yield from self._ranked(wanted, free, candidates)
-            return
+        """Yield the sets of candidates that an init container may take, best first."""
         shared = self._cards_of_next(wanted, chosen)
         if len(shared) >= wanted.count:
             yield from choices_in_order(self._node, wanted, [card for card in shared if card in candidates])
