@@ -6,6 +6,7 @@ from functools import cached_property
 
 from extender.devices.locks import NodeLock
 from extender.devices.registration import NodeReport
+from extender.devices.slices import named_resources
 from extender.devices.vendors.nvidia import NVIDIA
 from extender.devices.vendors.protocol import Vendor
 from extender.devices.vendors.refused import KNOWN_RESOURCES
@@ -23,6 +24,10 @@ class DeviceSettings:
     @cached_property
     def resources(self) -> frozenset[str]:
         return frozenset(self._by_resource)
+
+    @cached_property
+    def by_count_resource(self) -> dict[str, Vendor]:
+        return {vendor.count_resource: vendor for vendor in self.vendors}
 
     @cached_property
     def unrouted_resources(self) -> frozenset[str]:
@@ -45,12 +50,10 @@ class DeviceSettings:
 
     def vendors_named_by(self, containers: Iterable[Json]) -> list[Vendor]:
         """List the vendors of which some container names a resource, even with an amount of 0."""
-        named: set[int] = set()
+        names: set[str] = set()
         for container in containers:
-            resources = container.get("resources") or {}
-            for part in ("limits", "requests"):
-                names = (resources.get(part) or {}).keys() & self._by_resource.keys()
-                named.update(self._by_resource[name] for name in names)
+            names |= named_resources(container, self._by_resource.keys())
+        named = {self._by_resource[name] for name in names}
         return [self.vendors[number] for number in sorted(named)]
 
     def vendors_on(self, node: NodeReport) -> list[Vendor]:

@@ -1,6 +1,7 @@
 """What one container asks of one vendor: as it is written, and as it will be given."""
 
 import math
+from collections.abc import KeysView
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -136,6 +137,16 @@ def written_resource(container: Json, name: str) -> object | None:
     limits = resources.get("limits") or {}
     value: object = limits[name] if name in limits else (resources.get("requests") or {}).get(name)
     return value
+
+
+def named_resources(container: Json, names: KeysView[str]) -> set[str]:
+    """Return those of these resources that a container names, even with an amount of 0."""
+    resources = container.get("resources") or {}
+    named = set()
+    for written in (resources.get("limits"), resources.get("requests")):
+        if written and not names.isdisjoint(written.keys()):
+            named |= names & written.keys()
+    return named
 
 
 def is_in_bytes(memory: object) -> bool:

@@ -8,7 +8,7 @@ from extender.devices import keys
 from extender.devices.allocations import Allocation, AllocationError, usage_of
 from extender.devices.requests import PodRequest, read_host_request, read_request
 from extender.devices.settings import DeviceSettings
-from extender.devices.slices import RequestError, written_resource
+from extender.devices.slices import RequestError, named_resources, written_resource
 from extender.devices.units import peak_count
 from extender.devices.vendors.mig_formats import Record, made_records
 from extender.devices.vendors.protocol import Vendor
@@ -26,6 +26,8 @@ from extender.values.quota_use import read_stored_quota_use
 from extender.values.requests import ContainerPhase, containers_of
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
+
+_Counts = dict[Vendor, dict[tuple[int, ContainerPhase], int]]  # by a container's position and phase
 
 
 class Leftover(NamedTuple):
@@ -86,7 +88,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         request = read_request(spec, annotations, settings, is_queued=pod_set is not None)
     except RequestError:
         request = None
-    vendors = settings.vendors_named_by(container for _, container in containers_of(spec)) if node else []
+    counts = _read_counts(spec, settings) if node else {}
     constraints = None
     if not finished:
         # A pod whose request is invalid may be too large to go through again.
@@ -94,7 +96,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         constraints = read_stored_constraints(obj, sys.intern(key.namespace), quota_use)
     booking, problem = None, ""
     if node and not finished:
-        booking, problem = _booking(obj, node, request, constraints, vendors, settings)
+        booking, problem = _booking(obj, node, request, constraints, counts, settings)
     scheduled = find_condition(obj, "PodScheduled") or {}
     deleted = metadata.get("deletionTimestamp")
     time_limit, declared_end = pod_time_limit(obj), None
@@ -113,7 +115,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         ours=spec.get("schedulerName") in profiles,
         is_pending=phase == "Pending",
         finished=finished,
-        served=not any(vendor.behaviour.awaits_plugin(vendor, obj) for vendor in vendors),
+        served=not any(vendor.behaviour.awaits_plugin(vendor, obj) for vendor in counts),
         unschedulable=scheduled.get("reason") == "Unschedulable",
         booking=booking,
         problem=problem,
@@ -121,7 +123,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         time_limit=time_limit,
         declared_end=declared_end,
         mig_records=made_records(annotations) if booking else (),
-        leftover=_leftover(obj, node, request, vendors, settings) if finished else None,
+        leftover=_leftover(obj, node, request, counts, settings) if finished else None,
     )
 
 
@@ -160,7 +162,7 @@ def _booking(
     node: str,
     request: PodRequest | None,
     constraints: PodConstraints | None,
-    vendors: list[Vendor],
+    counts: _Counts,
     settings: DeviceSettings,
 ) -> tuple[Booking, str]:
     """Work out what a bound pod takes, and why its allocation cannot be read, if it cannot.
@@ -172,15 +174,14 @@ def _booking(
     unnamed = []
     units = {}
     problem = ""
-    for vendor in vendors:
-        if asking := _counts(spec, vendor):
-            count = peak_count((phase, count) for (_, phase), count in asking.items())
-            units[vendor.count_resource] = count
-            try:
-                allocation += vendor.behaviour.read_allocation(vendor, obj, list(asking))
-            except AllocationError as error:
-                unnamed.append((vendor, count))
-                problem = f"cannot read {vendor.allocated_annotation}: {error}"
+    for vendor, asking in counts.items():
+        count = peak_count((phase, count) for (_, phase), count in asking.items())
+        units[vendor.count_resource] = count
+        try:
+            allocation += vendor.behaviour.read_allocation(vendor, obj, list(asking))
+        except AllocationError as error:
+            unnamed.append((vendor, count))
+            problem = f"cannot read {vendor.allocated_annotation}: {error}"
     host = request.host if request else read_host_request(spec, settings, units)
     usage = usage_of(allocation, initialized=_is_initialized(obj))
     namespace = sys.intern(obj["metadata"]["namespace"])
@@ -188,25 +189,29 @@ def _booking(
 
 
 def _leftover(
-    obj: Json, node: str, request: PodRequest | None, vendors: list[Vendor], settings: DeviceSettings
+    obj: Json, node: str, request: PodRequest | None, counts: _Counts, settings: DeviceSettings
 ) -> Leftover | None:
-    sweeps = [each.sweep for each in vendors if each.sweep and each.sweep.annotation in annotations_of(obj)]
+    sweeps = [each.sweep for each in counts if each.sweep and each.sweep.annotation in annotations_of(obj)]
     if not sweeps:
         return None
     states = (each.get("state") or {} for each in obj["status"].get("containerStatuses") or ())
     ends = [parse_time(at) for state in states if (at := (state.get("terminated") or {}).get("finishedAt"))]
-    booking, _ = _booking(obj, node, request, None, vendors, settings)
+    booking, _ = _booking(obj, node, request, None, counts, settings)
     return Leftover(booking, max(ends, default=0) + max(sweep.seconds for sweep in sweeps))
 
 
-def _counts(spec: Json, vendor: Vendor) -> dict[tuple[int, ContainerPhase], int]:
-    """Return the cards that each container counts. Kubelet calls the plugin for these containers alone."""
-    name = vendor.count_resource
-    return {
-        (position, phase): count
-        for position, (phase, container) in enumerate(containers_of(spec))
-        if (written := written_resource(container, name)) and (count := parse_amount(name, written))
-    }
+def _read_counts(spec: Json, settings: DeviceSettings) -> _Counts:
+    """Read the cards that each container counts. Kubelet calls a plugin for these containers alone.
+
+    A bound pod may have any number of containers, so all vendors share one pass over them.
+    """
+    vendors = settings.by_count_resource
+    counts: _Counts = {}
+    for position, (phase, container) in enumerate(containers_of(spec)):
+        for name in named_resources(container, vendors.keys()):
+            if count := parse_amount(name, written_resource(container, name) or 0):
+                counts.setdefault(vendors[name], {})[position, phase] = count
+    return {vendor: counts[vendor] for vendor in settings.vendors if vendor in counts}
 
 
 def _is_initialized(obj: Json) -> bool:
