@@ -194,7 +194,7 @@ class Scenario:
             if kind_is_eligible(kind, wanted) and has_room(kind, empty_room(kind), wanted)
         }
         if not serving:
-            return wanted.cores / 100 if measure == "cores" else 1
+            return wanted.cores / wanted.vendor.cores_per_card if measure == "cores" else 1
         total = sum(
             count * (kind.cores if measure == "cores" else kind.memory_mib) for kind, count in serving.items()
         )
