@@ -169,9 +169,8 @@ class _Search:
             if not self._allowance or _is_within(self._allowance, allocation):
                 yield allocation
             return
-        for budget in self._budgets:
-            if not budget.may_cover([given.slices for given in chosen]):
-                return
+        if self._budgets and not self._budgets_may_cover(chosen):
+            return
         wanted, passes_room_on = self._order[level], level >= self._running_count
         self.steps += self._steps_per_level
         free = self._rooms_during(wanted, chosen) if passes_room_on else rooms
@@ -179,12 +178,7 @@ class _Search:
         if len(candidates) < wanted.count:
             return
         tried, described = set(), dict[int, _Description]()
-        # A plugin that needs equal sizes on a card may need an init container kept apart from the next.
-        if passes_room_on and wanted.vendor.sharing is not Sharing.EQUAL_SIZES:
-            choices = self._choices_of_init(wanted, free, candidates, chosen)
-        else:
-            choices = self._ranked(wanted, free, candidates)
-        for choice in choices:
+        for choice in self._choices(wanted, free, candidates, chosen):
             if not self._take_step(wanted, level):
                 return
             for card in choice:
@@ -200,6 +194,10 @@ class _Search:
                 given = _Given(choice, slices)
                 yield from self.walk(rooms if passes_room_on else self._less(rooms, given), [*chosen, given])
                 self._is_greedy = False
+
+    def _budgets_may_cover(self, chosen: list[_Given]) -> bool:
+        slices = [given.slices for given in chosen]
+        return all(budget.may_cover(slices) for budget in self._budgets)
 
     def _take_step(self, wanted: SliceRequest, level: int) -> bool:
         """Count the trying of one set of cards, and say whether the search may go on."""
@@ -237,15 +235,20 @@ class _Search:
                     yield first + rest
 
     def _eligible_for(self, wanted: SliceRequest) -> list[int]:
-        key = (
-            wanted.vendor,
-            wanted.whole,
-            id(wanted.filter),
-        )  # A pod's containers share a filter.
+        key = (wanted.vendor, wanted.whole, id(wanted.filter))  # A pod's containers share a filter.
         if key not in self._eligible:
             self.steps += len(self._node.cards)
             self._eligible[key] = [i for i, card in enumerate(self._node.cards) if is_eligible(card, wanted)]
         return self._eligible[key]
+
+    def _choices(
+        self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[_Given]
+    ) -> Iterator[Choice]:
+        """Return the sets of cards to try for a container, best first."""
+        # A plugin that needs equal sizes on a card may need an init container kept apart from the next.
+        if len(chosen) >= self._running_count and wanted.vendor.sharing is not Sharing.EQUAL_SIZES:
+            return self._choices_of_init(wanted, free, candidates, chosen)
+        return self._ranked(wanted, free, candidates)
 
     def _choices_of_init(
         self, wanted: SliceRequest, free: Sequence[Room], candidates: list[int], chosen: list[_Given]
