@@ -110,11 +110,7 @@ def open_profiles(kind: CardKind, room: Room) -> list[mig.Profile]:
     if geometry is None or room.slots < 1:
         return []
     profiles = enumerate(geometry.profiles)
-    return [
-        each
-        for number, each in profiles
-        if mig.count_open(geometry, range(number, number + 1), room.occupied)
-    ]
+    return [each for number, each in profiles if mig.count_open_of(geometry, number, room.occupied)]
 
 
 def spans_card(kind: CardKind, profile: mig.Profile) -> bool:

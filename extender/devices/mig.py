@@ -103,13 +103,16 @@ def count_open(geometry: Geometry, profiles: range, occupied: int) -> int:
     return most
 
 
+def count_open_of(geometry: Geometry, number: int, occupied: int = 0) -> int:
+    """Count the most instances of one profile that a card can still have at once."""
+    return count_open(geometry, range(number, number + 1), occupied)
+
+
 @lru_cache(maxsize=_REMEMBERED)
 def worth(geometry: Geometry, occupied: int) -> float:
     """Measure from 0 to 1 how useful a card still is: the mean share of each profile's room that is left."""
-    shares = []
-    for number in range(len(geometry.profiles)):
-        alone = range(number, number + 1)
-        shares.append(count_open(geometry, alone, occupied) / count_open(geometry, alone, 0))
+    numbers = range(len(geometry.profiles))
+    shares = [count_open_of(geometry, each, occupied) / count_open_of(geometry, each) for each in numbers]
     return sum(shares) / len(shares)
 
 

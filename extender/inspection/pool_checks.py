@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from extender.config.pool import HAMI_PROFILE
-from extender.devices.slices import written_resources
 from extender.inspection.findings import MIGRATION_GUIDE, Finding, blocker, warning
 from extender.inspection.survey import Survey
 from extender.inspection.wording import some
@@ -63,7 +62,7 @@ def work_for_other_nodes(survey: Survey) -> Iterator[Finding]:
 def _needs_our_cards(survey: Survey, spec: Json) -> bool:
     """Whether the pod asks for cards, and is left neither to another scheduler nor to a vendor's plugin."""
     devices = survey.settings.devices
-    if all(devices.resources.isdisjoint(written_resources(each)) for _, each in containers_of(spec)):
+    if not devices.vendors_named_by(container for _, container in containers_of(spec)):
         return False
     scheduler = spec.get("schedulerName") or "default-scheduler"
     if scheduler != "default-scheduler":

@@ -158,8 +158,8 @@ def _refusal_of_container(node: Node, wanted: SliceRequest) -> Refusal | None:
     if not cards:
         problem = dict(node.problems).get(wanted.vendor)
         return Refusal(Cause.NODE_PROBLEM, detail=problem) if problem else Refusal(Cause.NO_CARDS, wanted)
-    # One MIG card may be enough for any count.
-    needed = 1 if any(card.kind.geometry for card in cards) else wanted.count
+    has_mig = any(card.kind.geometry for card in cards)
+    needed = 1 if has_mig else wanted.count  # One MIG card may be enough for any count.
     if len(cards) < needed:
         return Refusal(Cause.TOO_FEW_CARDS, wanted, len(cards))
     usable = [card for card in cards if not card.kind.unusable]
@@ -176,7 +176,7 @@ def _refusal_of_container(node: Node, wanted: SliceRequest) -> Refusal | None:
         usable = [card for card in usable if rule(card)]
         if len(usable) < needed:
             return Refusal(cause)
-    if any(card.kind.geometry for card in cards):
+    if has_mig:
         return _refusal_by_instances(usable, wanted)
     return _refusal_by_size(usable, wanted) or _refusal_by_modules(usable, wanted)
 

@@ -101,8 +101,7 @@ def _node_with(kinds: Sequence[CardKind], counts: Sequence[int]) -> Node:
     of_each_card = [kind for kind, count in zip(kinds, counts, strict=True) for _ in range(count)]
     cards = []
     for index, kind in enumerate(of_each_card):
-        module = index // kind.vendor.module_size + 1 if kind.vendor.module_size > 1 else 0
-        cards.append(Card(f"new-{index}", index, kind, group=module))
+        cards.append(Card(f"new-{index}", index, kind, group=kind.vendor.module_of(index)))
     return Node("", tuple(cards))
 
 

@@ -10,7 +10,6 @@ from extender.devices.cards import Node
 from extender.devices.inventory import read_node
 from extender.devices.locks import NodeLock
 from extender.devices.registration import UNREGISTERED
-from extender.devices.vendors.nvidia import Nvidia
 from extender.engine import Engine
 from extender.kube.informers import Informers
 from extender.kube.resources import NODES, PODS
@@ -103,8 +102,9 @@ class NodeSync:
     def _why_withheld(self, node: Node) -> str:
         if self.pool is not None and (reason := self.pool.why_not_ours(node.name, node.labels)):
             return reason
+        # The further vendors have plugins of their own, of which this plugin's pod says nothing.
         is_taken_for_plain = any(
-            card.kind.whole_only and isinstance(card.kind.vendor.behaviour, Nvidia) for card in node.cards
+            card.kind.whole_only and not card.kind.vendor.is_further for card in node.cards
         )
         return UNREGISTERED if node.name in self._plugin_pods and is_taken_for_plain else ""
 

@@ -45,8 +45,8 @@ class Ascend(Standard):
 
     def complete_card(self, card: Card, entry: Json, node: NodeReport) -> Card:
         vendor = card.kind.vendor
-        if vendor.module_size > 1:
-            card = replace(card, group=card.index // vendor.module_size + 1)
+        if module := vendor.module_of(card.index):
+            card = replace(card, group=module)
         if node.annotations.get(_NODE_SOFT_SPLIT, str(self.soft_split).lower()) == "true":
             return with_kind(card, makes_templates=True, mode=_SOFT_SPLIT, cores=vendor.cores_per_card)
         return with_kind(card, makes_templates=True, mode=_TEMPLATES_ONLY)

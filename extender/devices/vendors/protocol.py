@@ -139,6 +139,10 @@ class Vendor:
     def __repr__(self) -> str:
         return self.type_name
 
+    def module_of(self, index: int) -> int:
+        """Number, from 1, the module of the card with this index. It is 0 if the vendor has no modules."""
+        return index // self.module_size + 1 if self.module_size > 1 else 0
+
     @cached_property
     def sizing_resources(self) -> tuple[str, ...]:
         """The resources that give the size of a slice."""

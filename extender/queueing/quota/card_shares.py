@@ -56,5 +56,5 @@ def _charge_instances(wanted: SliceRequest, kind: CardKind, geometry: mig.Geomet
         return all_cards
     memory = all_cards * profile.memory_mib // kind.memory_mib
     cores = all_cards * profile.cores // max(kind.cores, 1)
-    per_card = mig.count_open(geometry, range(number, number + 1), 0)
+    per_card = mig.count_open_of(geometry, number)
     return max(min(max(memory, cores), all_cards // per_card), 1)
