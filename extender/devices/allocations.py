@@ -43,9 +43,8 @@ class ContainerSlices(NamedTuple):
 
 
 Allocation = tuple[ContainerSlices, ...]
-Asking = Sequence[
-    tuple[int, ContainerPhase]
-]  # the position and phase of each container with a vendor's cards
+# The position and phase of each container with a vendor's cards.
+Asking = Sequence[tuple[int, ContainerPhase]]
 
 
 class Handover(NamedTuple):

@@ -52,9 +52,8 @@ class Binder:
         self._waits = PluginWaits(engine.bus, engine.ledger)
         self.locks = {lock: NodeLocks(client, engine.bus, cluster, lock) for lock in cluster.devices.locks}
         self._under_way: set[str] = set()
-        self._why_waiting: dict[
-            str, str
-        ] = {}  # what last kept each of those from its lock, other than the lock
+        # What last kept each of those from its lock, other than the lock.
+        self._why_waiting: dict[str, str] = {}
         self._unanswered: set[str] = set()  # Their Binding may land, or have landed.
         self._in_doubt: set[str] = set()  # Their bind is still to be undone. No other may start.
         self._doubts: WorkQueue[tuple[Key, str, str]] = WorkQueue("settle", self._settle)

@@ -8,11 +8,7 @@ from extender.consolidation.pods import MOVABLE
 from extender.devices import keys
 from extender.devices.locks import COMMON_LOCK
 from extender.devices.requests import PodRequest, read_request, unsupported_request
-from extender.devices.slices import (
-    RequestError,
-    written_resource,
-    written_resources,
-)
+from extender.devices.slices import RequestError, written_resource, written_resources
 from extender.devices.vendors.protocol import Vendor
 from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.templates import copy_json

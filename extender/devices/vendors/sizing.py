@@ -26,9 +26,7 @@ class Sizing:
 
     several_cards: SeveralCards = SeveralCards.SLICED
     slices_init_containers: bool = True
-    init_containers_last: bool = (
-        False  # What the plugin gives an init container stays taken until the pod ends.
-    )
+    init_containers_last: bool = False  # What an init container gets stays taken until the pod ends.
     memory_steps: tuple[int, ...] = ()  # If it gives only these numbers of units. The last is a whole card.
     strict_cores: bool = False  # Cores of 0, or of more than a card has, are an error.
 

@@ -141,9 +141,8 @@ def worth_missing(ledger: LedgerView, eligibility: Eligibility, wanted: SliceReq
     by_node: Floats = np.sort(by_card, axis=0)[: wanted.count].sum(axis=0)
     if wanted.count > len(by_card):
         by_node[:] = np.inf
-    if (
-        is_mig := cards.is_mig
-    ) is not None:  # One card can give all the instances, and its emptiest is a guess.
+    if (is_mig := cards.is_mig) is not None:
+        # One card can give all the instances, so a node's emptiest card stands for it.
         by_node = np.where((is_mig & is_suitable).any(axis=0), by_card.min(axis=0), by_node)
     return by_node
 
