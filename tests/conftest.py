@@ -51,6 +51,7 @@ Names are in `.namespace` unless the kind is cluster-scoped. Failures raise `ext
 `cluster.extender` (tests/harness/extender.py); `cluster.add_extender()` is a second one, not yet started
   post("/filter", dict or bytes) -> (.status, .text)    call("/filter", dict) -> decoded answer of a 200
   get("/metrics") -> (.status, .text)    ready()    log() -> this test's part
+  logged("admitted") -> the entries of that part with this `event`
   port, webhook_port, metrics_port
   kill()  stop() -> exit code  pause()  resume()
   start(*flags, kubeconfig=None, wait=True)   restart(...the same)   # restart is kill -9, then start

@@ -1,4 +1,7 @@
-"""Kueue's counters and histograms. They follow the API server, so a failed write counts nothing."""
+"""Kueue's counters and histograms, and the log's lines for the same decisions.
+
+They follow the API server, so a failed write counts nothing.
+"""
 
 import time
 from collections.abc import Callable
@@ -6,7 +9,9 @@ from collections.abc import Callable
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from extender.engine import Engine
+from extender.metrics.decisions import log_admission, log_eviction
 from extender.metrics.queues import ROLE
+from extender.queueing.admission.outcomes import Eviction
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
 from extender.queueing.notices import AttemptEnded, PreemptionStored
@@ -34,6 +39,8 @@ class Admissions:
         self._admitting = admitting
         self._catalog = engine.queues.catalog
         self._true: dict[Key, tuple[ConditionType, ...]] = {}  # the conditions that held when last seen
+        # The engine takes in a Workload's change before we do, and names its preemptor meanwhile.
+        self._preemptions: dict[Key, Eviction] = {}
         self._counters = {
             ConditionType.QUOTA_RESERVED: counter(
                 "quota_reserved_workloads", "Workloads that got quota.", *_BY_QUEUE
@@ -76,27 +83,33 @@ class Admissions:
         self._durations.labels(result, *ROLE.values()).observe(attempt.seconds)
 
     def _on_preemption(self, notice: PreemptionStored) -> None:
+        self._preemptions[notice.key] = notice.eviction
         path = notice.eviction.preemptor_path
         self._preempted.labels(path[-1] if path else "", notice.eviction.cause.value, *ROLE.values()).inc()
 
     def _on_workload(self, key: Key, obj: Json | None) -> None:
-        before = self._true.pop(key, ())
+        before, preemption = self._true.pop(key, ()), self._preemptions.pop(key, None)
         if obj is None or "status" not in obj:
             return
         status = read_status(obj)
         true = tuple(kind for kind in self._counters if status.is_true(kind))
         if true:
             self._true[key] = true
-        for kind in true if self._admitting() else ():
-            if kind not in before:
-                self._count(key, obj, status, kind)
-
-    def _count(self, key: Key, obj: Json, status: WorkloadStatus, kind: ConditionType) -> None:
-        spec = obj["spec"]
-        local_queue = Key(key.namespace, spec.get("queueName") or "")
+        new = [kind for kind in true if kind not in before]
+        if not (new and self._admitting()):
+            return
+        local_queue = Key(key.namespace, obj["spec"].get("queueName") or "")
         admission = status.admission
         queue = admission.cluster_queue if admission else self._catalog.cluster_queue_of(local_queue)
-        values = [queue, (spec.get("priorityClassRef") or {}).get("name", "")]
+        for kind in new:
+            self._count(queue, obj, status, kind)
+        if ConditionType.ADMITTED in new:
+            log_admission(key, local_queue.name, queue, status)
+        if ConditionType.EVICTED in new:
+            log_eviction(key, local_queue.name, queue, status, preemption)
+
+    def _count(self, queue: str, obj: Json, status: WorkloadStatus, kind: ConditionType) -> None:
+        values = [queue, (obj["spec"].get("priorityClassRef") or {}).get("name", "")]
         if kind is ConditionType.EVICTED:
             reason, _, cause = status.reason(kind).partition("DueTo")  # Kueue's form for these reasons
             values += [reason, cause]

@@ -62,6 +62,14 @@ class Evictor:
                     return str(covered[-1]["metadata"]["uid"])
         return None
 
+    async def is_leaving(self, victim: Pod) -> bool:
+        """Read whether the pod is gone or terminating, after an eviction that got no answer."""
+        obj = await self._client.find(PODS, victim.key)
+        if obj is None:
+            return True
+        self._cluster.pod_informer.observe(obj)
+        return obj["metadata"]["uid"] != victim.uid or "deletionTimestamp" in obj["metadata"]
+
     async def evict(self, victim: Pod, *, dry_run: bool) -> bool:
         """Say whether the pod was evicted or, in a dry run, whether it is no obstacle."""
         eviction = {

@@ -4,6 +4,7 @@ kube-scheduler's own never starts for a shortage that only we can see, so we evi
 """
 
 import asyncio
+import logging
 import math
 import time
 from collections import Counter
@@ -15,6 +16,7 @@ import numpy as np
 
 from extender.engine import Engine
 from extender.kube.client import Client
+from extender.kube.errors import UncertainError
 from extender.kube.events import Recorder
 from extender.kube.pacing import run_paced
 from extender.kube.resources import PODS
@@ -34,6 +36,8 @@ from extender.sync.pods import Pod
 from extender.values.objects import Json, Key
 from extender.values.selectors import NodeRules, parse_node_rules
 from extender.values.steps import Steps, in_batches
+
+log = logging.getLogger(__name__)
 
 PREEMPTION_IS_OFF = "; pods of lower priority have cards, but podPreemption is off"
 _RETRY_SECONDS = 5.0
@@ -210,14 +214,31 @@ class PodPreemptor:
                 protected.add(spared)
                 continue
             for victim in victims:
-                if await self._evictor.evict(victim, dry_run=False):
-                    message = f"Preempted by pod {waiting.key} on node {victim.node}"
-                    self._recorder.record(PODS, victim.key, victim.uid, "Preempted", message)
+                await self._evict(victim, waiting.key)
             self._queue.add_after(uid, _RETRY_SECONDS)
             return
         self._engine.nominations.drop(uid)
         if uid in self._waiting:
             self._queue.add_after(uid, _RETRY_SECONDS)
+
+    async def _evict(self, victim: Pod, preemptor: Key) -> None:
+        """Evict a pod and, if that has happened, report it in an event and in the log."""
+        try:
+            if not await self._evictor.evict(victim, dry_run=False):
+                return
+        except UncertainError:
+            if not await self._evictor.is_leaving(victim):
+                raise
+        message = f"Preempted by pod {preemptor} on node {victim.node}"
+        self._recorder.record(PODS, victim.key, victim.uid, "Preempted", message)
+        fields = {
+            "event": "evicted",
+            "pod": str(victim.key),
+            "reason": "Preempted",
+            "preemptor": str(preemptor),
+            "nodes": [victim.node],
+        }
+        log.info("evicted pod %s for pod %s", victim.key, preemptor, extra={"fields": fields})
 
     async def _still_waiting(self, uid: str) -> _WaitingPod | None:
         """Return the pod, unless it is gone or has found room since. Nobody is evicted for such a one."""

@@ -17,7 +17,7 @@ class LogLevel(StrEnum):
 
 
 class _JsonLines(logging.Formatter):
-    """Formats a record as one JSON object."""
+    """Formats a record as one JSON object. A call can add keys to it with `extra={"fields": {...}}`."""
 
     def format(self, record: logging.LogRecord) -> str:
         entry = {
@@ -29,7 +29,8 @@ class _JsonLines(logging.Formatter):
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
         # A lone surrogate, as in a file name that is not UTF-8, cannot be written as JSON.
-        return orjson.dumps({k: text.encode(errors="replace").decode() for k, text in entry.items()}).decode()
+        entry = {name: text.encode(errors="replace").decode() for name, text in entry.items()}
+        return orjson.dumps(entry | getattr(record, "fields", {})).decode()
 
 
 def start_logging(level: LogLevel) -> None:

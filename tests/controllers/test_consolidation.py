@@ -79,6 +79,9 @@ def test_one_pod_moves_and_a_team_with_eight_unused_cards_of_quota_runs(cluster)
     assert node_of(large) == node_of(before[name]) != new_node
     (message,) = told(cluster, key_of(before[name]).name, "Moved")
     assert f"from node {node_of(large)} to node {new_node} to make room for Workload" in message
+    (entry,) = cluster.extender.logged("moved")
+    assert (entry["pod"], entry["forKind"]) == (str(key_of(before[name])), "Workload")
+    assert (entry["fromNode"], entry["toNode"]) == (node_of(large), new_node)
 
 
 @consolidating

@@ -43,6 +43,11 @@ class ExtenderUnderTest(Extender):
     def log(self) -> str:
         return self.process.log(self._log_offset)
 
+    def logged(self, event: str) -> list[Json]:
+        """The entries of this test's log for one kind of decision."""
+        entries = [orjson.loads(line) for line in self.log().splitlines() if line.startswith("{")]
+        return [entry for entry in entries if entry.get("event") == event]
+
     def take_log(self) -> str:
         """The log so far, which `log` leaves out from now on."""
         text, self._log_offset = self.log(), self.process.log_file.stat().st_size

@@ -72,6 +72,8 @@ def test_the_fewest_victims_on_one_card_go_and_the_room_is_kept_while_they_linge
     assert cluster.slices(cluster.running("urgent")) == [[("GPU-a-1", 15360, 100)]]
     assert staying(cluster) == {"small-0", "small-1", "small-2", "urgent", "thief"}
     until(lambda: "Preempted" in {event["reason"] for event in cluster.events("quick")})
+    logged = sorted((e["pod"], e["preemptor"], e["nodes"]) for e in cluster.extender.logged("evicted"))
+    assert logged == [(str(cluster.key(n)), str(cluster.key("urgent")), ["a"]) for n in ("quick", "slow")]
 
 
 @preempting

@@ -107,14 +107,25 @@ class Mover:
                 break
             except UncertainError as error:
                 log.info("cannot tell whether %s was evicted: %s", move.pod, error)
-        metadata = (await self._client.find(PODS, move.pod) or {}).get("metadata", {})
-        return metadata.get("uid") != move.uid or "deletionTimestamp" in metadata
+        return await self._evictor.is_leaving(pod)
 
     def _report(self, plan: MovePlan, move: Move) -> None:
         work, key = plan.work, object_key(plan.work.key)
         resource = WORKLOADS if work.is_workload else PODS
         route = f"from node {move.old_node} to node {move.place.node}"
-        log.info("moving pod %s %s for %s %s", move.pod, route, resource.kind, key)
+        fields = {
+            "event": "moved",
+            "pod": str(move.pod),
+            "fromNode": move.old_node,
+            "toNode": move.place.node,
+            "forKind": resource.kind,
+            "for": str(key),
+        }
+        if move.pod_set is not None:
+            fields["workload"] = str(move.pod_set.workload)
+        if move.admission is not None:
+            fields["clusterQueue"] = move.admission.cluster_queue
+        log.info("moved pod %s %s for %s %s", move.pod, route, resource.kind, key, extra={"fields": fields})
         self._recorder.record(
             PODS, move.pod, move.uid, "Moved", f"Moved {route} to make room for {resource.kind} {key}"
         )
