@@ -29,6 +29,34 @@ groups:
         annotations:
           summary: "Pods on {{ $labels.device_uuid }} of node {{ $labels.node }} have more memory than the card."
           description: Find them with `vgpu-extender status`. Another scheduler bound them, or the card has shrunk.
+      - alert: VgpuExtenderPodsOnFailedCard
+        expr: vgpu_extender_failed_card_pods{reason=~"unhealthy|missing"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods run on {{ $labels.device_uuid }} of node {{ $labels.node }}, which is {{ $labels.reason }}."
+          description: Nothing evicts them. `vgpu-extender status` names them; delete them, so that their replacements get other cards.
+      - alert: VgpuExtenderCardFailed
+        expr: count by (node) (vgpu_extender_card_healthy == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} has cards that are unhealthy or missing: {{ $value }}."
+          description: They take no new pods. Read the node's events and the log of its device plugin.
+      - alert: VgpuExtenderNodeNotReady
+        expr: vgpu_extender_node_unavailable_cards{reason="not_ready"}
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} is not ready. Cards out of use: {{ $value }}."
+          description: Quota still counts them, so queues may wait for cards while they have quota. Check the node's kubelet.
+      - alert: VgpuExtenderNodeCordoned
+        expr: vgpu_extender_node_unavailable_cards{reason="cordoned"}
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} has been cordoned for an hour. Cards that take no new pods: {{ $value }}."
+          description: Run `kubectl uncordon` once its maintenance is over.
       - alert: VgpuExtenderObjectSetAside
         expr: increase(vgpu_extender_set_aside_total[15m]) > 0
         labels: {severity: warning}

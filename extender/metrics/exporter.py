@@ -1,5 +1,7 @@
 """`GET /metrics`. The cluster's state comes from the leader alone, so that sums over replicas are right."""
 
+import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,11 +24,14 @@ from prometheus_client.metrics_core import CounterMetricFamily, Metric
 from extender.config.settings import Settings
 from extender.kube.client import Client
 from extender.kube.events import Recorder
-from extender.kube.pacing import Pacer
+from extender.kube.pacing import Pacer, run_paced
+from extender.metrics.accounting import Accounting
 from extender.metrics.admissions import Admissions
+from extender.metrics.card_users import CardUsers
 from extender.metrics.cards import card_gauges, pod_gauges, quota_gauges, stranded_gauge
 from extender.metrics.drift import Comparer
 from extender.metrics.exposition import gauge
+from extender.metrics.health import CardHealth
 from extender.metrics.queues import queue_gauges
 from extender.metrics.set_aside import report_set_aside
 from extender.scheduler.moves.mover import PodMoved
@@ -34,7 +39,11 @@ from extender.scheduler.nodelock import LockWaitEnded
 from extender.sync.cluster import Cluster
 from extender.sync.queues import QueueSync
 
+log = logging.getLogger(__name__)
+
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30, 100, 300)
+_CATCH_UP_SECONDS = 0.5
+_PROMETHEUS_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"  # Prometheus sends it with every scrape.
 
 
 class ReplicaState(NamedTuple):
@@ -70,6 +79,9 @@ class Exporter:
         self._has_queues = queue_sync is not None
         self._state = state
         self._comparer = Comparer(client, settings, cluster)
+        users = CardUsers(cluster)
+        self._accounting = Accounting(cluster, users, self._is_leading, time.monotonic)
+        self._health = CardHealth(cluster, users, recorder, self._is_leading, time.monotonic)
         self._registry = registry = CollectorRegistry()
         disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
@@ -90,20 +102,31 @@ class Exporter:
             Admissions(registry, cluster.engine, queue_sync, lambda: state().admitting)
 
     async def run(self) -> None:
-        await self._comparer.run(lambda: self._state().leading)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._comparer.run(self._is_leading), name="drift")
+            while True:
+                for part in (self._accounting, self._health):
+                    try:
+                        await run_paced(part.catch_up())
+                    except Exception:  # One odd node must not stop the scheduling of all.
+                        log.exception("cannot bring a node's metrics up to date")
+                await asyncio.sleep(_CATCH_UP_SECONDS)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
         with suppress(ConnectionError):  # The scraper gave up.
             await response.prepare(request)
             pacer, pieces = Pacer(), []
-            for piece in self._pieces():
+            for piece in self._pieces(for_prometheus=_PROMETHEUS_HEADER in request.headers):
                 pieces.append(piece)
                 if pacer.is_due():
                     await _send(response, pieces)
                     await pacer.pause()
             await _send(response, pieces)
         return response
+
+    def _is_leading(self) -> bool:
+        return self._state().leading
 
     def _time_verbs(self, app: web.Application) -> None:
         durations = Histogram(
@@ -126,7 +149,7 @@ class Exporter:
 
         app.middlewares.append(timed)
 
-    def _pieces(self) -> Iterator[str]:
+    def _pieces(self, *, for_prometheus: bool) -> Iterator[str]:
         """Yield the reply in small pieces. An empty one only offers a pause."""
         state = self._state()
         for name, description, value in (
@@ -143,7 +166,10 @@ class Exporter:
             calls.add_metric([method, str(code)], count)
         for family in chain([calls], self._registry.collect()):
             yield from _family_pieces(family)
+        # A former leader's counters stand still, but their last seconds have yet to be scraped.
+        yield from self._accounting.counters(for_prometheus=for_prometheus)
         if state.leading:
+            yield from self._health.gauges()
             yield from self._comparer.gauges()
             for gauges in (card_gauges, pod_gauges, quota_gauges, stranded_gauge):
                 yield from gauges(self._cluster)

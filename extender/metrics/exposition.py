@@ -1,4 +1,4 @@
-"""Gauges in Prometheus' text format, piece by piece.
+"""Metrics in Prometheus' text format, piece by piece.
 
 The client library builds a whole reply at once, which for 40,000 cards would stop the process for seconds.
 """
@@ -14,7 +14,15 @@ def labels(**values: object) -> str:
 
 
 def gauge(name: str, description: str, samples: Iterable[Sample]) -> Iterator[str]:
-    yield f"# HELP {name} {description}\n# TYPE {name} gauge\n"
+    return _family("gauge", name, description, samples)
+
+
+def counter(name: str, description: str, samples: Iterable[Sample]) -> Iterator[str]:
+    return _family("counter", name, description, samples)
+
+
+def _family(kind: str, name: str, description: str, samples: Iterable[Sample]) -> Iterator[str]:
+    yield f"# HELP {name} {description}\n# TYPE {name} {kind}\n"
     for text, value in samples:
         yield f"{name}{{{text}}} {value}\n"
 

@@ -1,17 +1,19 @@
 """What a running extender exports and logs, and whether the dashboard and the alerts ask for just that."""
 
 import re
+import time
 from pathlib import Path
 
 import orjson
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from extender.kube.resources import RESOURCE_QUOTAS, WORKLOAD_PRIORITY_CLASSES
+from extender.kube.resources import NODES, RESOURCE_QUOTAS, WORKLOAD_PRIORITY_CLASSES
 from extender.metrics.exposition import gauge, labels
 from extender.queueing.keys import PRIORITY_CLASS
+from extender.values.objects import key_of
 from extender.values.quantities import MIB
-from tests.controllers.jobs.queues import condition, running_pods
+from tests.controllers.jobs.queues import condition, event, running_pods, workload_of
 from tests.harness import job, pod, until
 from tests.inspection.commands import MEMORY, add_queue
 
@@ -60,6 +62,47 @@ def check_queries(scrape):
                 scrape.total(metric, **{label: value.strip('"')})
 
 
+def check_logged_decisions(cluster):
+    low, high = (str(key_of(workload_of(cluster, name))) for name in ("low", "high"))
+    admitted = cluster.extender.logged("admitted")
+    assert [entry["workload"] for entry in admitted] == [low, high]
+    (evicted,) = cluster.extender.logged("evicted")
+    assert (evicted["workload"], evicted["reason"], evicted["preemptor"]) == (low, "Preempted", high)
+    common = {"level": "info", "localQueue": "q", "clusterQueue": "q", "pods": 1, "nodes": ["a"]}
+    for entry in (*admitted, evicted):
+        assert common.items() <= entry.items()
+
+
+def check_card_seconds(cluster):
+    """The pod `plain` has 5000 of 16000 MiB, and that of the Job `high` has 9000."""
+    own = {"namespace": cluster.namespace, "model": "NVIDIA-T4"}
+
+    def totals():
+        scrape = Scrape(cluster.extender)
+        name = "vgpu_extender_card_seconds_total"
+        return [scrape.total(name, **own, local_queue=queue, cluster_queue=queue) for queue in ("", "q")]
+
+    began, first, read = time.monotonic(), totals(), time.monotonic()
+    until(lambda: totals()[0] > first[0] + 0.1)
+    asked, second, ended = time.monotonic(), totals(), time.monotonic()
+    for share, before, after in zip((0.312, 0.562), first, second, strict=True):
+        assert share * (asked - read) <= after - before <= share * (ended - began)
+
+
+def check_a_failing_node(cluster):
+    register = "hami.io/node-nvidia-register"
+    (card,) = orjson.loads(cluster.get(NODES, "a")["metadata"]["annotations"][register])
+    cluster.annotate(NODES, "a", {register: orjson.dumps([card | {"health": False}]).decode()})
+    cluster.patch(NODES, "a", {"spec": {"unschedulable": True}})
+    cluster.patch(NODES, "a", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, "status")
+    assert event(cluster, "plain", "CardUnhealthy")["type"] == "Warning"
+    until(lambda: {"CardUnhealthy", "CardsCordoned"} <= set(cluster.kubectl("describe", "node", "a").split()))
+    until(lambda: Scrape(cluster.extender).total("vgpu_extender_node_unavailable_cards") == 2)
+    scrape = Scrape(cluster.extender)
+    assert scrape.total("vgpu_extender_card_healthy", device_uuid="GPU-a-0", device_type="NVIDIA-T4") == 0
+    assert scrape.total("vgpu_extender_failed_card_pods", node="a", reason="unhealthy") == 2
+
+
 def test_any_text_can_be_a_label():
     odd = 'a "b" \\n\n'
     [family] = text_string_to_metric_families("".join(gauge("g", "help", [(labels(name=odd), 1)])))
@@ -105,12 +148,16 @@ def test_the_leader_exports_cards_queues_and_counts_and_a_standby_none_of_them(c
     ):
         assert scrape.total(metric, **which) - before.total(metric, **which) >= 3
     assert scrape.total("vgpu_extender_leader") == 1
-    check_queries(scrape)
+    check_logged_decisions(cluster)
+    check_card_seconds(cluster)
+    check_a_failing_node(cluster)
+    check_queries(Scrape(cluster.extender))
 
     standby = cluster.add_extender()
     standby.start("--lease", "vgpu-extender", "--log-level", "debug")
     quiet = Scrape(standby)
     assert quiet.total("vgpu_extender_leader") == 0
-    assert not [sample for sample in quiet.samples if sample.name.startswith(("hami_", "kueue_"))]
+    leaders_own = ("hami_", "kueue_", "vgpu_extender_card_")
+    assert not [sample for sample in quiet.samples if sample.name.startswith(leaders_own)]
     entries = [orjson.loads(line) for line in standby.log().splitlines()]
     assert any(each["level"] == "info" and "does not lead" in each["message"] for each in entries)
