@@ -1,6 +1,8 @@
-"""The `vgpu-extender` command."""
+"""The `vgpu-extender` command, which is also installed as `kubectl vgpu`."""
 
+import sys
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -47,4 +49,5 @@ def describe(
 
 
 def main() -> None:
-    app(prog_name="vgpu-extender")
+    is_plugin = Path(sys.argv[0]).name == "kubectl-vgpu"  # which is what `kubectl vgpu` runs
+    app(prog_name="kubectl vgpu" if is_plugin else "vgpu-extender")
