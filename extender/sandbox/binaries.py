@@ -24,7 +24,7 @@ def control_plane_binaries(bin_dir: Path | None = None) -> Path:
     folder = bin_dir or _named_folder()
     if folder is None:
         packages = [f"kubernetes-{part}=={KUBERNETES_VERSION}" for part in ("server", "client")]
-        folder = _cached(f"kubernetes-{KUBERNETES_VERSION}", [*packages, "etcd"])
+        folder = cached_programs(f"kubernetes-{KUBERNETES_VERSION}", [*packages, "etcd"])
     if missing := [program for program in _PROGRAMS if not os.access(folder / program, os.X_OK)]:
         raise SandboxError(f"{folder} lacks these programs: {', '.join(missing)}")
     return folder.absolute()
@@ -46,7 +46,7 @@ def version_of(folder: Path) -> str:
 def helm_binary() -> Path:
     folder = _named_folder()
     if folder is None or not (folder / "helm").exists():
-        folder = _cached("helm-3", ["kubernetes-helm>=3.14,<4"])
+        folder = cached_programs("helm-3", ["kubernetes-helm>=3.14,<4"])
     return folder / "helm"
 
 
@@ -54,7 +54,8 @@ def _named_folder() -> Path | None:
     return Path(value) if (value := os.environ.get(BIN_DIR_VARIABLE)) else None
 
 
-def _cached(name: str, packages: Sequence[str]) -> Path:
+def cached_programs(name: str, packages: Sequence[str]) -> Path:
+    """Return the folder with these conda-forge packages' programs. They are fetched once for each name."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vgpu-extender"
     prefix = cache / name
     complete = prefix / ".complete"  # Written last, so an interrupted download starts over.
