@@ -48,6 +48,15 @@ class HeldCards(Model):
     devices: dict[str, str]
 
 
+class Nomination(Model):
+    reason: Literal["Preempting", "Collecting", "Moving"]
+    cluster_queue: ObjectName
+    pod_set_assignments: Annotated[list[PodSetAssignment], _PER_POD_SET, BY_NAME]
+    cards: list[HeldCards] | None = None
+    complete_by: Time | None = None
+    """When the work that it waits for will have ended, if all of that declares a time limit."""
+
+
 class PodSetRequest(Model):
     name: PodSetName
     resources: dict[str, Quantity] | None = None
@@ -116,6 +125,8 @@ class WorkloadStatus(Model):
     admission: Admission | None = None
     held_cards: list[HeldCards] | None = None
     """The cards that vgpu-extender holds for admitted pods, so that a restart does not lose them."""
+    nomination: Nomination | None = None
+    """The quota and the cards that vgpu-extender keeps for a waiting Workload while other work leaves."""
     resource_requests: Annotated[list[PodSetRequest], _PER_POD_SET, BY_NAME] | None = None
     """What each pod set of a pending Workload would be charged."""
     reclaimable_pods: Annotated[list[ReclaimablePods], _PER_POD_SET, BY_NAME] | None = None

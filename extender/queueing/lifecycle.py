@@ -23,6 +23,7 @@ from extender.queueing.model.status_changes import (
 from extender.queueing.model.workloads import Workload, top_up_key
 from extender.queueing.resizing import resized
 from extender.queueing.settings import WaitForPodsReady
+from extender.queueing.stored_nominations import nomination_to_store
 from extender.queueing.wording import describe_eviction, describe_wait
 from extender.values.conditions import MAX_MESSAGE
 from extender.values.events import Event
@@ -99,6 +100,9 @@ class _Lifecycle:
                 self._manager.workload_holds.holds, self._entry, self._status.admission
             )
             self._status = replace(self._status, admission=admission)
+        nomination = nomination_to_store(self._manager.nominations, self._entry)
+        if nomination != self._status.nomination:
+            self._status = replace(self._status, nomination=nomination)
         return replace(self._update, status=self._status)
 
     def _on_deactivated(self) -> None:
@@ -304,13 +308,15 @@ class _Lifecycle:
         return moment <= self._now
 
     def _preempt(self, eviction: Eviction) -> None:
-        message = describe_eviction(eviction)
+        message = describe_eviction(eviction, self._workload.key.namespace)
         self._set(ConditionType.PREEMPTED, True, eviction.cause.value, message)
         self._evict(PREEMPTED, message)
         self._update.events.append(Event(PREEMPTED, message))
         if eviction.preemptor is not None:
             victim, queue = self._workload, eviction.victim_path[-1]
-            message = f"Preempted workload {victim.key} (UID: {victim.uid}) in ClusterQueue {queue}"
+            is_neighbour = victim.key.namespace == eviction.preemptor.key.namespace
+            name = victim.key if is_neighbour else "of another namespace"
+            message = f"Preempted workload {name} (UID: {victim.uid}) in ClusterQueue {queue}"
             self._update.preemptor_event = eviction.preemptor, Event("PreemptedWorkload", message)
 
     def _evict(self, reason: str, message: str, cause: str = "") -> None:

@@ -78,7 +78,7 @@ class QueueManager:
         self.recoveries: set[Key] = set()  # the top-ups for pods that have lost their places
         self.members: dict[Key, set[Key]] = {}  # by LocalQueue, those that wait or have quota
         self.waiting: Counter[Key] = Counter()  # by LocalQueue
-        self._nominations = nominations
+        self.nominations = nominations
         self._bus = bus
         self._clock = clock
         self._due: set[str] = set()  # ClusterQueues that may have a head to try
@@ -395,7 +395,7 @@ class QueueManager:
 
     def _drop_nomination(self, key: Key) -> None:
         self.nominated.pop(key, None)
-        self._nominations.drop(key)
+        self.nominations.drop(key)
 
     def _set_reservation(self, key: Key, after: Reservation | None) -> None:
         """Replace a reservation, give back the holds that it no longer needs, and wake its cohort."""

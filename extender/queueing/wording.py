@@ -29,6 +29,7 @@ from extender.queueing.admission.reasons import (
     UntoleratedTaint,
 )
 from extender.queueing.entries import Nomination
+from extender.queueing.model.workloads import object_key
 from extender.values.quantities import MAX_AMOUNT, format_amount
 from extender.values.topology import HOSTNAME
 
@@ -82,14 +83,16 @@ def describe_work_limit(units: int) -> str:
     )
 
 
-def describe_eviction(eviction: Eviction) -> str:
+def describe_eviction(eviction: Eviction, namespace: str) -> str:
+    """Tell a victim in this namespace why it is evicted. A preemptor is named only to its own namespace."""
     preemptor = eviction.preemptor
     if preemptor is None:
         return "An earlier leader admitted it late, after its quota had gone to others"
+    name = f"; preemptor: {object_key(preemptor.key).name}" if preemptor.key.namespace == namespace else ""
     return (
         f"Preempted to accommodate a workload (UID: {preemptor.uid}, JobUID: {preemptor.job_uid}) "
         f"due to {_CAUSES[eviction.cause]}; preemptor path: /{'/'.join(eviction.preemptor_path)}; "
-        f"preemptee path: /{'/'.join(eviction.victim_path)}"
+        f"preemptee path: /{'/'.join(eviction.victim_path)}{name}"
     )
 
 

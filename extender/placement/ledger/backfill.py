@@ -44,6 +44,10 @@ class BackfillWindows:
         self._windows[preemptor] = _Window({name: self._ends.get(name, _NO_END) for name in awaited})
         self._update(preemptor)
 
+    def allow_until(self, preemptor: Preemptor, complete_at: float) -> None:
+        """Give a nomination the window that another process has worked out for it."""
+        self._windows[preemptor] = _Window({}, complete_at=complete_at)
+
     def forbid(self, preemptor: Preemptor) -> None:
         self._windows.pop(preemptor, None)
 

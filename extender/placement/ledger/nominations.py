@@ -37,6 +37,11 @@ class Nominations:
         """Return the owners of a preemptor's places, oldest first."""
         return self._owners.get(preemptor, ())
 
+    def entries_of(self, preemptor: Preemptor, most: int) -> list[Entry]:
+        """Return the entries of a preemptor's newest places."""
+        entries = (self._ledger.entries.get(owner) for owner in self.of(preemptor)[-most:])
+        return [entry for entry in entries if entry is not None]
+
     def first_places(self, preemptors: Iterable[Preemptor]) -> list[NominationOwner]:
         """List as many of the nominations' places as one pod's decision can take in."""
         return list(islice(chain.from_iterable(map(self.of, preemptors)), _MAX_PLACES_FOR_A_POD))

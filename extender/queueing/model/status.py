@@ -127,6 +127,21 @@ class HeldCards(TypedDict):
     devices: dict[str, str]  # HAMi's allocation text, by the vendor's type name
 
 
+class NominationReason(StrEnum):
+    PREEMPTING = "Preempting"
+    COLLECTING = "Collecting"
+    MOVING = "Moving"
+
+
+class StoredNomination(NamedTuple):
+    """What is kept for a waiting Workload: `status.nomination`."""
+
+    reason: NominationReason
+    admission: Admission
+    cards: Sequence[HeldCards]
+    complete_by: float | None  # by the declared time limits of the work that it waits for
+
+
 class EvictionKind(NamedTuple):
     reason: str
     underlying_cause: str
@@ -140,6 +155,7 @@ class WorkloadStatus:
     conditions: Mapping[ConditionType, Condition] = field(default_factory=dict)
     admission: Admission | None = None
     held_cards: Sequence[HeldCards] = ()
+    nomination: StoredNomination | None = None
     resource_requests: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by pod set
     reclaimable_pods: Mapping[str, int] = field(default_factory=dict)  # by pod set
     requeue_count: int = 0

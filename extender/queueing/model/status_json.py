@@ -10,7 +10,9 @@ from extender.queueing.model.status import (
     ConditionType,
     DelayedTopology,
     EvictionKind,
+    NominationReason,
     PodSetAssignment,
+    StoredNomination,
     WorkloadStatus,
 )
 from extender.queueing.model.topology_json import (
@@ -40,8 +42,9 @@ def read_status(workload: Json) -> WorkloadStatus:
             for each in status.get("conditions") or ()
             if each["type"] in _KNOWN_CONDITIONS
         },
-        admission=_read_admission(workload) if status.get("admission") else None,
+        admission=_read_admission(workload, status["admission"]) if status.get("admission") else None,
         held_cards=status.get("heldCards") or (),
+        nomination=_read_nomination(workload, status["nomination"]) if status.get("nomination") else None,
         resource_requests={
             each["name"]: _read_amounts(each.get("resources"))
             for each in status.get("resourceRequests") or ()
@@ -73,6 +76,8 @@ def write_status(workload: Json, status: WorkloadStatus) -> None:
     if list(status.held_cards) != list(before.held_cards):
         # While there is an admission, the webhook takes a missing list for a Go client's and puts it back.
         changes["heldCards"] = list(status.held_cards) if status.admission else None
+    if status.nomination != before.nomination:
+        changes["nomination"] = status.nomination and _nomination_json(status.nomination)
     if status.resource_requests != before.resource_requests:
         requests = status.resource_requests.items()
         rows = [{"name": name, **_maps(resources=_quantities(amounts))} for name, amounts in requests]
@@ -103,8 +108,25 @@ def _read_condition(condition: Json) -> Condition:
     )
 
 
-def _read_admission(workload: Json) -> Admission:
-    admission = workload["status"]["admission"]
+def _read_nomination(workload: Json, stored: Json) -> StoredNomination:
+    return StoredNomination(
+        reason=NominationReason(stored["reason"]),
+        admission=_read_admission(workload, stored),
+        cards=stored.get("cards") or [],
+        complete_by=parse_time(stored["completeBy"]) if "completeBy" in stored else None,
+    )
+
+
+def _nomination_json(nomination: StoredNomination) -> Json:
+    stored = {"reason": nomination.reason.value, **_admission_json(nomination.admission)}
+    if nomination.cards:
+        stored["cards"] = list(nomination.cards)
+    if nomination.complete_by is not None:
+        stored["completeBy"] = format_time(nomination.complete_by)
+    return stored
+
+
+def _read_admission(workload: Json, admission: Json) -> Admission:
     pod_sets = (workload.get("spec") or {}).get("podSets") or ()
     counts = {each.get("name", "main"): each.get("count", 1) for each in pod_sets}
     assignments = []
