@@ -60,6 +60,7 @@ class Engine:
         consolidation: ConsolidationSettings = _NO_CONSOLIDATION,
     ) -> None:
         """`clock` gives Unix time."""
+        self.clock = clock
         self.bus = bus = Bus()
         self.ledger = ledger = Ledger(bus)
         self.placer = placer = make_placer(ledger, placement)
@@ -71,11 +72,7 @@ class Engine:
 
         self.charges = Charges(queueing)
         self.queues = queues = QueueManager(holds, nominations, queueing, bus, clock)
-        snapshots, finder = (
-            Snapshots(placer, nominations, queues),
-            BookingFinder(holds, nominations, pods, clock),
-        )
-        self.judge = Judge(placer, snapshots, queues, finder, self.charges, clock)
+        self.judge = self.new_judge()
         repair = HoldRepair(placer, holds, bus)
         self._top_ups = top_ups = TopUps(queues, holds, queueing, bus, clock)
         adoptions = Adoptions(queues, holds, bus, check_fit=queueing.check_fit)
@@ -92,6 +89,12 @@ class Engine:
         self._backfill_times = BackfillTimes(ledger, queues, nominations.backfill, bus)
         self._late_admissions = LateAdmissions(queues, bus)
         self.consolidator = Consolidator(consolidation, placer, holds, pods, queues, self.judge, bus, clock)
+
+    def new_judge(self) -> Judge:
+        """Build a judge. Each reuses one simulation, so work that pauses beside the cycle needs its own."""
+        snapshots = Snapshots(self.placer, self.nominations, self.queues)
+        finder = BookingFinder(self.holds, self.nominations, self.pods, self.clock)
+        return Judge(self.placer, snapshots, self.queues, finder, self.charges, self.clock)
 
     def rebuild_tables(self) -> Iterator[None]:
         """Bring the placement policy's tables in line with the pods that it has seen, and those that wait."""

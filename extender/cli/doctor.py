@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from extender.answers.wording import counted
 from extender.cli.inspecting import print_rows, with_client
 from extender.cli.options import Config, HamiConfig, Kubeconfig, KueueConfig, OwnNamespace
 from extender.config.settings import ConfigPaths
 from extender.inspection.findings import Level
-from extender.inspection.wording import counted
 
 _LABELS = {Level.BLOCKS: "BLOCKS", Level.WARNING: "Warning", Level.NOTE: "Note"}
 _PLAN_HELP = "Check the next step: the files win over the installed ones, and HAMi and Kueue may be active."

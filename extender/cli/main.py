@@ -10,6 +10,7 @@ import typer
 from extender.cli.demo import demo
 from extender.cli.doctor import doctor
 from extender.cli.explain import explain
+from extender.cli.fits import fits
 from extender.cli.manifests import manifests
 from extender.cli.moves import moves
 from extender.cli.record import record
@@ -25,6 +26,7 @@ app.command()(serve)
 app.add_typer(manifests, name="manifests")
 app.command()(status)
 app.command()(explain)
+app.command()(fits)
 app.command()(moves)
 app.command()(doctor)
 app.command()(demo)

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-import orjson
 import typer
 
-from extender.cli.inspecting import settings_of, with_client
+from extender.cli.inspecting import print_json, settings_of, with_client
 from extender.cli.options import Config, HamiConfig, Kubeconfig, KueueConfig
 from extender.config.settings import ConfigPaths
 from extender.kube.client import Client
@@ -28,7 +27,7 @@ def moves(
 
     plans = with_client(kubeconfig, look)
     if as_json:
-        typer.echo(orjson.dumps(plans, option=orjson.OPT_INDENT_2))
+        print_json(plans)
         return
     if not plans:
         typer.echo("No move would let waiting work start.")

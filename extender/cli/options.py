@@ -19,6 +19,10 @@ Kubeconfig = Annotated[
     Path | None,
     typer.Option("--kubeconfig", help="Default: $KUBECONFIG, ~/.kube/config or the pod's account."),
 ]
+Namespace = Annotated[
+    str,
+    typer.Option("--namespace", "-n", help="Default: that of the kubeconfig's context.", show_default=False),
+]
 OwnNamespace = Annotated[str, typer.Option("--namespace", help="The namespace that vgpu-extender runs in.")]
 
 

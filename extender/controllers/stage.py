@@ -7,6 +7,7 @@ from contextlib import suppress
 from extender.controllers.jobs.controller import JobController
 from extender.controllers.jobs.pinner import Pinner
 from extender.controllers.queues import QueueController
+from extender.controllers.rollouts import RolloutWarnings
 from extender.controllers.workloads import WorkloadController
 from extender.engine import Engine
 from extender.kube.client import Client
@@ -52,6 +53,7 @@ class QueueStage:
         self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
         self._pinner = Pinner(client, informers, engine, recorder)
+        self._rollouts = RolloutWarnings(client, engine, sync, recorder)
 
     async def prepare(self, *, for_pending_too: bool = False) -> None:
         """Hold the cards of admitted Workloads again, before any pod can be given them.
@@ -65,7 +67,8 @@ class QueueStage:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._dry_runs, self._workloads, self._queues, self._jobs, self._pinner):
+            parts = self._dry_runs, self._workloads, self._queues, self._jobs, self._pinner, self._rollouts
+            for part in parts:
                 group.create_task(part.run(), name=type(part).__name__)
             while True:
                 await asyncio.sleep(0)

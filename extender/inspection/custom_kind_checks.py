@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
+from extender.answers.wording import some
 from extender.inspection.findings import Finding, blocker, warning
 from extender.inspection.survey import Survey, is_finished
 from extender.inspection.unqueued_checks import KEEP_KUEUE, why_namespace_is_left_out
-from extender.inspection.wording import some
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import controller_of, is_deleting, owners_of, queue_of
 from extender.kube.errors import ApiError, ForbiddenError

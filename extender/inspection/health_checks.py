@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 
+from extender.answers.wording import some
 from extender.inspection.dry_run_probe import Probe, probe_webhook
 from extender.inspection.findings import Finding, blocker, note, warning
 from extender.inspection.survey import Survey, is_finished
 from extender.inspection.versions import minor_of, server_version, tag_of
-from extender.inspection.wording import some
 from extender.jobs.framework.metadata import is_deleting
 from extender.kube.client import Client
 from extender.kube.resources import DEPLOYMENTS, LEASES, NODES, PODS

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from extender.answers.wording import some
 from extender.config.settings import Settings
 from extender.devices.cards import Node
 from extender.inspection.findings import Finding, warning
 from extender.inspection.survey import Survey
-from extender.inspection.wording import some
 from extender.sync.pool import MANAGED_BY_HAMI
 from extender.values.objects import key_of
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from extender.answers.wording import some
 from extender.config.pool import HAMI_PROFILE
 from extender.inspection.findings import MIGRATION_GUIDE, Finding, blocker, warning
 from extender.inspection.survey import Survey
-from extender.inspection.wording import some
 from extender.kube.resources import NAMESPACES, NODES
 from extender.sync.peers import HAMI
 from extender.sync.pool import MANAGED_BY_HAMI

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from extender.answers.wording import amount, counted, some
 from extender.inspection.findings import Finding, blocker, warning
 from extender.inspection.listed_cluster import ListedCluster
 from extender.inspection.survey import Survey
-from extender.inspection.wording import amount, counted, some
 from extender.queueing.admission.outcomes import NoFit
 from extender.queueing.admission.reasons import Wake
 from extender.queueing.model.admission_checks import MULTI_KUEUE_CONTROLLER

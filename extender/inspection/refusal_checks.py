@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
+from extender.answers.wording import some
 from extender.config.pool import HAMI_PROFILE
 from extender.config.settings import Settings
 from extender.devices.keys import NODE
@@ -11,7 +12,6 @@ from extender.devices.requests import unsupported_request
 from extender.inspection.findings import Finding, blocker
 from extender.inspection.node_checks import vendor_advice
 from extender.inspection.survey import CRON_JOBS, Survey, Work
-from extender.inspection.wording import some
 from extender.jobs.framework.metadata import queue_of
 from extender.jobs.framework.templates import copy_json
 from extender.kube.resources import DEPLOYMENTS, PODS, STATEFUL_SETS

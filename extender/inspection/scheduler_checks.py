@@ -5,11 +5,11 @@ from pathlib import Path
 
 import yaml
 
+from extender.answers.wording import some
 from extender.config.files import read_mapping
 from extender.config.settings import Settings
 from extender.inspection.findings import Finding, blocker, warning
 from extender.inspection.survey import Survey
-from extender.inspection.wording import some
 from extender.manifests.scheduler import scheduler_configuration
 from extender.values.objects import Json, key_of
 

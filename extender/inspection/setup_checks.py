@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Iterator
 
+from extender.answers.wording import some
 from extender.dra.slices import DRIVER
 from extender.inspection.findings import MIGRATION_GUIDE, Finding, blocker, note, warning
 from extender.inspection.survey import Survey
 from extender.inspection.versions import minor_of, server_version
-from extender.inspection.wording import some
 from extender.kube.resources import DEVICE_CLASSES
 from extender.manifests.cluster import cluster_manifests
 from extender.manifests.registration import WebhookTarget

@@ -4,11 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
+from extender.answers.wording import some
 from extender.inspection.findings import Finding, blocker, warning
 from extender.inspection.listed_cluster import ListedCluster
 from extender.inspection.survey import Survey
 from extender.inspection.versions import minor_of, tag_of
-from extender.inspection.wording import some
 from extender.kube.resources import PODS, WORKLOADS
 from extender.queueing.lifecycle import next_status
 from extender.queueing.model.coverage import DISABLE_WAIT_GATE

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from extender.answers.wording import some
 from extender.inspection.findings import Finding, blocker, warning
 from extender.inspection.survey import Survey, Work
-from extender.inspection.wording import some
 from extender.jobs.framework.metadata import controller_of, owners_of, queue_of
 from extender.jobs.framework.registry import KUBERNETES_KINDS
 from extender.jobs.framework.scope import POD, Scope, workload_of_ancestor

@@ -18,6 +18,7 @@ from extender.kube.proxies import environment_proxy
 log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 60.0
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 # Returns a new value for the Authorization header, or None if the last one still serves.
 _Refresh = Callable[[], Awaitable[str | None]]
@@ -47,7 +48,7 @@ async def open_transport(kubeconfig: Path | None) -> AsyncIterator[Transport]:
     # The package takes half a second to import, which offline commands should not pay.
     from kubernetes_asyncio import client, config
 
-    files = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    files = _files(kubeconfig)
     in_pod = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ and not _any_exists(files)
     configuration = client.Configuration()
     async with AsyncExitStack() as stack:
@@ -67,20 +68,37 @@ async def open_transport(kubeconfig: Path | None) -> AsyncIterator[Transport]:
         yield Transport(shared.rest_client.pool_manager, reserved.rest_client.pool_manager, configuration)
 
 
+def current_namespace(kubeconfig: Path | None) -> str:
+    """Return the namespace that kubectl would use. Call it once `open_transport` has accepted the file."""
+    files = _files(kubeconfig)
+    if not _any_exists(files):
+        return _OWN_NAMESPACE.read_text().strip()
+    return str(_loader(files)[1].current_context["context"].get("namespace") or "default")
+
+
+def _files(kubeconfig: Path | None) -> str:
+    return str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+
+
 def _any_exists(files: str) -> bool:
     return any(os.path.exists(os.path.expanduser(name)) for name in files.split(os.pathsep))  # noqa: PTH110, PTH111
 
 
-async def _load_kubeconfig(files: str, configuration: Any) -> _Refresh | None:
-    """Fill in the configuration from a list of files, and return what renews its token, if anything does."""
+def _loader(files: str) -> tuple[Any, Any]:
+    """Merge a list of files, and return the result and a loader for its current context."""
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
-    if not _any_exists(files):
-        raise FileNotFoundError("there is no such file")
     merger: Any = KubeConfigMerger(files)
     # kubectl takes the current context from the first file that has one, and the package from the last.
     contexts = (content.get("current-context") for content in merger.config_files.values())
-    loader: Any = KubeConfigLoader(merger.config, next(filter(None, contexts), None), config_base_path=None)
+    return merger, KubeConfigLoader(merger.config, next(filter(None, contexts), None), config_base_path=None)
+
+
+async def _load_kubeconfig(files: str, configuration: Any) -> _Refresh | None:
+    """Fill in the configuration from a list of files, and return what renews its token, if anything does."""
+    if not _any_exists(files):
+        raise FileNotFoundError("there is no such file")
+    merger, loader = _loader(files)
     entry = merger.config["users"].get_with_name(loader.current_context["context"].get("user"), safe=True)
     user = (entry.value.get("user") if entry else None) or {}
     refresh: _Refresh | None = loader.load_gcp_token if loader.provider == "gcp" else None

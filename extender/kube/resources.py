@@ -75,5 +75,7 @@ TOPOLOGIES = Resource(_KUEUE, "Topology", "topologies")
 WORKLOADS = Resource(_KUEUE, "Workload", "workloads")
 WORKLOAD_PRIORITY_CLASSES = Resource(_KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
 
+QUESTIONS = Resource("vgpu-extender.internal/v1", "Question", "questions")
+
 # The cluster's autoscaler brings this CRD, so it may be missing.
 PROVISIONING_REQUESTS = Resource("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from extender.config.settings import Settings
 from extender.jobs.framework.registry import KUBERNETES_KINDS
 from extender.kube.resources import MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS
-from extender.manifests import crds, custom_kinds, guards, queue_guards, queue_webhooks
+from extender.manifests import crds, custom_kinds, guards, questions, queue_guards, queue_webhooks
 from extender.manifests.api_policies import api_policies
 from extender.manifests.dry_runs import dry_run_policy
 from extender.manifests.inputs import Inputs, Switch, inputs_for
@@ -44,6 +44,7 @@ class Piece(NamedTuple):
 
 PIECES = (
     Piece(Section.CRDS, lambda inputs: crds.custom_resource_definitions(inputs.target)),
+    Piece(Section.CRDS, lambda _: [questions.definition()]),
     Piece(Section.POLICIES, lambda _: api_policies()),
     Piece(Section.POLICIES, lambda inputs: dry_run_policy(inputs.target.namespace)),
     Piece(Section.POLICIES, guards.pod_guard, needs_queueing=False),
@@ -56,6 +57,7 @@ PIECES = (
     Piece(Section.MUTATING, custom_kinds.mutating),
     Piece(Section.MUTATING, lambda inputs: [crds.workload_webhook(inputs.target)]),
     Piece(Section.MUTATING, lambda inputs: [crds.finalizer_webhook(inputs.target)]),
+    Piece(Section.MUTATING, lambda inputs: [questions.answering_webhook(inputs.target)]),
     *(Piece(Section.VALIDATING, partial(queue_webhooks.validating, kind)) for kind in KUBERNETES_KINDS),
     Piece(Section.VALIDATING, custom_kinds.validating),
     Piece(Section.VALIDATING, custom_kinds.unknown_kinds),

@@ -19,6 +19,7 @@ from extender.config.settings import ConfigPaths, Settings
 from extender.controllers.provisioning.controller import ProvisioningController
 from extender.controllers.stage import QueueStage
 from extender.controllers.unknown_kinds import UnknownKinds
+from extender.inspection.answerer import Answerer
 from extender.jobs.framework.scope import Scope
 from extender.kube.client import Client, connect
 from extender.kube.errors import ApiError
@@ -33,6 +34,7 @@ from extender.scheduler.stage import SchedulingStage
 from extender.server.gc_tuning import keep_pauses_short
 from extender.server.leadership import STEP_SECONDS, Leadership, Restriction, Role
 from extender.server.listeners import Address, StartError, listening
+from extender.server.questions import QuestionHook
 from extender.server.reloading import Reloader
 from extender.sync.peers import HAMI, KUEUE, OwnIdentity, Peers
 from extender.sync.queues import QueueSync
@@ -45,7 +47,7 @@ from extender.webhooks.probe import ProbeAnswer, answering_probes
 from extender.webhooks.queue_objects import WARNINGS_PATH, warn_of_queue
 from extender.webhooks.queues import VALIDATE_OWNER_PATH, QueueHooks
 from extender.webhooks.review import Hook
-from extender.webhooks.routes import webhook_app
+from extender.webhooks.routes import QUESTION_PATH, webhook_app
 from extender.webhooks.unknown_kinds import UNKNOWN_KIND_PATH, warn_of_kind
 
 log = logging.getLogger(__name__)
@@ -149,12 +151,14 @@ class Process:
             )
             scope = Scope(settings.queueing, options.namespace)
             unknown_kinds = UnknownKinds(informers, scope, self._standby_recorder)
+            questions = QuestionHook(informers, Answerer(client, self._cluster, sync), self._is_admitting)
             self._hooks |= {
                 VALIDATE_OWNER_PATH: queues.validate_owner,
                 UNKNOWN_KIND_PATH: partial(warn_of_kind, unknown_kinds.report),
                 "/mutate-queued": queues.mutate,
                 "/validate-queued": queues.validate,
                 "/mutate-workload": mutate_workload,
+                QUESTION_PATH: questions.answer,
                 WARNINGS_PATH: partial(warn_of_queue, settings.queueing),
             }
         self._metrics = Exporter(
@@ -280,6 +284,9 @@ class Process:
 
     def _is_scheduling(self) -> bool:
         return self._scheduling and self._leadership.is_current()
+
+    def _is_admitting(self) -> bool:
+        return self._is_scheduling() and self._state().admitting
 
     def _obstacle(self) -> str:
         """Say why this replica cannot schedule now, if it cannot."""

@@ -30,7 +30,7 @@ from extender.queueing.model.workloads import (
 from extender.queueing.notices import WorkDue
 from extender.queueing.settings import QueueingSettings
 from extender.sync.cluster import Cluster
-from extender.values.conditions import is_true
+from extender.values.conditions import find_condition, is_true
 from extender.values.objects import Json, Key, labels_of
 from extender.values.steps import Steps
 
@@ -56,7 +56,7 @@ class QueueSync:
         self._queues = cluster.engine.queues
         self._consolidator = cluster.engine.consolidator
         self._bus = cluster.engine.bus
-        self._templates = TemplateReader(
+        self.templates = TemplateReader(
             cluster.devices, cluster.mode.as_written, kueue_arithmetic=settings.kueue_arithmetic
         )
         self._outdated: set[Key] = set()
@@ -82,6 +82,11 @@ class QueueSync:
     def held_cards_of(self, key: Key) -> Sequence[HeldCards]:
         obj = self.workloads.get(key)
         return read_status(obj).held_cards if obj else ()
+
+    def reason_written_on(self, key: Key) -> str:
+        """Return why a Workload waits, as its status has it."""
+        condition = find_condition(self.workloads.get(key) or {}, ConditionType.QUOTA_RESERVED)
+        return str(condition.get("message", "")) if condition else ""
 
     def reread(self) -> Steps[None]:
         """Read again the Workloads whose pods a dry run, a LimitRange or a RuntimeClass may have changed."""
@@ -139,20 +144,20 @@ class QueueSync:
         dry_runs = None if is_true(obj, ConditionType.FINISHED) else self.dry_runs
         templates = None if known is None or afresh else unchanged_templates(known, obj)
         if templates is None:
-            templates = read_templates(obj, self._templates, dry_runs.real_pods(obj) if dry_runs else None)
+            templates = read_templates(obj, self.templates, dry_runs.real_pods(obj) if dry_runs else None)
         workload = read_workload(obj, templates, self.settings, known)
         if dry_runs is not None:
             dry_runs.schedule(workload)
         return workload
 
     def _on_limit_range(self, key: Key, obj: Json | None) -> None:
-        self._templates.defaults.set_limit_range(key, obj)
+        self.templates.defaults.set_limit_range(key, obj)
         for queue, members in self._queues.members.items():
             if queue.namespace == key.namespace:
                 self._outdated |= members
         self._bus.publish(WorkDue())
 
     def _on_runtime_class(self, key: Key, obj: Json | None) -> None:
-        self._templates.defaults.set_runtime_class(key.name, obj)
+        self.templates.defaults.set_runtime_class(key.name, obj)
         self._outdated.update(*self._queues.members.values())
         self._bus.publish(WorkDue())

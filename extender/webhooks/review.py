@@ -26,6 +26,7 @@ class Review:
     object: Json  # A hook mutates this in place.
     old_object: Json | None
     warnings: list[str] = field(default_factory=list)
+    is_dry_run: bool = False
 
 
 Hook = Callable[[Review], Awaitable[None]]
@@ -43,6 +44,7 @@ async def answer(request: Json, original: Json, hook: Hook) -> Json:
         user=request.get("userInfo") or {},
         object=request["object"],
         old_object=request.get("oldObject"),
+        is_dry_run=request.get("dryRun", False),
     )
     response: Json = {"uid": request["uid"], "allowed": True, "warnings": review.warnings}
     try:

@@ -22,6 +22,8 @@ MAX_CONVERSION_BYTES = 32 * 2**20
 # Memory goes by values, not bytes. They are counted before decoding, as commas and opening brackets.
 MAX_BODY_VALUES = 3_000_000
 
+QUESTION_PATH = "/answer"
+
 _WRITE_BYTES = 2**18
 # The API server sends only objects that it has decoded, so these mean that the caller is someone else.
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
@@ -34,9 +36,17 @@ class _TooLargeError(Exception):
     """A body is past a limit. The message names it."""
 
 
+async def _close_after_question(request: web.Request, response: web.StreamResponse) -> None:
+    """Make the API server connect anew, so that a question which met a standby can reach the leader next."""
+    if request.path == QUESTION_PATH:
+        response.force_close()
+        response.headers["Connection"] = "close"
+
+
 def webhook_app(hooks: Mapping[str, Hook]) -> web.Application:
     """Serve each admission hook at its path, and the conversion and the finalizer, which need no settings."""
     app = web.Application()
+    app.on_response_prepare.append(_close_after_question)
     app.router.add_post("/convert", partial(_handle, _respond_to_conversion, MAX_CONVERSION_BYTES))
     for path, hook in {FINALIZER_PATH: add_finalizer, **hooks}.items():
         app.router.add_post(path, partial(_handle, partial(_respond_to_admission, hook), MAX_BODY_BYTES))

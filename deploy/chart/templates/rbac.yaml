@@ -39,6 +39,8 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   # Some clusters ask this of whoever makes a Workload block its owner's deletion.
   - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
+  # To record an event on a Deployment whose replica waits.
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   # The kinds of job. One whose CRD is missing is taken up when that appears.
   {{- range (include "vgpu-extender.inputs" . | fromJson).rbac.own }}
   - {{ toJson . }}

@@ -1,11 +1,12 @@
 """What the reconciler asks of a job, whatever its kind."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from extender.jobs.framework.action import JobAction
 from extender.jobs.framework.admission_gates import admission_gates_of
 from extender.jobs.framework.metadata import JobMetadata, reference_to, workload_name
+from extender.jobs.framework.priority import POD_CLASS, WORKLOAD_CLASS, PriorityClass
 from extender.jobs.framework.templates import Injection, PodSetRequest
 from extender.jobs.framework.workloads import JobWorkload
 from extender.jobs.framework.writes import Writes
@@ -173,3 +174,13 @@ class Job(Protocol):
     def user_error(self, workload: JobWorkload | None) -> str:
         """Say what its user must put right before all of it can run, or return ""."""
         return ""
+
+
+def named_priority_class(job: Job, pod_sets: Sequence[PodSetRequest]) -> PriorityClass | None:
+    """Take the class from the job's label, else from the job or its pods."""
+    if name := job.metadata.priority_class:
+        return PriorityClass(WORKLOAD_CLASS, name)
+    for name in (job.priority_class_name(), *(each.priority_class_name for each in pod_sets)):
+        if name:
+            return PriorityClass(POD_CLASS, name)
+    return None

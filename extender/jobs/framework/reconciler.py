@@ -17,10 +17,10 @@ from dataclasses import dataclass, replace
 from extender.jobs.framework import prebuilt, resizing, workload_writes
 from extender.jobs.framework.action import JobAction, action_for
 from extender.jobs.framework.flavors import FlavorPlacement, first_unknown_flavor, injections_for
-from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, StopCause
-from extender.jobs.framework.priority import POD_CLASS, WORKLOAD_CLASS, PriorityClass, PriorityClasses
+from extender.jobs.framework.job import WORKLOAD_DELETED, Job, JobResult, StopCause, named_priority_class
+from extender.jobs.framework.priority import WORKLOAD_CLASS, PriorityClass, PriorityClasses
 from extender.jobs.framework.progress import with_hold, with_readiness, with_reclaimable_pods
-from extender.jobs.framework.templates import ClashError, PodSetRequest
+from extender.jobs.framework.templates import ClashError
 from extender.jobs.framework.workloads import JobWorkload, is_unclaimed
 from extender.queueing import keys
 from extender.queueing.model import status_changes
@@ -255,7 +255,7 @@ class _Reconciler:
         pod_sets = job.pod_sets()
         if not pod_sets:
             return None
-        source, priority = self._choose_priority_class(pod_sets), 0
+        source, priority = named_priority_class(job, pod_sets) or context.classes.global_default(), 0
         if source is not None:
             value = context.classes.value(source)
             if value is None:
@@ -266,15 +266,6 @@ class _Reconciler:
         )
         event = Event("CreatedWorkload", f"Created Workload: {write.key}")
         return JobAction([write], event, creates_workload=True)
-
-    def _choose_priority_class(self, pod_sets: Sequence[PodSetRequest]) -> PriorityClass | None:
-        """Take the class from the job's label, else from the job or its pods, else the cluster's default."""
-        if name := self._job.metadata.priority_class:
-            return PriorityClass(WORKLOAD_CLASS, name)
-        for name in (self._job.priority_class_name(), *(each.priority_class_name for each in pod_sets)):
-            if name:
-                return PriorityClass(POD_CLASS, name)
-        return self._context.classes.global_default()
 
     def _follow_priority_class(self, workload: JobWorkload) -> JobAction | None:
         """Give the Workload the class that the job's label names, if that has changed."""

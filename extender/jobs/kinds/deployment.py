@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from extender.jobs.framework.elastic import is_annotated_elastic
 from extender.jobs.framework.kind import Kind
-from extender.jobs.framework.metadata import mark, queue_of
+from extender.jobs.framework.metadata import controller_of, mark, queue_of
 from extender.jobs.framework.topology_faults import new_faults, template_faults
 from extender.queueing import keys
 from extender.values.objects import Json, labels_of
 
 PARENT_PATH = ("spec", "template", "metadata", "annotations", keys.SUSPENDING_PARENT)
+
+TEMPLATE_HASH = "pod-template-hash"
 
 _LABELS_FOR_PODS = (keys.QUEUE_NAME, keys.PRIORITY_CLASS)
 
@@ -22,6 +24,13 @@ def _suspend(deployment: Json) -> None:
     for key in _LABELS_FOR_PODS:
         if value := labels_of(deployment).get(key):
             mark(template, "labels", key, value)
+
+
+def deployment_of(pod: Json) -> str:
+    """Name the Deployment of a pod, or return "". Its ReplicaSet is named for it and the template's hash."""
+    owner, suffix = controller_of(pod) or {}, f"-{labels_of(pod).get(TEMPLATE_HASH)}"
+    name: str = owner.get("name", "")
+    return name.removesuffix(suffix) if owner.get("kind") == "ReplicaSet" and name.endswith(suffix) else ""
 
 
 def has_no_ready_replica(obj: Json) -> bool:

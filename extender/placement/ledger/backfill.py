@@ -72,6 +72,9 @@ class BackfillWindows:
             if window.awaited.pop(name, None) is not None:
                 self._update(preemptor)
 
+    def declared_end(self, name: Preemptor) -> float | None:
+        return self._ends.get(name)
+
     def complete_at(self, preemptor: Preemptor) -> float | None:
         """Return when the work that a nomination awaits will have ended. None: it cannot be backfilled."""
         window = self._windows.get(preemptor)

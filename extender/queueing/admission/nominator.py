@@ -124,9 +124,11 @@ class Nominator:
         least = reducible.min_pods or 1
         if least >= reducible.pods:
             return full
-        most = yield from _largest(least, reducible.pods - 1, lambda pods: self._may_fit(with_count(pods)))
+        most = yield from largest_passing(
+            least, reducible.pods - 1, lambda pods: self._may_fit(with_count(pods))
+        )
         most = most or least  # It is tried all the same, to learn what the smallest count waits for.
-        pods = most if (yield from gets_in(most)) else (yield from _largest(least, most - 1, gets_in))
+        pods = most if (yield from gets_in(most)) else (yield from largest_passing(least, most - 1, gets_in))
         best = outcomes[pods or least]
         if isinstance(best, NoFit):
             return replace(full, wake=full.wake | best.wake)
@@ -272,7 +274,7 @@ class Nominator:
         return Assignment(option.admission, option.plan, self._borrowing(option))
 
 
-def _largest(low: int, high: int, test: Callable[[int], Steps[bool]]) -> Steps[int | None]:
+def largest_passing(low: int, high: int, test: Callable[[int], Steps[bool]]) -> Steps[int | None]:
     """Find by bisection the largest number from `low` to `high` that passes the test."""
     best = None
     while low <= high:

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from extender.queueing.manager import QueueManager
+from extender.answers.explanation import Fact
+from extender.answers.view import View
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.shares import share_of
 from extender.queueing.quota.tree import QuotaNode, QuotaTree
 
 
-def fair_sharing_facts(
-    queues: QueueManager, workload: Workload, queue: ClusterQueue
-) -> Iterator[tuple[str, str]]:
-    """Yield each fact's topic and text."""
+def fair_sharing_facts(view: View, workload: Workload, queue: ClusterQueue) -> Iterator[Fact]:
+    queues = view.queues
     if queues.consumption is not None and queue.usage_based:
         usage = queues.consumption.usage(workload.queue)
-        yield "Usage", f"{usage:.4g} for LocalQueue {workload.queue.name}; lower usage goes before priority"
+        text = f"{usage:.4g} for LocalQueue {workload.queue.name}; lower usage goes before priority"
+        yield Fact("Usage", text)
     tree = queues.reservations.stored_tree
     if queues.settings.fair_sharing is None or not queue.cohort:
         return
@@ -26,8 +26,11 @@ def fair_sharing_facts(
         nodes = (*tree.queues.values(), *tree.cohorts.values())
         if others := [other for other in nodes if other.parent is node.parent and other is not node]:
             highest = max(others, key=lambda other: share_of(tree, other))
-            text += f"; the highest beside it is {_figure(tree, highest)}, for {highest.name}"
-        yield "Share", text
+            text += f"; the highest beside it is {_figure(tree, highest)}"
+            text += (
+                f", for {highest.name}" if view.tenant is None else ""
+            )  # Queues are often named for teams.
+        yield Fact("Share", text)
 
 
 def _figure(tree: QuotaTree, node: QuotaNode) -> str:

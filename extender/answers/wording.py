@@ -1,5 +1,6 @@
 """Counts, amounts and lists in running text."""
 
+import re
 from collections.abc import Iterable
 
 from extender.devices.instances import NO_LAYOUT, Instance
@@ -7,6 +8,8 @@ from extender.devices.mig import Geometry
 from extender.values.quantities import CARDS, format_amount, to_number
 
 _NAMES_SHOWN = 5
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_MAKER = re.compile(r"^(NVIDIA[- ])+")
 
 
 def counted(number: int, noun: str) -> str:
@@ -34,3 +37,29 @@ def describe_instance(instance: Instance, geometry: Geometry | None = None) -> s
         return f"{instance.profile} at {instance.start}"
     profile = geometry.profile_of(instance) if geometry else None
     return f"{profile.name if profile else 'an instance'} at {instance.start} of layout {instance.layout}"
+
+
+def nodes_named(names: Iterable[str]) -> str:
+    distinct = dict.fromkeys(names)
+    return f"{'node' if len(distinct) == 1 else 'nodes'} {some(distinct)}"
+
+
+def sentence(text: str) -> str:
+    """Begin with a capital, and end with a full stop."""
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def quota_amount(resource: str, value: int) -> str:
+    if resource != CARDS:
+        return f"{amount(resource, value)} {resource}"
+    return f"{amount(resource, value)} {'card' if to_number(resource, value) == 1 else 'cards'}"
+
+
+def short_model(model: str) -> str:
+    """Leave out the maker, which HAMi's plugin may have put in front twice."""
+    return _MAKER.sub("", model) or model
+
+
+def printable(text: str) -> str:
+    """Replace control characters, with which a tenant's text could command an operator's terminal."""
+    return _CONTROL.sub(" ", text)

@@ -1,0 +1,51 @@
+"""Saying in one plain sentence which quota work lacks."""
+
+from extender.answers.explanation import Cause, Explanation, Fact
+from extender.answers.view import View
+from extender.answers.wording import amount, quota_amount
+from extender.queueing.model.status import Admission
+from extender.queueing.quota.tree import QuotaTree
+
+
+def describe_quota_limit(quota: QuotaTree, admission: Admission) -> Explanation | None:
+    """Describe a charge that is above what its queue could get in an idle cohort, if this one is."""
+    name = admission.cluster_queue
+    for (flavor, resource), needed in admission.usage().items():
+        most = quota.available(name, (flavor, resource), when_idle=True)
+        if needed > most:
+            borrowing = ", even by borrowing" if quota.queues[name].parent else ""
+            return Explanation(
+                Cause.ABOVE_QUOTA,
+                f"Needs {quota_amount(resource, needed)} of quota in flavor {flavor}; ClusterQueue {name} "
+                f"can never have more than {amount(resource, most)}{borrowing}.",
+                ["Ask for less, use another queue, or have an operator raise the quota."],
+            )
+    return None
+
+
+def describe_quota_shortage(view: View, quota: QuotaTree, admission: Admission) -> Explanation | None:
+    """Describe the quota that is not free now, if any. The sentence has the resource that lacks most."""
+    name = admission.cluster_queue
+    node, usage = quota.queues[name], admission.usage()
+    free = {pair: max(0, quota.available(name, pair)) for pair in usage}
+    lacking = sorted((pair for pair in usage if usage[pair] > free[pair]), key=lambda p: free[p] / usage[p])
+    if not lacking:
+        return None
+    facts = []
+    for pair in lacking:
+        figures = usage[pair], free[pair], usage[pair] - free[pair], quota.used(node, pair), node.total[pair]
+        text = "needs {}, {} free, {} short (the queue uses {} of {})"
+        shown = text.format(*(amount(pair[1], each) for each in figures))
+        facts.append(Fact("Quota", f"{pair[1]} in {pair[0]}: {shown}"))
+    pair = flavor, resource = lacking[0]
+    needs = f"Needs {quota_amount(resource, usage[pair])} of quota in flavor {flavor}"
+    left = f"ClusterQueue {name} has {amount(resource, free[pair])} free"
+    if node.parent is None or quota.used(node, pair) + usage[pair] > node.total[pair]:
+        used = f"{amount(resource, quota.used(node, pair))} of its {amount(resource, node.total[pair])}"
+        advice = ["Ask for less, or have an operator raise the quota."]
+        return Explanation(Cause.NO_QUOTA, f"{needs}; {left}, with {used} in use.", advice, facts)
+    advice = []
+    if view.queues.catalog.cluster_queues[name].reclaim_within_cohort != "Any":
+        advice.append("With preemption.reclaimWithinCohort: Any, the ClusterQueue would take its quota back.")
+    borrowed = f"since other queues of cohort {node.parent.name} have borrowed the rest"
+    return Explanation(Cause.NO_QUOTA, f"{needs}; {left}, {borrowed}.", advice, facts)

@@ -1,0 +1,1 @@
+"""What would start at once."""

@@ -1,0 +1,1 @@
+"""Cards, queues and what is wrong, as the data that `status --json` prints."""

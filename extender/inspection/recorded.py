@@ -1,0 +1,74 @@
+"""What a Workload's own status says of it. That needs no more than the right to read its namespace."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from extender.answers.explanation import Cause, Explanation, Fact
+from extender.answers.wording import sentence, some
+from extender.queueing.model.status import CheckState, ConditionType, WorkloadStatus
+from extender.values.objects import Key
+from extender.values.timestamps import format_time
+
+_PREEMPTION = re.compile(r"\(UID: (?P<uid>[^,]+),.* due to (?P<cause>[^;]+); preemptor path: (?P<path>[^;]*)")
+
+# Returns the key of the Workload with a UID, if the reader may know it.
+WorkloadWithUid = Callable[[str], Key | None]
+
+
+def preempted_by(status: WorkloadStatus, with_uid: WorkloadWithUid) -> str:
+    """Say who has preempted the Workload since its last admission, from the message that Kueue has too."""
+    found = _PREEMPTION.search(status.message(ConditionType.PREEMPTED))
+    if not status.is_true(ConditionType.PREEMPTED) or found is None:
+        return ""
+    key = with_uid(found["uid"])
+    return f"{f'Workload {key}' if key else 'a job'} of ClusterQueue {found['path'].rpartition('/')[2]}"
+
+
+def history(status: WorkloadStatus, with_uid: WorkloadWithUid) -> Iterator[Fact]:
+    """Say what has befallen the Workload."""
+    if (who := preempted_by(status, with_uid)) and (
+        found := _PREEMPTION.search(status.message(ConditionType.PREEMPTED))
+    ):
+        since = format_time(status.conditions[ConditionType.PREEMPTED].since)
+        yield Fact("Preempted", f"at {since} by {who}, due to {found['cause']}")
+    elif status.is_true(ConditionType.EVICTED):
+        yield Fact("Evicted", status.message(ConditionType.EVICTED))
+    for kind in (ConditionType.FINISHED, ConditionType.SCALE_UP_PENDING):
+        if status.is_true(kind):
+            yield Fact(kind.value, status.message(kind))
+
+
+def why_not_queued(status: WorkloadStatus, *, is_active: bool) -> Explanation | None:
+    """Find why a Workload without quota is not even tried."""
+    if not is_active:
+        return Explanation(Cause.BLOCKED, "Is deactivated.", ["Set the Workload's spec.active to true."])
+    if status.reason(ConditionType.QUOTA_RESERVED) == "OnHold":
+        return Explanation(Cause.BLOCKED, "Is on hold, since it was scaled to zero.")
+    if status.requeue_at is not None:
+        return Explanation(
+            Cause.BLOCKED, f"Was evicted, and is not tried before {format_time(status.requeue_at)}."
+        )
+    if status.is_false(ConditionType.REQUEUED):
+        cause = status.message(ConditionType.REQUEUED)
+        return Explanation(Cause.BLOCKED, sentence(f"was evicted, and is not back in its queue yet: {cause}"))
+    return None
+
+
+def why_not_admitted(status: WorkloadStatus) -> Explanation:
+    """Name each admission check that is not Ready, or else say why a Workload with quota has no places."""
+    checks = status.admission_checks
+    unready = sorted(name for name in checks if checks[name].state is not CheckState.READY)
+    if unready:
+        facts = []
+        for name in unready:
+            check = checks[name]
+            message = check.message or "its controller has given no message"
+            facts.append(
+                Fact("Check", f"{name} is {check.state} since {format_time(check.since)}: {message}")
+            )
+        summary = f"Has its quota, and waits for the admission check {some(unready)}."
+        return Explanation(Cause.ADMISSION_CHECK, summary, facts=facts)
+    if status.is_false(ConditionType.ADMITTED):
+        cause = status.message(ConditionType.ADMITTED)
+        return Explanation(Cause.NO_ROOM, sentence(f"has its quota, but is not admitted: {cause}"))
+    return Explanation(Cause.STARTING, "Has its quota, and is about to be admitted.")

@@ -1,0 +1,38 @@
+"""The kind through which tenants ask, and the webhook that answers."""
+
+from extender.api.questions import Question
+from extender.api.schema import structural_schema
+from extender.kube.resources import CRDS, QUESTIONS
+from extender.manifests.registration import WebhookTarget, rule, webhook
+from extender.values.objects import Json
+from extender.webhooks.routes import QUESTION_PATH
+
+
+def definition() -> Json:
+    group, _, version = QUESTIONS.api_version.partition("/")
+    schema = {"openAPIV3Schema": structural_schema(Question)}
+    kind = QUESTIONS.kind
+    return {
+        "apiVersion": CRDS.api_version,
+        "kind": CRDS.kind,
+        "metadata": {"name": f"{QUESTIONS.plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind,
+                "listKind": f"{kind}List",
+                "plural": QUESTIONS.plural,
+                "singular": kind.lower(),
+            },
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def answering_webhook(target: WebhookTarget) -> Json:
+    """Register the webhook. It fails closed, so that no Question is stored while we are down."""
+    creations = rule(QUESTIONS.api_version, [QUESTIONS.plural])
+    hook = webhook("questions", target, QUESTION_PATH, [creations], fail_closed=True, when={})
+    del hook["matchConditions"]  # The API server would drop the empty list, which Argo CD takes for a change.
+    return hook
