@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from extender.cli.dashboard import dashboard
 from extender.cli.demo import demo
 from extender.cli.doctor import doctor
 from extender.cli.explain import explain
@@ -27,6 +28,7 @@ app.add_typer(manifests, name="manifests")
 app.command()(status)
 app.command()(explain)
 app.command()(fits)
+app.command()(dashboard)
 app.command()(moves)
 app.command()(doctor)
 app.command()(demo)
