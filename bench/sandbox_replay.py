@@ -17,10 +17,12 @@ from statistics import fmean
 from extender.devices.cards import Node
 from extender.devices.settings import DeviceSettings
 from extender.kube.resources import PODS
+from extender.queueing.settings import QueueingSettings
 from extender.replay.contenders import named
 from extender.replay.runs import by_load, fill
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.sources import load
+from extender.replay.timed import Clock
 from extender.replay.trace import Trace, TraceError
 from extender.sandbox.blocking import BlockingClient
 from extender.sandbox.cluster import open_sandbox
@@ -98,7 +100,12 @@ def main() -> int:
         pods = pods[: sum(percent < LOAD for percent in arrived) + 1]
         nodes.sort(key=lambda node: node.name)  # as the server lists them, since ties go to the first
         offline, fgd, hami = (
-            fill(scenario, named(policy).placer(scenario, nodes), pods, lambda: None).curve[100]
+            fill(
+                scenario,
+                named(policy).engine(scenario, nodes, QueueingSettings(), Clock()),
+                pods,
+                lambda: None,
+            ).curve[100]
             for policy in ("value", "fgd", "hami")
         )
         real = through_kube_scheduler(scenario, nodes, pods)

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,13 +14,16 @@ import typer
 from extender.cli.options import Config, HamiConfig, Kubeconfig, exiting_on, settings_from
 from extender.config.settings import ConfigPaths
 from extender.devices.settings import DeviceSettings
-from extender.kube.client import connect
+from extender.jobs.framework.templates import is_gated
+from extender.kube.client import Client, connect
 from extender.kube.credentials import CredentialsError
-from extender.kube.errors import ApiError
+from extender.kube.errors import ApiError, NotFoundError
 from extender.kube.informers import Informers
-from extender.kube.resources import NODES, PODS
+from extender.kube.resources import NODES, PODS, WORKLOADS, Resource
+from extender.replay.histories import created_at
 from extender.replay.recording import TraceWriter
-from extender.values.objects import Json, Key, key_of
+from extender.values.conditions import is_true
+from extender.values.objects import Json, Key
 
 
 def record(
@@ -31,7 +35,7 @@ def record(
     config: Config = None,
     hami_config: HamiConfig = None,
 ) -> None:
-    """Write a cluster's nodes and pods to a trace for `replay`. It only reads from the cluster."""
+    """Write a cluster's nodes, pods and Workloads to a trace for `replay`. It only reads from the cluster."""
     if output.exists():
         raise typer.BadParameter(f"{output} exists already")
     devices = settings_from(ConfigPaths(config, hami_config)).devices
@@ -43,11 +47,16 @@ async def _record(
     output: Path, seconds: float | None, kubeconfig: Path | None, devices: DeviceSettings
 ) -> None:
     async with connect(kubeconfig) as client:
+        obstacle = await _why_no_workloads(client)
         began = time.time()
         informers = Informers(client)
         lines: list[bytes] = []
         writer = TraceWriter(lines.append, devices, began)
-        await _take_stock(informers, writer, began)
+        await _take_stock(informers, writer, began, with_workloads=not obstacle)
+        if obstacle:
+            typer.echo(
+                f"warning: {obstacle}. Only pods are recorded, and not what waits in a queue.", err=True
+            )
         with output.open("xb") as stream:
 
             def save() -> None:
@@ -58,27 +67,57 @@ async def _record(
             save()
             if seconds != 0:
                 await _follow(informers, seconds, save)
-    typer.echo(f"Wrote {writer.node_count} nodes and {writer.pod_count} pods to {output}.", err=True)
+            writer.end(time.time())
+            save()
+    if writer.malformed:
+        example = min(writer.malformed)
+        typer.echo(
+            f"warning: left out {len(writer.malformed)} malformed Workloads, such as {example}", err=True
+        )
+    counts = f"{writer.node_count} nodes, {writer.pod_count} pods and {writer.workload_count} Workloads"
+    typer.echo(f"Wrote {counts} to {output}.", err=True)
 
 
-async def _take_stock(informers: Informers, writer: TraceWriter, began: float) -> None:
-    """Write what is there already, running pods first and oldest first, as the cluster met them."""
-    found: list[Json] | None = []
+async def _why_no_workloads(client: Client) -> str:
+    """Say why Workloads cannot be listed, or return "" if they can."""
+    try:
+        await client.call("GET", WORKLOADS.path(Key("", "")), query={"limit": "1"})
+    except NotFoundError:
+        return f"the cluster serves no Workloads of {WORKLOADS.api_version}"
+    except ApiError as error:
+        return f"cannot list Workloads: {error}"
+    return ""
 
-    def on_pod(key: Key, obj: Json | None) -> None:
+
+async def _take_stock(
+    informers: Informers, writer: TraceWriter, began: float, *, with_workloads: bool
+) -> None:
+    """Write what is there already, what runs first and then oldest first, as the cluster met them."""
+    found: list[tuple[Resource, Key, Json]] | None = []
+
+    def write(resource: Resource, key: Key, obj: Json | None, now: float) -> None:
+        if resource is WORKLOADS:
+            writer.workload(str(key), obj, now)
+        elif not (with_workloads and obj and is_gated(obj)):  # While it is gated, its Workload stands for it.
+            writer.pod(str(key), obj, now)
+
+    def on_change(resource: Resource, key: Key, obj: Json | None) -> None:
         if found is None:
-            writer.pod(str(key), obj, time.time())
+            write(resource, key, obj, time.time())
         elif obj is not None:
-            found.append(obj)
+            found.append((resource, key, obj))
 
     informers.of(NODES).subscribe(lambda key, obj: writer.node(key.name, obj))
-    informers.of(PODS).subscribe(on_pod)
+    for resource in (WORKLOADS, PODS) if with_workloads else (PODS,):
+        informers.of(resource).subscribe(partial(on_change, resource))
     await informers.relist()
-    pods, found = found or [], None
-    for obj in sorted(
-        pods, key=lambda obj: (not obj["spec"].get("nodeName"), obj["metadata"]["creationTimestamp"])
-    ):
-        writer.pod(str(key_of(obj)), obj, began)
+    objects, found = found or [], None
+    for resource, key, obj in sorted(objects, key=lambda each: (not _runs(each[2]), created_at(each[2]))):
+        write(resource, key, obj, began)
+
+
+def _runs(pod_or_workload: Json) -> bool:
+    return bool((pod_or_workload.get("spec") or {}).get("nodeName")) or is_true(pod_or_workload, "Admitted")
 
 
 async def _follow(informers: Informers, seconds: float | None, save: Callable[[], None]) -> None:

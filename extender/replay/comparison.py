@@ -1,6 +1,7 @@
 """Several policies on the same pods."""
 
 import csv
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +11,15 @@ from extender.engine import Engine
 from extender.queueing.settings import QueueingSettings
 from extender.replay.contenders import Contender
 from extender.replay.first_fit import FirstFit
+from extender.replay.models import by_model
 from extender.replay.runs import Run, Tick, fill
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.summary import summarize, summarize_cluster
 from extender.replay.timed import Clock, Starter, by_arrival, play
 from extender.values.objects import Json
+
+# Where a spreadsheet would begin a formula: at the start of a cell, also if it splits the file otherwise.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,15 @@ class Comparison:
             "mode": plan.mode,
             **({"load": plan.load, "seeds": list(plan.seeds)} if plan.mode == "load" else {}),
             **summarize_cluster(scenario),
-            "results": [summarize(name, runs, capacity) for name, runs in self.runs.items()],
+            "results": [
+                summarize(name, runs, capacity) | {"byModel": by_model(scenario, runs)}
+                for name, runs in self.runs.items()
+            ],
         }
+
+    def nodes_used(self) -> set[str]:
+        """Name the nodes that got a pod in any run."""
+        return {stay.booking.node for runs in self.runs.values() for run in runs for stay in run.stays}
 
     def write_placements(self, path: Path) -> None:
         ((run,),) = self.runs.values()
@@ -67,14 +79,14 @@ class Comparison:
             writer.writerow(("pod", "node", "devices"))
             for pod, placement in run.placements:
                 if placement is None:
-                    writer.writerow((pod.name, "", ""))
+                    writer.writerow((_as_text(pod.name), "", ""))
                     continue
                 booking = placement.booking
                 uuids = {use.uuid for use in booking.usage}
                 indexes = [
                     card.index for card in self.scenario.node(booking.node).cards if card.uuid in uuids
                 ]
-                writer.writerow((pod.name, booking.node, "|".join(map(str, indexes))))
+                writer.writerow((_as_text(pod.name), _as_text(booking.node), "|".join(map(str, indexes))))
 
     def _run_once(self, contender: Contender, nodes: Sequence[Node], pods: Sequence[Pod], tick: Tick) -> Run:
         clock = Clock()
@@ -82,3 +94,8 @@ class Comparison:
         if self._plan.mode == "timed":
             return play(self.scenario, engine, clock, pods, self._plan.starter(engine, pods), tick)
         return fill(self.scenario, engine, pods, tick)
+
+
+def _as_text(name: str) -> str:
+    """Put an apostrophe before whatever a spreadsheet would take for a formula."""
+    return _FORMULA.sub(r"\1'", name)

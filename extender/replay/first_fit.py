@@ -47,6 +47,8 @@ class FirstFit:
         self._arrived[number] = alike
 
     def leave(self, number: int, now: float) -> None:
+        if self._engine.pods.entry(str(number)) is None:
+            self.withdraw(number)
         self._engine.pods.release(str(number))
 
     def withdraw(self, number: int) -> None:

@@ -83,7 +83,7 @@ class Moves:
     def _rules_of(self, pod: Pod, pod_set: PodSetKey | None) -> NodeRules:
         """Return a pod's rules, with those of the flavors that it was admitted on."""
         queues = self._engine.queues
-        if pod_set is None or (admission := queues.entries[pod_set.workload].workload.admission) is None:
+        if pod_set is None or (workload := queues.entries[pod_set.workload].workload).admission is None:
             return pod.rules
-        own = next(each for each in admission.assignments if each.pod_set == pod_set.pod_set)
-        return queues.catalog.rules_on(pod.rules, own.flavors.values())
+        flavors = workload.admission.assignment_of(pod_set.pod_set).flavors.values()
+        return queues.catalog.rules_on(workload.pod_set(pod_set.pod_set).rules, flavors)

@@ -1,12 +1,13 @@
 """The timed mode with Kueue objects: it plays the API server and the job controllers to the queue stage."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from extender.devices.settings import DeviceSettings
 from extender.engine import Engine
+from extender.jobs.framework.priority import WORKLOAD_CLASS, read_priority_class
 from extender.jobs.framework.topology_requests import asked_by
 from extender.placement.ledger.bookings import Placement
 from extender.placement.ledger.entries import PodSetKey
@@ -28,9 +29,9 @@ from extender.queueing.model.workloads import Workload, read_templates, read_wor
 from extender.queueing.notices import WorkloadChanged
 from extender.queueing.wording import describe_wait
 from extender.replay.first_fit import FirstFit
-from extender.replay.scenario import Pod
-from extender.replay.trace import TraceError
-from extender.values.objects import Json, Key, key_of, labels_of
+from extender.replay.scenario import Pod, blaming
+from extender.replay.trace import TraceError, TraceWorkload
+from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 from extender.values.steps import run_to_end
 from extender.values.timestamps import format_time
 
@@ -88,7 +89,7 @@ class Queued:
                 self._store(gang, replace(status, reclaimable_pods={**status.reclaimable_pods, **ended}))
             else:
                 self._queues.set_workload(gang.key, None)
-        self._engine.pods.release(str(number))
+        self._scheduler.leave(number, now)
 
     def settle(self, now: float) -> Iterator[tuple[int, Placement | None]]:
         run_to_end(self._engine.cycle.tick())
@@ -143,7 +144,42 @@ class Queued:
                 self._priorities[key.name] = int(obj["value"])
 
     def _create_workload(self, gang: _Gang, now: float) -> None:
-        """Create a gang's Workload, with one pod set for each group of equal pods."""
+        first = self._pods[gang.numbers[0]]
+        if recorded := first.source.workload:
+            gang.obj = self._as_recorded(gang, recorded)
+        else:
+            gang.obj = self._from_pods(gang)
+        gang.obj["metadata"] |= gang.key._asdict() | {
+            "uid": gang.key.name,
+            "creationTimestamp": format_time(recorded.created_at if recorded else now),
+            "resourceVersion": gang.numbers[-1],
+        }
+        with blaming(first.source.where):
+            self._store(gang, read_status(gang.obj))
+
+    def _as_recorded(self, gang: _Gang, recorded: TraceWorkload) -> Json:
+        """Build a Workload as it was submitted, but with the priority that the queue files give its class."""
+        gang.unfinished = {number: self._pods[number].source.pod_set for number in gang.numbers}
+        counts = Counter(gang.unfinished.values())
+        spec = recorded.obj["spec"] | {
+            "podSets": [
+                pod_set | {"count": counts[name]}
+                for name, pod_set in recorded.pod_sets.items()
+                if counts[name]
+            ]
+        }
+        source = read_priority_class(spec)
+        if source and source.kind == WORKLOAD_CLASS and source.name in self._priorities:
+            spec["priority"] = self._priorities[source.name]
+        owner: Json = next(iter(recorded.obj["metadata"].get("ownerReferences") or ()), {})
+        metadata = {
+            "annotations": annotations_of(recorded.obj),
+            "ownerReferences": [{"name": gang.key.name, "uid": gang.key.name} | owner],
+        }
+        return {"metadata": metadata, "spec": spec}
+
+    def _from_pods(self, gang: _Gang) -> Json:
+        """Build a Workload with one pod set for each group of equal pods."""
         alike = defaultdict(list)
         for number in gang.numbers:
             pod = self._pods[number]
@@ -156,21 +192,14 @@ class Queued:
             raise TraceError(
                 f"{first.source.where}: the queue files have no WorkloadPriorityClass {priority_class}"
             )
-        gang.obj = {
-            "metadata": gang.key._asdict()
-            | {
-                "uid": gang.key.name,
-                "creationTimestamp": format_time(now),
-                "resourceVersion": gang.numbers[-1],
-                "ownerReferences": [{"name": first.name}],
-            },
+        return {
+            "metadata": {"ownerReferences": [{"name": first.name}]},
             "spec": {
                 "queueName": first.queue_name,
                 "priority": self._priorities[priority_class] if priority_class else first.priority,
                 "podSets": [self._pod_set(name, numbers) for name, numbers in pod_sets.items()],
             },
         }
-        self._store(gang, read_status(gang.obj))
 
     def _pod_set(self, name: str, numbers: list[int]) -> Json:
         template = self._pods[numbers[0]].source.obj
@@ -206,7 +235,7 @@ class Queued:
                 self._engine.pods.bound(str(number), placement.booking, pod_set)
                 yield number, placement
             else:  # It was admitted on quota alone.
-                rules = self._queues.catalog.rules_on(self._pods[number].rules, flavors[name])
+                rules = self._queues.catalog.rules_on(workload.pod_set(name).rules, flavors[name])
                 self._scheduler.arrive(number, now, rules)
 
     def _stop(self, gang: _Gang, now: float) -> Iterator[tuple[int, None]]:
@@ -226,16 +255,17 @@ class Queued:
 def _gangs(pods: Sequence[Pod]) -> dict[int, _Gang]:
     """Find each queued pod's gang, by the pod's number.
 
-    The pods of a Job or a pod group are one gang, if they came before the first of them left.
+    The pods of a recorded Workload are one gang. So are those of a Job or a pod group without one, if they
+    came before the first of them left.
     """
     latest: dict[object, _Gang] = {}
     gangs = {}
     for number, pod in enumerate(pods):
-        if not pod.queue_name:
+        if not pod.queue_name and not pod.source.workload:
             continue
         owners = pod.source.obj["metadata"].get("ownerReferences") or ()
         jobs = tuple((owner.get("name"), owner.get("uid")) for owner in owners if owner.get("kind") == "Job")
-        identity = (
+        identity = pod.source.workload or (
             pod.source.namespace,
             pod.queue_name,
             labels_of(pod.source.obj).get(keys.POD_GROUP_NAME) or jobs or number,
@@ -244,6 +274,6 @@ def _gangs(pods: Sequence[Pod]) -> dict[int, _Gang]:
             latest[identity] = _Gang(Key(pod.source.namespace, f"workload-{number}"))
         gang = gangs[number] = latest[identity]
         gang.numbers.append(number)
-        if pod.source.departure is not None:
+        if pod.source.departure is not None and not pod.source.workload:
             gang.first_departure = min(gang.first_departure, pod.source.departure)
     return gangs

@@ -1,52 +1,67 @@
 """Our own trace format, which docs/replay.md describes. Every version of it must stay readable."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
-from extender.consolidation.pods import MOVABLE
-from extender.devices import keys as device_keys
+from extender.config.files import ConfigError, M, validate
 from extender.devices.settings import DeviceSettings
-from extender.jobs.framework import topology_keys
-from extender.jobs.framework.scope import gang_of
-from extender.queueing import keys as queue_keys
+from extender.replay.cutting import Cutter
+from extender.replay.histories import (
+    Change,
+    Event,
+    History,
+    WorkloadLine,
+    WorkloadState,
+    changes_between,
+    created_at,
+    read_state,
+)
 from extender.replay.trace import LATEST_TIME, Trace, TraceError, TracePod
-from extender.values.objects import Json, annotations_of, labels_of
+from extender.replay.workload_pods import pods_to_replay
+from extender.values.objects import Json
 from extender.values.timestamps import parse_time
 
 _FORMAT = "vgpu-extender-trace"
-_VERSION = 1
+_VERSION = 2
 _TIMES = ("arrival", "start", "departure")
-_KEYS = {"node": {"node", "removed"}, "pod": {"pod", "id", *_TIMES}, "id": {"id", *_TIMES}}
-_POD_LABELS = (queue_keys.QUEUE_NAME, queue_keys.POD_GROUP_NAME, queue_keys.PRIORITY_CLASS)
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# For each version: the key that tells each kind of line, with the keys that such a line may have.
+_POD_KEYS = {"node": {"node", "removed"}, "pod": {"pod", "id", *_TIMES}}
+_WORKLOAD_KEYS = {
+    "workload": {"workload", "id", "arrival"},
+    "event": {"event", "id", "at", "pods", "quotaOnly"},
+    "end": {"end"},
+}
+_KEYS = {1: _POD_KEYS | {"id": {"id", *_TIMES}}, 2: _POD_KEYS | _WORKLOAD_KEYS | {"id": {"id", *_TIMES}}}
+
+
+class _Written(NamedTuple):
+    """What the trace says of a Workload so far."""
+
+    number: int
+    content: bytes
+    state: WorkloadState
 
 
 class TraceWriter:
     """Writes a trace from objects as the API server returns them, as often as they change.
 
-    Only the fields named here are written, so no env, command, image or volume can reach the file. Times are
-    in Unix seconds.
+    Names include the namespace, an object of None is gone, and times are in Unix seconds.
     """
 
     def __init__(self, write: Callable[[bytes], object], devices: DeviceSettings, began: float) -> None:
         self.pod_count = 0
+        self.workload_count = 0
+        self.malformed: set[str] = set()  # the Workloads that could not be written
         self._write = write
         self._began = began
+        self._cutter = Cutter(devices)
         self._nodes: dict[str, bytes] = {}
         self._pods: dict[str, tuple[int, bool]] = {}  # by name, until they leave: id, and whether started
-        self._node_annotations = [device_keys.DEVICE_CORDON]
-        self._pod_annotations = [
-            device_keys.NODE_POLICY,
-            device_keys.GPU_POLICY,
-            device_keys.SCORING_WEIGHTS,
-            MOVABLE,
-            *sorted(topology_keys.REQUEST_KEYS),
-        ]
-        for vendor in devices.vendors:
-            self._node_annotations += vendor.node_annotations
-            self._pod_annotations += vendor.filter_annotations
+        self._workloads: dict[str, _Written] = {}  # by name, until they end
+        self._ended: set[str] = set()  # the Workloads that are finished or inactive, and still exist
         self._line({"format": _FORMAT, "version": _VERSION})
 
     @property
@@ -54,26 +69,18 @@ class TraceWriter:
         return len(self._nodes)
 
     def node(self, name: str, obj: Json | None) -> None:
-        """Write a node if what we keep of it has changed. An `obj` of None means that it is gone."""
+        """Write a node if what we keep of it has changed."""
         if obj is None:
             if self._nodes.pop(name, None):
                 self._line({"node": {"metadata": {"name": name}}, "removed": True})
             return
-        annotations = _only(annotations_of(obj), self._node_annotations)
-        kept = {
-            "metadata": {"name": name, "labels": labels_of(obj), "annotations": annotations},
-            "spec": _only(obj.get("spec"), ("taints", "unschedulable")),
-            "status": _only(obj.get("status"), ("allocatable",)),
-        }
+        kept = self._cutter.node(name, obj)
         if self._nodes.get(name) != (content := orjson.dumps(kept)):
             self._nodes[name] = content
             self._line({"node": kept})
 
     def pod(self, name: str, obj: Json | None, now: float) -> None:
-        """Write a pod's arrival, start or departure.
-
-        `name` includes the namespace, and None means it is gone.
-        """
+        """Write a pod's arrival, start or departure."""
         if obj is None or (obj.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
             if name in self._pods:
                 self._line({"id": self._pods.pop(name)[0], "departure": self._seconds(now)})
@@ -81,40 +88,60 @@ class TraceWriter:
         bound = bool(obj["spec"].get("nodeName"))
         if name not in self._pods:
             self.pod_count += 1
-            self._pods[name] = self.pod_count, False
+            self._pods[name] = self._last_id, False
             created = obj["metadata"].get("creationTimestamp")
             arrival = self._seconds(min(parse_time(created), now) if created else now)
-            self._line({"id": self.pod_count, "arrival": arrival, "pod": self._kept(obj)})
+            self._line({"id": self._last_id, "arrival": arrival, "pod": self._cutter.pod(obj)})
         number, started = self._pods[name]
         if bound and not started:
             self._pods[name] = number, True
             self._line({"id": number, "start": self._seconds(now)})
 
-    def _kept(self, obj: Json) -> Json:
-        """Cut a pod down to what placement and queueing read."""
-        source, labels = obj["spec"], labels_of(obj)
-        owners = [owner for owner in obj["metadata"].get("ownerReferences") or () if owner.get("controller")]
-        if queue_keys.LOCAL_QUEUE_NAME in labels:  # A Job's pods have only this one.
-            labels = {queue_keys.QUEUE_NAME: labels[queue_keys.LOCAL_QUEUE_NAME]} | labels
-        if gang := gang_of(obj):  # The replay knows a gang as a pod group.
-            labels = labels | {queue_keys.POD_GROUP_NAME: gang}
-        metadata = _only(obj["metadata"], ("name", "namespace")) | {
-            "labels": _only(labels, _POD_LABELS),
-            "annotations": _only(annotations_of(obj), self._pod_annotations),
-            "ownerReferences": [_only(owner, ("kind", "name", "uid")) for owner in owners],
-        }
-        spec = _only(source, ("nodeSelector", "tolerations", "priority", "overhead", "resources"))
-        for part in ("initContainers", "containers"):
-            spec[part] = [
-                _only(each, ("name", "resources", "restartPolicy")) for each in source.get(part) or ()
-            ]
-        required = ((source.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED)
-        if owners and owners[0]["kind"] == "Node":  # A static pod belongs to its node.
-            field = {"key": "metadata.name", "operator": "In", "values": [owners[0]["name"]]}
-            required = {"nodeSelectorTerms": [{"matchFields": [field]}]}
-        if required:
-            spec["affinity"] = {"nodeAffinity": {_REQUIRED: required}}
-        return {"metadata": _only(metadata, metadata), "spec": _only(spec, spec)}
+    def workload(self, name: str, obj: Json | None, now: float) -> None:
+        """Write a Workload's arrival, an edit of it, or what has happened to it since its last version."""
+        if obj is None:
+            self._ended.discard(name)
+            if written := self._workloads.pop(name, None):
+                self._line({"id": written.number, "at": self._seconds(now), "event": Change.DELETED})
+            return
+        try:
+            state, kept = read_state(obj), self._cutter.workload(obj)
+            WorkloadLine.model_validate({"workload": kept})
+        except (AttributeError, KeyError, TypeError, ValueError):  # No API server looks into its templates.
+            self.malformed.add(name)
+            return
+        if name not in self._workloads:
+            if state.ending:
+                self._ended.add(name)
+                return
+            # One that was inactive or gated has been waiting for its queue only from now on.
+            arrival = now if name in self._ended else min(created_at(obj), now)
+            self._ended.discard(name)
+            self._workloads[name] = self._add_workload(kept, arrival)
+        number, content, before = self._workloads[name]
+        if content != (latest := orjson.dumps(kept)):
+            self._line({"id": number, "workload": kept})
+        # What is found at the start has happened earlier, and an admission says when.
+        at = min(state.admitted_at or now, now) if now == self._began else now
+        for change in changes_between(before, state):
+            self._line({"id": number, "at": round(at - self._began, 3)} | change)
+        self._workloads[name] = _Written(number, latest, state)
+        if state.ending:
+            self._ended.add(name)
+            del self._workloads[name]
+
+    def end(self, now: float) -> None:
+        self._line({"end": self._seconds(now)})
+
+    def _add_workload(self, kept: Json, arrival: float) -> _Written:
+        self.workload_count += 1
+        self._line({"id": self._last_id, "arrival": round(arrival - self._began, 6), "workload": kept})
+        pods = {each["name"]: each["count"] for each in kept["spec"]["podSets"]}
+        return _Written(self._last_id, orjson.dumps(kept), WorkloadState(pods))
+
+    @property
+    def _last_id(self) -> int:
+        return self.pod_count + self.workload_count
 
     def _seconds(self, moment: float) -> float:
         return round(max(0, moment - self._began), 3)
@@ -123,17 +150,10 @@ class TraceWriter:
         self._write(orjson.dumps(content, option=orjson.OPT_APPEND_NEWLINE))
 
 
-def _only(mapping: Json | None, keys: Iterable[str]) -> Json:
-    """Copy these keys of a mapping, leaving out those that are missing or empty."""
-    return {key: mapping[key] for key in keys if mapping and mapping.get(key)}
-
-
-def read_recording(path: Path, text: str) -> Trace:
+def read_recording(path: Path, text: str, *, with_pods: bool = True) -> Trace:
     """Read a recorded trace. A last line that was cut short gives only a warning."""
-    trace = Trace()
-    pods: dict[object, TracePod] = {}
+    reader = _Reader()
     lines = text.split("\n")
-    headed = False
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -141,69 +161,133 @@ def read_recording(path: Path, text: str) -> Trace:
         try:
             content = orjson.loads(line)
         except orjson.JSONDecodeError as error:
-            if not headed or number < len(lines):
+            if not reader.version or number < len(lines):
                 raise TraceError(f"{where}, column {error.colno}: not JSON: {error.msg}") from error
-            trace.warnings.append(f"{where}: the last line is cut short, and is left out")
+            reader.trace.warnings.append(f"{where}: the last line is cut short, and is left out")
             break
         if not isinstance(content, dict):
             raise TraceError(f"{where}: each line must be a JSON object")
-        if headed:
-            _take(content, where, trace, pods)
-        else:
-            _check_header(content, where)
-            headed = True
-    return trace
+        reader.take(content, where)
+    return reader.finish() if with_pods else reader.trace
 
 
-def _check_header(content: Json, where: str) -> None:
-    if content.get("format") != _FORMAT:
-        raise TraceError(f'{where}: a trace begins with {{"format": "{_FORMAT}", "version": {_VERSION}}}')
-    if content.get("version") != _VERSION:
-        raise TraceError(
-            f"{where}: this release reads trace version {_VERSION}, not {content.get('version')!r}"
-        )
+class _Reader:
+    """Builds a trace from its lines."""
 
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.version = 0  # until the header is read
+        self._entries: dict[str, TracePod | History] = {}  # by their ids
+        self._end: float = 0  # the latest time so far, since a recorder that is killed writes no end
 
-def _take(content: Json, where: str, trace: Trace, pods: dict[object, TracePod]) -> None:
-    """Add one line to the trace. `pods` has the pods so far by their ids."""
-    kind = next((key for key in _KEYS if key in content), None)
-    if kind is None:
-        raise TraceError(f"{where}: a line needs one of the keys {', '.join(_KEYS)}")
-    if unknown := sorted(content.keys() - _KEYS[kind]):
-        raise TraceError(f"{where}: unknown key {unknown[0]}; allowed here: {', '.join(sorted(_KEYS[kind]))}")
-    if kind == "node":
+    def take(self, content: Json, where: str) -> None:
+        if not self.version:
+            self.version = _read_header(content, where)
+            return
+        identity = repr(content.get("id", where))
+        match _kind_of(content, _KEYS[self.version], where):
+            case "node":
+                self._take_node(content, where)
+            case "pod":
+                self._take_pod(identity, content, where)
+            case "workload":
+                self._take_workload(identity, content, where)
+            case "event":
+                self._take_event(identity, content, where)
+            case "id":
+                if not isinstance(pod := self._entries.get(identity), TracePod):
+                    raise TraceError(f"{where}: no earlier pod has id {identity}")
+                _set_times(pod, content, where)
+            case _:
+                _check_seconds(content, "end", where)
+        self._end = max(self._end, *(content.get(key) or 0 for key in (*_TIMES, "at", "end")))
+
+    def finish(self) -> Trace:
+        self.trace.pods = pods_to_replay(list(self._entries.values()), self._end, self.trace.warnings)
+        return self.trace
+
+    def _take_node(self, content: Json, where: str) -> None:
         name = _name(content, "node", where)
-        trace.nodes[name] = content["node"], where
+        self.trace.nodes[name] = content["node"], where
         if content.get("removed"):
-            del trace.nodes[name]
-        return
-    identity = repr(content.get("id", where))
-    if kind == "pod":
+            del self.trace.nodes[name]
+
+    def _take_pod(self, identity: str, content: Json, where: str) -> None:
         _name(content, "pod", where)
         if not isinstance(spec := content["pod"].get("spec"), dict) or not spec.get("containers"):
             raise TraceError(f"{where}: pod.spec.containers is missing")
-        if identity in pods:
-            raise TraceError(f"{where}: id {identity} is already used at {pods[identity].where}")
-        pods[identity] = TracePod(content["pod"], where)
-        trace.pods.append(pods[identity])
-    elif identity not in pods:
-        raise TraceError(f"{where}: no earlier pod has id {identity}")
-    _set_times(pods[identity], content, where)
+        pod = TracePod(content["pod"], where)
+        self._add(identity, pod)
+        _set_times(pod, content, where)
+
+    def _take_workload(self, identity: str, content: Json, where: str) -> None:
+        _name(content, "workload", where)
+        line = _checked(WorkloadLine, content, where)
+        if line.arrival is not None:
+            self._add(identity, History(content["workload"], where, line.arrival))
+        if not isinstance(history := self._entries.get(identity), History):
+            raise TraceError(f"{where}: a new Workload needs an arrival")
+        history.take_version(content["workload"])
+
+    def _take_event(self, identity: str, content: Json, where: str) -> None:
+        if not isinstance(history := self._entries.get(identity), History):
+            raise TraceError(f"{where}: no earlier Workload has id {content.get('id')!r}")
+        event = _checked(Event, content, where)
+        if event.event is Change.RESIZED and "pods" not in content:
+            raise TraceError(f"{where}: the event resized needs pods")
+        if unknown := sorted(event.pods.keys() - history.pod_sets.keys()):
+            raise TraceError(f"{where}: the Workload has no pod set {unknown[0]}")
+        history.events.append(event)
+
+    def _add(self, identity: str, entry: TracePod | History) -> None:
+        if identity in self._entries:
+            raise TraceError(
+                f"{entry.where}: id {identity} is already used at {self._entries[identity].where}"
+            )
+        self._entries[identity] = entry
+
+
+def _read_header(content: Json, where: str) -> int:
+    """Check the first line, and return the version that it names."""
+    if content.get("format") != _FORMAT:
+        raise TraceError(f'{where}: a trace begins with {{"format": "{_FORMAT}", "version": {_VERSION}}}')
+    if (version := content.get("version")) not in list(_KEYS):
+        raise TraceError(f"{where}: this release reads trace versions up to {_VERSION}, not {version!r:.40}")
+    return int(content["version"])
+
+
+def _kind_of(content: Json, keys: dict[str, set[str]], where: str) -> str:
+    """Check a line's keys, and return the one that tells its kind."""
+    kind = next((key for key in keys if key in content), None)
+    if kind is None:
+        raise TraceError(f"{where}: a line needs one of the keys {', '.join(keys)}")
+    if unknown := sorted(content.keys() - keys[kind]):
+        raise TraceError(f"{where}: unknown key {unknown[0]}; allowed here: {', '.join(sorted(keys[kind]))}")
+    return kind
+
+
+def _checked(model: type[M], content: Json, where: str) -> M:
+    try:
+        return validate(model, content, Path(where))
+    except ConfigError as error:
+        raise TraceError(str(error)) from error
+
+
+def _check_seconds(content: Json, key: str, where: str) -> None:
+    if type(content[key]) not in (int, float) or not 0 <= content[key] <= LATEST_TIME:
+        raise TraceError(f"{where}: {key} must be a number of seconds up to 1e10, not {content[key]!r:.40}")
 
 
 def _set_times(pod: TracePod, content: Json, where: str) -> None:
     for key in content.keys() & _TIMES:
-        if type(content[key]) not in (int, float) or not 0 <= content[key] <= LATEST_TIME:
-            raise TraceError(
-                f"{where}: {key} must be a number of seconds up to 1e10, not {content[key]!r:.40}"
-            )
+        _check_seconds(content, key, where)
         setattr(pod, key, content[key])
     if pod.departure is not None and pod.departure < (pod.arrival or 0):
         raise TraceError(f"{where}: departure is before arrival")
 
 
 def _name(content: Json, kind: str, where: str) -> str:
-    """Check the metadata of a line's node or pod, and return its name."""
+    """Check the metadata of a line's object, and return its name."""
     metadata = content[kind].get("metadata") if isinstance(content[kind], dict) else None
     name = metadata.get("name") if isinstance(metadata, dict) else None
     if not isinstance(metadata, dict) or not name or not isinstance(name, str):

@@ -11,14 +11,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from extender.replay import tables
 from extender.replay.causes import CAUSES
 from extender.replay.scenario import SIZES
-from extender.replay.tables import Table, headline, tables
+from extender.replay.tables import Table
 from extender.values.objects import Json
 
 # Okabe and Ito's palette, which stays distinct to colour-blind readers.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _CAUSE_COLORS = ("#332288", "#ddcc77", "#882255", "#44aa99", "#dddddd")
+_LEGEND_CHARACTERS = 125  # in one row
 _PLOT_STYLE: Any = {
     "axes.prop_cycle": f"cycler(color={list(_COLORS)})",
     "axes.spines.top": False,
@@ -34,6 +36,8 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; }
 main { max-width: 56rem; margin: 2rem auto; padding: 0 1rem; }
 h2 { margin-top: 2.5rem; } img { width: 100%; } p { color: #444; } div { overflow-x: auto; }
 table { border-collapse: collapse; margin: 1rem 0; min-width: 60%; font-variant-numeric: tabular-nums; }
+section { border-left: 4px solid #0072b2; padding-left: 1rem; font-size: 1.15rem; }
+section p { color: inherit; margin: .5rem 0; }
 caption { text-align: left; font-weight: 600; }
 th, td { padding: .25rem .75rem; text-align: right; border-bottom: 1px solid #ddd; }
 th:first-child, td:first-child { text-align: left; padding-left: 0; }
@@ -42,23 +46,28 @@ th:first-child, td:first-child { text-align: left; padding-left: 0; }
 
 def render(summary: Json) -> str:
     """Render a summary as one HTML page."""
-    allocated, free, refused, *waits = map(_table, tables(summary))
+    waits = [_table(table) for table in tables.waits(summary)]
     timed = summary["mode"] == "timed"
     parts = [
-        f"<h1>Replay report</h1><p>{escape(headline(summary))}",
+        "<h1>Replay report</h1><section>",
+        *(f"<p>{escape(sentence)}</p>" for sentence in summary["conclusion"]),
+        f"</section><p>{escape(tables.headline(summary))}",
         f"A slice counts as its share of a card's {summary['measure']}.</p>",
+        *map(_table, tables.overview(summary)),
         f"<h2>Allocation {'over time' if timed else 'against load'}</h2>",
-        _plot("Cards allocated by each policy", _over_time if timed else _by_load, summary),
-        allocated,
+        _plot("Cards allocated in each column", _over_time if timed else _by_load, summary),
+        _table(tables.allocation(summary)),
+        _table(tables.models(summary)),
+        *map(_table, tables.moves(summary)),
         "<h2>Stranded capacity by cause</h2><p>Each free share of a card is counted under the first obstacle",
         "that the trace's pods would meet there, weighed by their demand.</p>",
         _plot("Free cards by cause", _causes, summary, height=1.3 + 0.45 * len(summary["results"])),
-        free,
+        _table(tables.free_cards(summary)),
         "<h2>Refusals by pod size</h2>",
         _plot("Share of pods refused, by size", _refusals, summary)
         if any(result["refused"] for result in summary["results"])
         else "<p>Every pod got a place.</p>",
-        refused,
+        _table(tables.refusals(summary)),
         *(["<h2>Waiting times by queue</h2>", *waits] if waits else []),
     ]
     body = "\n".join(parts)
@@ -84,7 +93,8 @@ def _plot(
         figure = Figure((9, height), layout="constrained")
         draw(figure, summary["results"])
         handles, labels = figure.axes[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside upper center", ncols=5)
+        columns = max(1, min(5, _LEGEND_CHARACTERS // (max(map(len, labels), default=0) + 6)))
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns)
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata={"Date": None})
     encoded = base64.b64encode(svg.getvalue()).decode()
@@ -96,7 +106,7 @@ def _lines(axes: Axes, results: list[Json], label: str, start: float = 0, unit: 
     for rank, result in enumerate(results):
         x, y = np.array([point for point in result["curve"] if point[0] >= start]).reshape(-1, 2).T
         axes.plot(
-            x / unit, y, label=result["policy"], zorder=10 - rank / 100, linewidth=min(1.3 + 0.8 * rank, 4)
+            x / unit, y, label=result["name"], zorder=10 - rank / 100, linewidth=min(1.3 + 0.8 * rank, 4)
         )
     axes.set(xlabel=label, ylabel="cards allocated, %")
     axes.grid()
@@ -124,7 +134,7 @@ def _causes(figure: Figure, results: list[Json]) -> None:
         widths = [result["strandedPercent"][cause] for result in results]
         axes.barh(range(len(results)), widths, 0.65, left=left, label=cause, color=color)
         left = left + widths
-    axes.set_yticks(range(len(results)), [result["policy"] for result in results])
+    axes.set_yticks(range(len(results)), [result["name"] for result in results])
     axes.set(xlabel="% of cards", xlim=(0, max(left.max() * 1.03, 1)))
     axes.invert_yaxis()
     axes.grid(axis="x")
@@ -132,13 +142,12 @@ def _causes(figure: Figure, results: list[Json]) -> None:
 
 def _refusals(figure: Figure, results: list[Json]) -> None:
     axes, width = figure.add_subplot(), 0.8 / len(results)
-    sizes = [size for size in SIZES if results[0]["bySize"][size]["offered"]]
+    sizes = [size for size in SIZES if any(result["bySize"][size]["offered"] for result in results)]
     for position, result in enumerate(results):
-        shares = [
-            100 * result["bySize"][size]["refused"] / result["bySize"][size]["offered"] for size in sizes
-        ]
+        counts = [result["bySize"][size] for size in sizes]
+        shares = [100 * each["refused"] / (each["offered"] or 1) for each in counts]
         places = np.arange(len(sizes)) - 0.4 + (position + 0.5) * width
-        axes.bar_label(axes.bar(places, shares, width * 0.92, label=result["policy"]), fmt="%.1f", fontsize=8)
+        axes.bar_label(axes.bar(places, shares, width * 0.92, label=result["name"]), fmt="%.1f", fontsize=8)
     axes.set_xticks(range(len(sizes)), sizes)
     axes.set(ylabel="pods refused, %", ylim=(0, max(axes.get_ylim()[1] * 1.05, 1)))
     axes.grid(axis="y")

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from statistics import fmean
+from typing import NamedTuple
 
 from extender.engine import Engine
-from extender.placement.ledger.bookings import Placement
+from extender.placement.ledger.bookings import Booking, Placement
 from extender.replay.causes import stranded
 from extender.replay.scenario import Pod, Scenario
 
@@ -21,8 +22,16 @@ _MOST_LOAD = 1000
 class QueueRecord:
     waits: list[float] = field(default_factory=list)  # from arrival to first start, for each pod that started
     never_started: int = 0
-    reason: str = ""  # why the first of those did not
+    withdrawn: int = 0  # of those, the pods that stopped waiting
+    reason: str = ""  # why one of them did not start
     evictions: int = 0
+
+
+class Stay(NamedTuple):
+    """A pod's time in one place."""
+
+    booking: Booking
+    weight: float  # the part that it covers of the time over which allocation is averaged
 
 
 @dataclass
@@ -34,6 +43,8 @@ class Run:
     curve: dict[float, float] = field(default_factory=dict)  # allocation by load, or by second
     stranded: dict[str, float] = field(default_factory=dict)
     queues: dict[str, QueueRecord] = field(default_factory=lambda: defaultdict(QueueRecord))
+    waits: dict[int, float] = field(default_factory=dict)  # by the position in `placements`
+    stays: list[Stay] = field(default_factory=list)
     moves: int = 0
     lost_card_seconds: float = 0  # that moved pods had run for
     lost: float = 0  # the part of `allocated` that was such work
@@ -66,6 +77,7 @@ def fill(scenario: Scenario, engine: Engine, pods: Sequence[Pod], tick: Tick) ->
         placement = engine.placer.place(pod.request, pod.rules)
         if placement is not None:
             engine.pods.bound(str(number), placement.booking, None)
+            run.stays.append(Stay(placement.booking, 1))
             run.allocated += 100 * pod.cards / scenario.capacity
         learn(engine, pod)
         run.placements.append((pod, placement))

@@ -99,17 +99,16 @@ class Scenario:
         self.capacity = self._kinds.total()
         if not self.capacity:
             raise TraceError("\n".join(["the nodes have no usable cards", *self.warnings[:3]]))
-        if not trace.pods:
-            raise TraceError("the trace has no pods")
         known: dict[bytes, tuple[PodRequest, NodeRules]] = {}
-        read = [self._pod(pod, known) for pod in trace.pods]
+        pods = self._readable_pods(known)
+        read = [self._pod(pod, known) for pod in pods]
         counts = Counter(request for request, _ in read)
         demands = {measure: {r: self._demand(r, measure) for r in counts} for measure in ("memory", "cores")}
         totals = {measure: sum(n * cards[r] for r, n in counts.items()) for measure, cards in demands.items()}
         self.measure = "cores" if totals["cores"] > totals["memory"] * 1.0001 else "memory"
         self.pods = [
             Pod(pod.name, pod, request, rules, demands[self.measure][request])
-            for pod, (request, rules) in zip(trace.pods, read, strict=True)
+            for pod, (request, rules) in zip(pods, read, strict=True)
         ]
 
     def node(self, name: str) -> Node:
@@ -155,10 +154,25 @@ class Scenario:
 
     def _node(self, name: str) -> Node:
         obj, where = self.trace.nodes[name]
-        with _blaming(where):
+        with blaming(where):
             node = read_node(obj, self.devices)
         self.warnings += [f"{where}: {name}: {problem}" for _, problem in node.problems]
         return node
+
+    def _readable_pods(self, known: dict[bytes, tuple[PodRequest, NodeRules]]) -> list[TracePod]:
+        """Leave out the Workloads whose templates cannot be decoded. No API server has checked those."""
+        unreadable = set()
+        for pod in self.trace.pods:
+            if pod.workload is not None and pod.workload not in unreadable:
+                try:
+                    self._pod(pod, known)
+                except TraceError as error:
+                    unreadable.add(pod.workload)
+                    self.warnings.append(f"{error}; its Workload is left out")
+        pods = [pod for pod in self.trace.pods if pod.workload not in unreadable]
+        if not pods:
+            raise TraceError("\n".join(["the trace has no pods", *self.warnings[-3:]]))
+        return pods
 
     def _pod(
         self, pod: TracePod, known: dict[bytes, tuple[PodRequest, NodeRules]]
@@ -168,11 +182,12 @@ class Scenario:
         key = orjson.dumps([spec, annotations])
         if key not in known:
             warnings: list[str] = []
-            with _blaming(pod.where):
+            with blaming(pod.where):
                 request = read_request(spec, annotations, self.devices, warnings, is_queued=False)
-                known[key] = request, parse_node_rules(spec)
+                decoded = request, parse_node_rules(spec)
                 int(spec.get("priority") or 0)
-                hash(known[key])  # Fails here, where the line is known, if a list stands in for a value.
+                hash(decoded)  # Fails here, where the line is known, if a list stands in for a value.
+            known[key] = decoded
             if unsupported := unsupported_request(spec, self.devices):
                 warnings.append(unsupported)
             self.warnings += [f"{pod.where}: {warning}" for warning in warnings]
@@ -203,7 +218,7 @@ class Scenario:
 
 
 @contextmanager
-def _blaming(where: str) -> Iterator[None]:
+def blaming(where: str) -> Iterator[None]:
     """Turn an error in decoding an object into a `TraceError` that names its line.
 
     The core trusts the API server's validation, which an edited trace has not been through.

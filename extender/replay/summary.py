@@ -63,6 +63,7 @@ def _queue(record: QueueRecord) -> Json:
     return {
         "started": len(record.waits),
         "neverStarted": record.never_started,
+        "withdrawn": record.withdrawn,
         "reason": record.reason,
         "evictions": record.evictions,
         "waitSeconds": waits,

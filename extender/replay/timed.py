@@ -11,7 +11,7 @@ from extender.engine import Engine
 from extender.placement.ledger.bookings import Placement
 from extender.replay.causes import stranded
 from extender.replay.moves import Moves
-from extender.replay.runs import Run, Tick, learn
+from extender.replay.runs import Run, Stay, Tick, learn
 from extender.replay.scenario import Pod, Scenario
 from extender.replay.trace import TraceError
 
@@ -33,7 +33,8 @@ class Starter(Protocol):
 
     def arrive(self, number: int, now: float) -> None: ...
 
-    def leave(self, number: int, now: float) -> None: ...
+    def leave(self, number: int, now: float) -> None:
+        """Let a pod go for good, whether it runs or waits."""
 
     def settle(self, now: float) -> Iterator[tuple[int, Placement | None]]:
         """Yield the pods that start now, and with None those that are evicted."""
@@ -44,7 +45,12 @@ class Starter(Protocol):
 def by_arrival(pods: Sequence[Pod]) -> list[Pod]:
     if untimed := next((pod for pod in pods if pod.source.arrival is None), None):
         raise TraceError(f"{untimed.source.where}: {untimed.name} has no arrival, which --timed needs")
-    return sorted(pods, key=lambda pod: pod.arrival)
+    return sorted(pods, key=_turn)
+
+
+def _turn(pod: Pod) -> tuple[float, bool]:
+    """Say when a pod is offered. What ran when the recording began gets its room before what waited."""
+    return pod.arrival, not pod.source.was_running
 
 
 def play(
@@ -55,16 +61,18 @@ def play(
     moves = Moves(engine, pods)
     running = _Running(pods, run, moves)
     history: list[tuple[float, float]] = []
+    reasons: dict[int, str] = {}  # why the pods that were withdrawn had to wait
     arrived = 0
     while True:
         next_arrival = pods[arrived].arrival if arrived < len(pods) else math.inf
-        now = min(next_arrival, running.next_end(), moves.next_round())
+        now = min(next_arrival, running.next_end(), running.next_withdrawal(), moves.next_round())
         if now == math.inf:
             break
         clock.now = now
         for number in running.take_ended(now):
             starter.leave(number, now)
-        while arrived < len(pods) and pods[arrived].arrival <= now:
+        turn = _turn(pods[arrived]) if next_arrival <= now else None
+        while arrived < len(pods) and _turn(pods[arrived]) == turn:
             learn(engine, pods[arrived])
             starter.arrive(arrived, now)
             moves.arrived(now)
@@ -73,18 +81,31 @@ def play(
         running.follow(starter.settle(now), now)
         if running.move(now):
             running.follow(starter.settle(now), now)
+        if withdrawn := running.take_withdrawn(now, arrived):
+            reasons |= {number: f"it was withdrawn: {starter.why_waiting(number)}" for number in withdrawn}
+            for number in withdrawn:
+                starter.leave(number, now)
+            running.follow(starter.settle(now), now)
         history.append((now, 100 * max(running.cards, 0) / scenario.capacity))
         if arrived == len(pods) and not run.stranded:
             run.stranded = stranded(scenario, engine.placer)
-    for number, (pod, latest) in enumerate(run.placements):
-        if latest is None:
-            record = run.queues[pod.queue]
-            record.never_started += 1
-            record.reason = record.reason or f"{pod.name}: {starter.why_waiting(number)}"
+    running.note_stays_at_the_end()
+    _count_never_started(run, starter, reasons)
     _chart(run, history, pods[-1].arrival)
     if span := pods[-1].arrival - pods[0].arrival:
         run.lost = 100 * running.lost_until_last_arrival / (span * scenario.capacity)
     return run
+
+
+def _count_never_started(run: Run, starter: Starter, withdrawn: dict[int, str]) -> None:
+    """Note by queue the pods that never started. The reason is that of one that still waits, if any does."""
+    numbers = [number for number, (_, latest) in enumerate(run.placements) if latest is None]
+    for number in sorted(numbers, key=withdrawn.__contains__):
+        pod = run.placements[number][0]
+        record = run.queues[pod.queue]
+        record.never_started += 1
+        record.withdrawn += number in withdrawn
+        record.reason = record.reason or f"{pod.name}: {withdrawn.get(number) or starter.why_waiting(number)}"
 
 
 class _Running:
@@ -98,6 +119,13 @@ class _Running:
         self._moves = moves
         self._started_at: dict[int, float] = {}
         self._ends: list[tuple[float, int, float]] = []  # each with its pod, and the start that it belongs to
+        self._ended: set[int] = set()
+        # The times at which pods stop waiting, each with its pod. A sorted list is a heap.
+        self._withdrawals = sorted(
+            (pod.source.withdrawn_at, number)
+            for number, pod in enumerate(pods)
+            if pod.source.withdrawn_at is not None
+        )
 
     def next_end(self) -> float:
         return self._ends[0][0] if self._ends else math.inf
@@ -106,21 +134,43 @@ class _Running:
         while self.next_end() <= now:
             _, number, started_at = heapq.heappop(self._ends)
             if self._started_at.get(number) == started_at:
-                self._stop(number)
+                self._stop(number, now)
+                self._ended.add(number)
                 self._moves.stopped(number, now)
                 yield number
+
+    def next_withdrawal(self) -> float:
+        return self._withdrawals[0][0] if self._withdrawals else math.inf
+
+    def take_withdrawn(self, now: float, arrived: int) -> list[int]:
+        """Return those of the first `arrived` pods that wait, and whose time to do so is over."""
+        numbers = []
+        while self.next_withdrawal() <= now and self._withdrawals[0][1] < arrived:
+            _, number = heapq.heappop(self._withdrawals)
+            if number not in self._started_at and number not in self._ended:
+                self._ended.add(number)
+                numbers.append(number)
+        return numbers
+
+    def note_stays_at_the_end(self) -> None:
+        for number in list(self._started_at):
+            self._stop(number, math.inf)
 
     def follow(self, changes: Iterable[tuple[int, Placement | None]], now: float) -> None:
         """Take in the starts and evictions of a `Starter`."""
         for number, placement in changes:
-            record = self._run.queues[self._pods[number].queue]
+            pod = self._pods[number]
+            record = self._run.queues[pod.queue]
             if placement is None:
                 record.evictions += 1
-                self._stop(number)
+                self._stop(number, now)
                 self._moves.stopped(number, now)
+                if pod.source.withdrawn_at is not None and pod.source.withdrawn_at <= now:
+                    heapq.heappush(self._withdrawals, (now, number))
                 continue
-            if self._run.placements[number][1] is None:
-                record.waits.append(now - self._pods[number].arrival)
+            if number not in self._run.waits:
+                self._run.waits[number] = now - pod.arrival + pod.source.waited
+                record.waits.append(self._run.waits[number])
             self._start(number, placement, now)
             self._moves.started(number, now)
 
@@ -132,7 +182,7 @@ class _Running:
             self._run.moves += 1
             self._run.lost_card_seconds += cards * (now - started_at)
             self.lost_until_last_arrival += cards * max(0, min(now, self._pods[-1].arrival) - started_at)
-            self._stop(number)
+            self._stop(number, now)
             self._start(number, placement, now)
         return self._run.moves > before
 
@@ -141,12 +191,22 @@ class _Running:
         self._run.placements[number] = pod, placement
         self._started_at[number] = now
         self.cards += pod.cards
-        if pod.source.departure is not None:
+        if pod.source.departure is not None and now + pod.source.duration <= pod.source.latest_end:
             heapq.heappush(self._ends, (now + pod.source.duration, number, now))
 
-    def _stop(self, number: int) -> None:
-        del self._started_at[number]
-        self.cards -= self._pods[number].cards
+    def _stop(self, number: int, now: float) -> None:
+        started_at = self._started_at.pop(number)
+        pod, placement = self._run.placements[number]
+        self.cards -= pod.cards
+        if placement is not None:
+            self._run.stays.append(Stay(placement.booking, self._part_of_mean(started_at, now)))
+
+    def _part_of_mean(self, start: float, stop: float) -> float:
+        """Work out what part a stay covers of the time from the first arrival to the last."""
+        first, last = self._pods[0].arrival, self._pods[-1].arrival
+        if first == last:
+            return float(start <= last < stop)
+        return max(0, min(stop, last) - start) / (last - first)
 
 
 def _chart(run: Run, history: list[tuple[float, float]], last_arrival: float) -> None:

@@ -1,6 +1,7 @@
 """A trace: Kubernetes nodes and pods, cut down to what scheduling reads, and when the pods came and went."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,15 @@ class TraceError(Exception):
     """A mistake in what the user gave us. The message is ready to print."""
 
 
+@dataclass(eq=False)
+class TraceWorkload:
+    """A recorded Workload, whose pods are admitted together."""
+
+    obj: Json
+    pod_sets: dict[str, Json]  # by name
+    created_at: float  # negative if that was before the recording began
+
+
 @dataclass
 class TracePod:
     """A Pod object of a trace, with its times in seconds where they are known."""
@@ -22,6 +32,13 @@ class TracePod:
     arrival: float | None = None
     start: float | None = None
     departure: float | None = None
+    # The rest is known only from a recording that has Workloads.
+    workload: TraceWorkload | None = None
+    pod_set: str = ""
+    waited: float = 0  # before the recording began
+    was_running: bool = False  # when the recording began
+    withdrawn_at: float | None = None  # It waits no longer than this.
+    latest_end: float = math.inf  # If its run time is an estimate, it ends by this time or never.
 
     @property
     def namespace(self) -> str:
@@ -36,7 +53,7 @@ class TracePod:
     def duration(self) -> float:
         """How long it runs once it has a place. The time that it waited in the original does not count."""
         if self.departure is None:
-            return float("inf")
+            return math.inf
         return max(0, self.departure - ((self.arrival or 0) if self.start is None else self.start))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import orjson
 import pytest
+import yaml
 
 from extender.config.settings import ConfigPaths, load_settings
 from extender.controllers.jobs.cache import JobCache
@@ -22,12 +23,14 @@ from extender.placement.ledger.entries import BookingState
 from extender.queueing.lifecycle import next_status
 from extender.queueing.model.phases import Phase
 from extender.queueing.model.status_json import read_status
+from extender.replay.recording import TraceWriter
 from extender.replay.sources import load
 from extender.sync.queues import QueueSync
 from extender.values.objects import annotations_of, key_of
 from extender.values.steps import run_to_end
 from extender.values.timestamps import parse_time
 from tests.jobs.objects import NoClasses
+from tests.replay.commands import results
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/objects.jsonl"))]
 
@@ -102,3 +105,22 @@ def test_no_admitted_workload_and_no_job_needs_a_write(folder):
 def test_a_recorded_trace_opens_whole(folder):
     scenario = load((folder / "trace.jsonl",) * 2, DeviceSettings(), timed=True)
     assert (scenario.capacity, len(scenario.pods), scenario.warnings) == (8, 9, [])
+
+
+def test_a_recorded_trace_replays_as_its_cluster_ran_and_so_do_its_workloads(folder, tmp_path):
+    cluster, lines = Upgraded(folder), []
+    kinds = ("ResourceFlavor", "ClusterQueue", "LocalQueue", "WorkloadPriorityClass")
+    queues = tmp_path / "queues.yaml"
+    queues.write_text(yaml.dump_all(obj for kind in kinds for obj in cluster.of_kind(kind)))
+    writer = TraceWriter(lines.append, DeviceSettings(), cluster.now)
+    for node in cluster.of_kind("Node"):
+        writer.node(key_of(node).name, node)
+    for kind, write in (("Workload", writer.workload), ("Pod", writer.pod)):
+        for obj in cluster.of_kind(kind):
+            write(str(key_of(obj)), obj, cluster.now)
+    (tmp_path / "trace.jsonl").write_bytes(b"".join(lines))
+    # Five whole cards, and slices of 3,000, 4,000, 4,000 and 2,000 MiB, on eight cards of 15,360.
+    allocated = pytest.approx(100 * (5 + 13_000 / 15_360) / 8, abs=1e-3)
+    for trace, waiting in ((folder, 0), (tmp_path, 3)):  # Only its Workload shows the Job `preempted`.
+        (result,) = results("--trace", trace / "trace.jsonl", "--queues", queues)
+        assert (result["placed"], result["refused"], result["allocatedPercent"]) == (9, waiting, allocated)

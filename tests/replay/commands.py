@@ -24,6 +24,24 @@ plain,30000,1024,0,0,
 """
 
 
+API = "kueue.x-k8s.io/v1beta2"
+GPU = "nvidia.com/gpu"
+
+
+def kueue(kind, name, **fields):
+    return {"apiVersion": API, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def team(name, cards, annotations=None, ample=(), **spec):
+    """A ClusterQueue and a LocalQueue of one name. The resources in `ample` are covered without a limit."""
+    quotas = {GPU: cards} | dict.fromkeys(ample, 10**9)
+    flavor = {"name": "any", "resources": [{"name": key, "nominalQuota": quotas[key]} for key in quotas]}
+    groups = [{"coveredResources": list(quotas), "flavors": [flavor]}]
+    queue = kueue("ClusterQueue", name, spec={"namespaceSelector": {}, "resourceGroups": groups, **spec})
+    queue["metadata"]["annotations"] = annotations or {}
+    return [queue, kueue("LocalQueue", name, spec={"clusterQueue": name})]
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -35,8 +53,8 @@ class Folder:
     def csv(self, nodes: str | bytes = NODES, pods: str | bytes = PODS) -> list[object]:
         return ["--nodes", self.write("nodes.csv", nodes), "--pods", self.write("pods.csv", pods)]
 
-    def trace(self, *lines: Json) -> list[object]:
-        header = {"format": "vgpu-extender-trace", "version": 1}
+    def trace(self, *lines: Json, version: int = 1) -> list[object]:
+        header = {"format": "vgpu-extender-trace", "version": version}
         return ["--trace", self.write("trace.jsonl", "".join(json.dumps(x) + "\n" for x in (header, *lines)))]
 
     def placements(self, *arguments: object) -> list[list[str]]:
@@ -62,8 +80,12 @@ def warnings(*arguments: object) -> str:
     return result.stderr
 
 
+def summary(*arguments: object) -> Json:
+    return json.loads(output(*arguments, "--json"))
+
+
 def results(*arguments: object) -> list[Json]:
-    return json.loads(output(*arguments, "--json"))["results"]
+    return summary(*arguments)["results"]
 
 
 def failure(*arguments: object) -> str:

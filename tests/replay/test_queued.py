@@ -6,22 +6,7 @@ import yaml
 from extender.devices.vendors.nvidia import NVIDIA
 from extender.replay.objects import node_object
 from tests.harness import pod
-from tests.replay.commands import failure, results, warnings
-
-API = "kueue.x-k8s.io/v1beta2"
-GPU = "nvidia.com/gpu"
-
-
-def kueue(kind, name, **fields):
-    return {"apiVersion": API, "kind": kind, "metadata": {"name": name}, **fields}
-
-
-def team(name, cards, annotations=None, **spec):
-    flavor = {"name": "any", "resources": [{"name": GPU, "nominalQuota": cards}]}
-    groups = [{"coveredResources": [GPU], "flavors": [flavor]}]
-    queue = kueue("ClusterQueue", name, spec={"namespaceSelector": {}, "resourceGroups": groups, **spec})
-    queue["metadata"]["annotations"] = annotations or {}
-    return [queue, kueue("LocalQueue", name, spec={"clusterQueue": name})]
+from tests.replay.commands import failure, kueue, results, team, warnings
 
 
 def runs(queue, arrival, seconds, *, job="", gpu=1, **options):
