@@ -21,57 +21,48 @@ def _on_waits(results: list[Json], pods: int) -> str:
     where = " in every column" if len(results) > 1 else ""
     if not pods:
         return f"There is no pod with a card or a queue that starts{where}."
-    counted = f"the {_number_of(pods, 'pod')} with a card or a queue that start{'s' * (pods == 1)}{where}"
+    counted = f"the {number_of(pods, 'pod')} with a card or a queue that start{'s' * (pods == 1)}{where}"
     best, other = _best_and_other(results, lambda result: -result["commonWaitSeconds"])
-    least, more = best["commonWaitSeconds"], other["commonWaitSeconds"]
-    if other is best:
-        same = "the same, " if len(results) > 1 else ""
-        return f"The mean wait is {same}{_duration(least)}, for {counted}."
-    return (
-        f"The mean wait is shortest with {_tied(results, best, lambda result: result['commonWaitSeconds'])}: "
-        f"{_duration(least)}, which is {100 * (more - least) / more:.0f}% less than the {_duration(more)} "
-        f"with {other['name']}. That counts {counted}."
-    )
+    least = best[0]["commonWaitSeconds"]
+    if other is None:
+        return f"The mean wait is {'the same, ' * (len(best) > 1)}{_duration(least)}, for {counted}."
+    more = other["commonWaitSeconds"]
+    gain = f"{100 * (more - least) / more:.0f}% less than the {_duration(more)} with {other['name']}"
+    verdict = f"The mean wait is shortest with {_names(best)}: {_duration(least)}, which is {gain}."
+    return f"{verdict} That counts {counted}."
 
 
 def _on_allocation(results: list[Json]) -> str:
     """Compare in cards, since the columns may have different numbers of them."""
     best, other = _best_and_other(results, _allocated_cards)
-    if other is best:
-        each = "Every column" if len(results) > 1 else "The replay"
-        return f"{each} allocates {_allocation(best)}."
-    return (
-        f"The most is allocated with {_tied(results, best, _allocated_cards)}: {_allocation(best)}, "
-        f"against {_allocation(other)} with {other['name']}."
-    )
+    if other is not None:
+        against = f"{_allocation(other)} with {other['name']}"
+        return f"The most is allocated with {_names(best)}: {_allocation(best[0])}, against {against}."
+    if len({result["cards"] for result in best}) > 1:
+        return f"Every column allocates {_allocated_cards(best[0]):,.1f} cards."
+    return f"{'Every column' if len(best) > 1 else 'The replay'} allocates {_allocation(best[0])}."
 
 
-def _best_and_other(results: list[Json], merit: Callable[[Json], float]) -> tuple[Json, Json]:
-    """Pick the best column, and one to hold it against: the first, or else the best of those that are worse.
-
-    If none is worse, both are the same.
-    """
-    best = max(results, key=merit)
-    worse = [result for result in results if merit(result) < merit(best)]
-    return best, results[0] if best is not results[0] else max(worse, key=merit, default=best)
+def _best_and_other(results: list[Json], merit: Callable[[Json], float]) -> tuple[list[Json], Json | None]:
+    """Pick the best columns, and a worse one to hold them against: the first, or else the next best."""
+    most = max(map(merit, results))
+    best = [result for result in results if merit(result) == most]
+    worse = [result for result in results if merit(result) < most]
+    return best, results[0] if results[0] in worse else max(worse, key=merit, default=None)
 
 
-def _tied(results: list[Json], best: Json, figure: Callable[[Json], float]) -> str:
-    return _names([result["name"] for result in results if figure(result) == figure(best)])
-
-
-def _names(names: list[str]) -> str:
-    return " or ".join(names)
+def _names(results: list[Json]) -> str:
+    return " or ".join(result["name"] for result in results)
 
 
 def _for_each(results: list[Json], describe: Callable[[Json], str]) -> list[str]:
     """Say something of each column, and only once for those of which the same is true."""
-    names: dict[str, list[str]] = defaultdict(list)
+    columns: dict[str, list[Json]] = defaultdict(list)
     for result in results:
-        names[describe(result)].append(result["name"])
-    if len(names) == 1:
-        return [f"{text[0].upper()}{text[1:]}." for text in names]
-    return [f"With {_names(columns)}, {text}." for text, columns in names.items()]
+        columns[describe(result)].append(result)
+    if len(columns) == 1:
+        return [f"{text[0].upper()}{text[1:]}." for text in columns]
+    return [f"With {_names(alike)}, {text}." for text, alike in columns.items()]
 
 
 def _never_started(result: Json) -> str:
@@ -84,7 +75,7 @@ def _never_started(result: Json) -> str:
     parts = [f"{counts[name]:,} in {'no queue' if name == '(none)' else name}" for name in largest]
     if rest := total - sum(counts[name] for name in largest):
         parts.append(f"{rest:,} in other queues")
-    return f"{_number_of(total, 'pod')} never start{'s' * (total == 1)} ({', '.join(parts)})"
+    return f"{number_of(total, 'pod')} never start{'s' * (total == 1)} ({', '.join(parts)})"
 
 
 def _refused(result: Json) -> str:
@@ -92,7 +83,7 @@ def _refused(result: Json) -> str:
     if not refused:
         return "every pod finds a place"
     count = f"{refused:,.1f}".removesuffix(".0")  # It is a mean if there are several seeds.
-    return f"{count} of {_number_of(refused + result['placed'], 'pod')} find{'s' * (refused == 1)} no place"
+    return f"{count} of {number_of(refused + result['placed'], 'pod')} find{'s' * (refused == 1)} no place"
 
 
 def _allocated_cards(result: Json) -> float:
@@ -100,11 +91,11 @@ def _allocated_cards(result: Json) -> float:
 
 
 def _allocation(result: Json) -> str:
-    cards = _number_of(result["cards"], "card")
+    cards = number_of(result["cards"], "card")
     return f"{_allocated_cards(result):,.1f} of {cards} ({result['allocatedPercent']:.1f}%)"
 
 
-def _number_of(count: float, noun: str) -> str:
+def number_of(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'s' * (count != 1)}"
 
 

@@ -168,6 +168,8 @@ def read_recording(path: Path, text: str, *, with_pods: bool = True) -> Trace:
         if not isinstance(content, dict):
             raise TraceError(f"{where}: each line must be a JSON object")
         reader.take(content, where)
+    if not reader.version:
+        raise TraceError(f"{path}: the file is empty")
     return reader.finish() if with_pods else reader.trace
 
 

@@ -40,7 +40,7 @@ section { border-left: 4px solid #0072b2; padding-left: 1rem; font-size: 1.15rem
 section p { color: inherit; margin: .5rem 0; }
 caption { text-align: left; font-weight: 600; }
 th, td { padding: .25rem .75rem; text-align: right; border-bottom: 1px solid #ddd; }
-th:first-child, td:first-child { text-align: left; padding-left: 0; }
+th:first-child, td:first-child { text-align: left; padding-left: 0; white-space: pre; }
 """
 
 

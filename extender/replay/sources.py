@@ -34,7 +34,7 @@ class Sources:
             self._trace = generate(self._vendor)
         elif _is_description(pods, text := read_text(pods)):
             raise TraceError(f"{pods}: this describes nodes and has no pods; give it to --nodes")
-        elif _is_recording(text):
+        elif _is_recording(pods, text):
             self._trace = read_recording(pods, text)
         else:
             self._trace = alibaba.read_pods(pods, text, self._vendor, timed=timed)
@@ -58,20 +58,20 @@ class Sources:
         text = read_text(path)
         if _is_description(path, text):
             return _read_description(path)
-        if _is_recording(text):
+        if _is_recording(path, text):
             return read_recording(path, text, with_pods=False)
         return alibaba.read_nodes(path, text, self._vendor)
 
 
-def _is_recording(text: str) -> bool:
-    return text.lstrip().startswith("{")
+def _is_recording(path: Path, text: str) -> bool:
+    return text.lstrip().startswith("{") or path.suffix.lower() == ".jsonl"
 
 
 def _is_description(path: Path, text: str) -> bool:
     suffix = path.suffix.lower()
     if suffix != ".csv" and _NODES_KEY.search(text, endpos=MAX_FILE_BYTES):
         return True
-    return suffix in (".yaml", ".yml") and not _is_recording(text)
+    return suffix in (".yaml", ".yml") and not _is_recording(path, text)
 
 
 def _read_description(path: Path) -> Trace:

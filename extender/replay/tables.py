@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from extender.replay.causes import CAUSES
+from extender.replay.conclusion import number_of
 from extender.replay.scenario import SIZES
 from extender.values.objects import Json
 
@@ -16,9 +17,9 @@ class Table(NamedTuple):
 
 
 def headline(summary: Json) -> str:
-    cluster = f"{summary['tracePods']:,} pods in the trace"
+    cluster = f"{number_of(summary['tracePods'], 'pod')} in the trace"
     if not _has_node_lists(summary):
-        cluster = f"{summary['nodes']:,} nodes, {summary['cards']:,} cards, {cluster}"
+        cluster = f"{number_of(summary['nodes'], 'node')}, {number_of(summary['cards'], 'card')}, {cluster}"
     if summary["mode"] != "load":
         return f"{cluster}; {'offered in file order' if summary['mode'] == 'fill' else 'replayed over time'}."
     seeds = summary["seeds"]
@@ -77,7 +78,7 @@ def models(summary: Json) -> Table:
         for key, label in figures.items():
             values = [result["byModel"].get(model, {}).get(key) for result in results]
             cells = ["-" if value is None else _count(value) for value in values]
-            rows.append([f"{model}: {label}" if key == "cards" else f"\u2003{label}", *cells])
+            rows.append([f"{model}: {label}" if key == "cards" else f"  {label}", *cells])
     return Table("By card model", ["", *_names(summary)], rows)
 
 
@@ -135,7 +136,7 @@ def _waits(result: Json) -> Table:
 
 def _mean_wait(queue: Json) -> str:
     mean = f"{queue['waitSeconds']['mean']:,.0f}" if queue["waitSeconds"] else "-"
-    return f"({queue['neverStarted']:,} never) {mean}" if queue["neverStarted"] else mean
+    return f"{mean} ({queue['neverStarted']:,} never)" if queue["neverStarted"] else mean
 
 
 def _has_node_lists(summary: Json) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 import yaml
 
 from tests.queueing.objects import CORES, MEMORY
@@ -114,18 +113,15 @@ def test_added_nodes_that_get_no_pod_are_warned_of(folder):
     assert "no pod runs on the new nodes" in warnings(*folder.csv(NODES, PODS), "--add-nodes", tainted)
 
 
-@pytest.mark.parametrize(
-    ("flag", "text", "message"),
-    [
-        ("--add-nodes", "nodes: [{name: old}]", "the node old is already at"),
-        ("--add-nodes", "nodes: [{name: n, replica: 4}]", "nodes.0.replica: unknown key"),
-        ("--add-nodes", "nodes: [{name: n, kind: dra}]", "use the kind hami"),
-        ("--nodes", "node: []", "node: unknown key"),
-        ("--pods", MORE, "--pods takes one file"),
-    ],
-)
-def test_a_mistake_is_named(folder, flag, text, message):
-    assert message in failure(*folder.csv(NODES, PODS), flag, folder.write("more.yaml", text))
+def test_a_mistake_in_further_files_is_named(folder):
+    def refusal(flag, text):
+        return failure(*folder.csv(NODES, PODS), flag, folder.write("more.yaml", text))
+
+    assert "the node old is already at" in refusal("--add-nodes", "nodes: [{name: old}]")
+    assert "nodes.0.replica: unknown key" in refusal("--add-nodes", "nodes: [{name: n, replica: 4}]")
+    assert "use the kind hami" in refusal("--add-nodes", "nodes: [{name: n, kind: dra}]")
+    assert "node: unknown key" in refusal("--nodes", "node: []")
+    assert "--pods takes one file" in refusal("--pods", MORE)
 
 
 def test_no_name_becomes_a_formula_in_a_spreadsheet(folder):
