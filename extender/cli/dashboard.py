@@ -32,9 +32,11 @@ def dashboard(
     from extender.dashboard.snapshots import snapshots_of
     from extender.inspection.explain import explain
     from extender.inspection.sources import watching
+    from extender.server.gc_tuning import keep_pauses_short
     from extender.server.listeners import StartError, listening, parse_address
 
     async def serve(client: Client) -> None:
+        keep_pauses_short()  # Otherwise each rebuild makes the collector walk the whole cluster.
         settings = await settings_of(client, ConfigPaths(config, hami_config, kueue_config))
         async with (
             watching(client, settings, namespace or current_namespace(kubeconfig)) as source,

@@ -21,7 +21,7 @@ from extender.values.steps import Steps
 _LEAST_REST_SECONDS = 2.0
 _REST_PER_CPU_SECOND = 3  # On a large cluster, rebuilding takes at most a quarter of a core.
 _WAIT_SECONDS = 2.0  # A page is then answered from the last snapshot, and the refresh goes on.
-_OVERDUE_SECONDS = 15
+_STALE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Snapshots:
         self._source = source
         self._filters = filters
         self._failure = ""  # of the last refresh
-        self._confirmed_at = self._began_at = self._rest_ends = time.monotonic()
+        self._confirmed_at = self._rest_ends = time.monotonic()
         self._refreshing: asyncio.Task[None] | None = None  # A task, so that no page cancels it by leaving.
 
     @property
@@ -52,14 +52,14 @@ class Snapshots:
 
     @property
     def why_stale(self) -> str:
-        is_under_way = self._refreshing is not None and not self._refreshing.done()
-        is_overdue = is_under_way and time.monotonic() - self._began_at > _OVERDUE_SECONDS
-        return self._failure or (f"there is no answer after {_OVERDUE_SECONDS} s" if is_overdue else "")
+        """A sentence for the page, or nothing if the snapshot is current."""
+        if self._failure:
+            return f"The cluster cannot be read: {self._failure}."
+        return "The latest news of the cluster is still to come." if self.age_seconds > _STALE_SECONDS else ""
 
     async def refresh(self) -> None:
         """Bring the snapshot up to date, unless that was tried a moment ago. A failure keeps the old one."""
         if self._refreshing is None or (self._refreshing.done() and time.monotonic() >= self._rest_ends):
-            self._began_at = time.monotonic()
             self._refreshing = asyncio.create_task(self._rebuild_if_changed(), name="refresh")
         for finished in (await asyncio.wait([self._refreshing], timeout=_WAIT_SECONDS))[0]:
             finished.result()  # A fault of ours fails the request, and is logged.
@@ -70,11 +70,11 @@ class Snapshots:
             await asyncio.wait([self._refreshing])
 
     async def _rebuild_if_changed(self) -> None:
-        cpu_before = time.process_time()
+        began, cpu_before = time.monotonic(), time.process_time()
         try:
             if self._source.revision != self.latest.revision:
                 self.latest = await _take_snapshot(self._source, self._filters)
-            self._failure, self._confirmed_at = "", self._began_at
+            self._failure, self._confirmed_at = "", began
         except (ApiError, QuestionError) as error:
             self._failure = str(error)
         finally:

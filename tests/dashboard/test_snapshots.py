@@ -112,7 +112,7 @@ async def test_only_a_change_is_rebuilt_and_a_failure_keeps_the_last_snapshot():
         assert source.calls == 1
         source.revision, source.error = 1, UncertainError(0, "no answer")
         await snapshots.refresh()
-        assert (snapshots.why_stale, list(snapshots.latest.nodes)) == ("no answer", ["n0"])
+        assert ("no answer" in snapshots.why_stale, list(snapshots.latest.nodes)) == (True, ["n0"])
         source.error = None
         await snapshots.refresh()
         assert (snapshots.why_stale, list(snapshots.latest.nodes)) == ("", ["n1"])
@@ -121,11 +121,11 @@ async def test_only_a_change_is_rebuilt_and_a_failure_keeps_the_last_snapshot():
 @pytest.mark.usefixtures("without_rests")
 async def test_a_source_that_hangs_makes_the_snapshot_stale_and_holds_up_no_page(monkeypatch):
     monkeypatch.setattr(module, "_WAIT_SECONDS", 0.02)
-    monkeypatch.setattr(module, "_OVERDUE_SECONDS", 0.01)
+    monkeypatch.setattr(module, "_STALE_SECONDS", 0.01)
     source = CountingSource()
     async with snapshots_of(source, Filters()) as snapshots:
         source.revision = 1
         source.may_answer.clear()
         await snapshots.refresh()
         await snapshots.refresh()
-        assert (source.calls, "no answer after" in snapshots.why_stale) == (2, True)
+        assert (source.calls, "still to come" in snapshots.why_stale) == (2, True)

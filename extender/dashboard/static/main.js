@@ -76,7 +76,7 @@ async function poll() {
   } else {
     redraw(); // for the times waited
   }
-  if (answer.whyStale) showConnection("Stale", `The cluster cannot be read: ${answer.whyStale}.`);
+  if (answer.whyStale) showConnection("Stale", answer.whyStale);
   else showConnection("Live", "");
   panel.refresh();
   if (!overview.waiting.some((work) => work.id === explained?.id)) explained = null;
