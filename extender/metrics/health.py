@@ -76,7 +76,8 @@ class CardHealth:
         leading: Callable[[], bool],
         clock: Callable[[], float],
     ) -> None:
-        self._cluster = cluster
+        self._ledger = cluster.engine.ledger
+        self._withheld = cluster.nodes.withheld
         self._users = users
         self._recorder = recorder
         self._leading = leading
@@ -93,7 +94,7 @@ class CardHealth:
         for name in list(self._changed):
             is_news = self._changed.pop(name) and self._leading()
             before, after = self._nodes.pop(name, None), None
-            if (status := self._statuses.get(name)) is not None and name not in self._cluster.nodes.withheld:
+            if (status := self._statuses.get(name)) is not None and name not in self._withheld:
                 if before is None or before.status.uid != status.uid:
                     before = _Health(status)
                 after = self._nodes[name] = self._review(name, status, before)
@@ -143,7 +144,7 @@ class CardHealth:
         self._changed.setdefault(node, self._leading())
 
     def _review(self, name: str, status: _NodeStatus, before: _Health) -> _Health:
-        node = self._cluster.engine.ledger.node(name)
+        node = self._ledger.node(name)
         cards = node.cards if node else ()
         pods_by_card: dict[str, dict[Key, str]] = {}
         for pod in self._users.on(name):
