@@ -11,6 +11,8 @@ demo: $(INSTALLED)
 
 # The control plane collects its garbage less often, which trades memory for a good part of its CPU.
 test: export GOGC ?= 400
+# Its programs share the cores, so each spends less on waking its own threads if it has only one.
+test: export GOMAXPROCS ?= 1
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q extender
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(or $(ARGS),--cov)

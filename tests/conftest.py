@@ -43,6 +43,7 @@ Names are in `.namespace` unless the kind is cluster-scoped. Failures raise `ext
   lock(node, pod)  bind(pod, node, "GPU-a-0,NVIDIA,3000,30:;", lock=True, extra={...})   # by hand, as HAMi
       would. `extra` has the further annotations that MIG 2.10, Ascend and Cambricon need.
   kubeconfig   kubeconfig_for("account", namespace=None) -> Path   # creates the ServiceAccount if need be
+  type_errors(policies) -> what Kubernetes' type check finds in these admission policies, by name
   acting_as(kubeconfig) -> the same API under that identity (ours is in system:masters)
   proxy() -> .kubeconfig, .pause() (bytes wait), .cut() (connections drop and are refused), .resume()
   control_plane.api_server / .scheduler / .controller_manager: .stop() .start() .restart()
@@ -72,7 +73,9 @@ from before our time). On nodes: ALLOCATE_SECONDS, and PAUSED (pods stay Pending
 For Helm, call `extender.sandbox.binaries.helm_binary()`.
 """
 
+import gc
 from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, contextmanager
 
 import coverage
 import hypothesis
@@ -111,9 +114,14 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items[:] = in_order_of_setups(items)
 
 
-@pytest.fixture
-def untraced() -> Iterator[None]:
-    """Pause the measuring of coverage, which makes heavy work in the core two or three times as slow.
+def pytest_collection_finish() -> None:
+    """Spare the garbage collector the modules and the tests, which all live to the end."""
+    gc.freeze()
+
+
+@contextmanager
+def _without_coverage() -> Iterator[None]:
+    """Pause the measuring of coverage. A thread that starts meanwhile is never measured.
 
     pytest-cov's own `no_cover` pauses only one of the two measurements that it starts in each worker.
     """
@@ -121,14 +129,25 @@ def untraced() -> Iterator[None]:
     while (measurement := coverage.Coverage.current()) is not None:
         measurement.stop()
         paused.append(measurement)
-    yield
-    for measurement in reversed(paused):
-        measurement.start()
+    try:
+        yield
+    finally:
+        for measurement in reversed(paused):
+            measurement.start()
+
+
+@pytest.fixture
+def untraced() -> Iterator[None]:
+    """Leave a test out of the coverage, since measuring makes heavy work two or three times as slow."""
+    with _without_coverage():
+        yield
 
 
 @pytest.fixture(scope="session")
 def stage() -> Iterator[Stage]:
-    with open_sandbox() as sandbox:
+    with ExitStack() as exits:
+        with _without_coverage():  # of the threads of the client and the kubelets
+            sandbox = exits.enter_context(open_sandbox())
         yield Stage(sandbox)
 
 
@@ -140,7 +159,9 @@ def api(stage: Stage) -> Iterator[Api]:
 
 @pytest.fixture
 def cluster(stage: Stage, request: pytest.FixtureRequest) -> Iterator[Cluster]:
-    with stage.with_extender(**extender_options(request.node)) as running:
+    with ExitStack() as exits:
+        with _without_coverage():
+            running = exits.enter_context(stage.with_extender(**extender_options(request.node)))
         yield running
 
 

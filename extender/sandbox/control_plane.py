@@ -18,7 +18,8 @@ from extender.sandbox.probes import answers
 from extender.sandbox.processes import HOST, Process, Workspace
 from extender.values.objects import Json, Key
 
-# No node-lifecycle: simulated nodes send no heartbeat.
+# No node-lifecycle: simulated nodes send no heartbeat. No validatingadmissionpolicy-status: it only reports,
+# and takes seconds of CPU for each installation of our policies.
 _CONTROLLERS = (
     "clusterrole-aggregation",
     "cronjob",
@@ -36,7 +37,6 @@ _CONTROLLERS = (
     "serviceaccount",
     "statefulset",
     "ttl-after-finished",
-    "validatingadmissionpolicy-status",
 )
 _QPS = 1000
 # Minor versions of Kubernetes.
@@ -91,10 +91,12 @@ class ControlPlane:
         self._scheduler_config: Json | None = None
         self.scheduler: Server | None = None
 
-        self.etcd, etcd_url = self._etcd()
+        self.etcd_port = workspace.free_port()
+        etcd_url = f"http://{HOST}:{self.etcd_port}"
+        self.etcd = self._etcd(etcd_url)
         self.api_server = self._api_server(etcd_url)
         self.kubeconfig = self.write_kubeconfig("admin")
-        self.controller_manager = self._controller_manager()
+        self.controller_manager = self.controller_manager_of(_CONTROLLERS)
         self.etcd.spawn()
         self.api_server.process.spawn()
         self.api = BlockingClient(self.kubeconfig)
@@ -204,8 +206,8 @@ class ControlPlane:
         ]
         return Server(self.workspace.process(program, command), port, self.tls, path)
 
-    def _etcd(self) -> tuple[Process, str]:
-        url, peer_url = (f"http://{HOST}:{self.workspace.free_port()}" for _ in range(2))
+    def _etcd(self, url: str) -> Process:
+        peer_url = f"http://{HOST}:{self.workspace.free_port()}"
         command = [
             self.bin_dir / "etcd",
             f"--data-dir={self.workspace.folder / 'etcd'}",
@@ -216,7 +218,7 @@ class ControlPlane:
             f"--initial-cluster=default={peer_url}",
             "--unsafe-no-fsync",
         ]
-        return self.workspace.process("etcd", command), url
+        return self.workspace.process("etcd", command)
 
     def _api_server(self, etcd_url: str) -> Server:
         flags = [
@@ -239,11 +241,12 @@ class ControlPlane:
         ]
         return self._server("kube-apiserver", self.workspace.free_port(), flags)
 
-    def _controller_manager(self) -> Server:
+    def controller_manager_of(self, controllers: Sequence[str]) -> Server:
+        """Prepare a kube-controller-manager that runs these controllers. It is not started yet."""
         token = self._identities.tokens[CONTROLLER_MANAGER]
         flags = [
             f"--kubeconfig={self.write_kubeconfig('controller-manager', token=token)}",
-            f"--controllers={','.join(f'{name}-controller' for name in _CONTROLLERS)}",
+            f"--controllers={','.join(f'{name}-controller' for name in controllers)}",
             # As in a real cluster, so that webhooks and policies see each controller's own name.
             "--use-service-account-credentials",
             "--leader-elect=false",

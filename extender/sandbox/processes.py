@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from extender.sandbox.errors import SandboxError
 
@@ -19,6 +20,25 @@ HOST = "127.0.0.1"
 _JANITOR = 'read -r _; kill -s KILL -- "-$1" 2>/dev/null; sleep 0.3; rm -rf -- "$2"'
 
 
+class Child(Protocol):
+    """What is used of a `subprocess.Popen`."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+    def send_signal(self, number: signal.Signals, /) -> None: ...
+
+
+def _start_program(command: Sequence[str], log_file: Path, group: int) -> Child:
+    with log_file.open("ab") as log:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=group
+        )
+
+
 class Process:
     """A child that can be stopped and started again. Its output is appended to `log_file`."""
 
@@ -26,8 +46,9 @@ class Process:
         self.command = command
         self.log_file = log_file
         self.paused = False
+        self.launch: Callable[[Sequence[str], Path, int], Child] = _start_program
         self._group = group
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         log_file.touch()
 
     @property
@@ -44,14 +65,7 @@ class Process:
         if self.running:
             raise SandboxError(f"{self.log_file.stem} is running already")
         self.paused = False
-        with self.log_file.open("ab") as log:
-            self._child = subprocess.Popen(
-                [str(word) for word in self.command],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=self._group,
-            )
+        self._child = self.launch([str(word) for word in self.command], self.log_file, self._group)
 
     def wait_until(self, ready: Callable[[], object], timeout: float = 90) -> None:
         deadline = time.monotonic() + timeout
@@ -78,16 +92,16 @@ class Process:
         """Ask it to end, kill it if it will not, and return its exit code."""
         if self._child is None:
             return None
-        self._child.terminate()
+        self._child.send_signal(signal.SIGTERM)
         self.resume()
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(timeout)
         self.kill()
-        return self._child.returncode
+        return self._child.poll()
 
     def kill(self) -> None:
         if self._child is not None:
-            self._child.kill()
+            self._child.send_signal(signal.SIGKILL)
             self._child.wait()
 
     def pause(self) -> None:

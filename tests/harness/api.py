@@ -5,6 +5,7 @@ import itertools
 import subprocess
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -129,6 +130,21 @@ class Api:
         scheduler = self.control_plane.add_scheduler(config, **options)
         self._exits.callback(scheduler.stop)
         return scheduler
+
+    def type_errors(self, policies: list[Json]) -> dict[str, Json]:
+        """Have Kubernetes type-check the admission policies, and return its warnings about these, by name."""
+        checker = self.control_plane.controller_manager_of(["validatingadmissionpolicy-status"])
+        self._exits.callback(checker.stop)
+        checker.process.spawn()
+
+        def checked(policy: Json) -> Json:
+            current = self.get(policy)
+            assert current["status"]["observedGeneration"] == current["metadata"]["generation"]
+            return current["status"]
+
+        assert policies
+        statuses = {key_of(each).name: until(partial(checked, each), 60) for each in policies}
+        return {name: status["typeChecking"] for name, status in statuses.items() if status["typeChecking"]}
 
     def closing_afterwards(self, manager: Any) -> Any:
         """Enter a context manager until the test ends."""

@@ -1,122 +1,127 @@
-"""Emptying the cluster between tests, without waiting for controllers or finalizers."""
+"""Emptying the cluster between tests, without waiting for controllers or finalizers.
+
+Objects are deleted in etcd. One call there lists every kind, and a deletion passes no webhook or policy,
+so this takes a fraction of what it would through the API server. Watches report the deletions as usual.
+"""
 
 import time
-from contextlib import suppress
+from base64 import b64decode, b64encode
+from contextlib import closing
+from http.client import HTTPConnection
+from typing import NamedTuple
+
+import orjson
 
 from extender.kube import resources as r
-from extender.kube.client import Client
-from extender.kube.errors import ApiError, NotFoundError
-from extender.kube.resources import Resource
-from extender.sandbox.blocking import BlockingClient
-from extender.values.objects import Json, Key, key_of, labels_of
+from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.processes import HOST
+from extender.values.objects import Json, Key
 from tests.harness.waiting import until
 
-_RBAC = "rbac.authorization.k8s.io/v1"
-
+_ROOT = "/registry/"
 _SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
-# Owners come before what they own.
+_BUILT_IN_GROUPS = ("apiextensions.k8s.io", "apiregistration.k8s.io")  # Other groups in keys are CRDs'.
+_CUSTOM = "custom"
+# The kinds of which tests leave nothing, as etcd names them. Of other kinds, Kubernetes and the extender keep
+# their own outside the tests' namespaces. Nothing can be created in a namespace that is gone, and owners go
+# before what they own, so controllers do not refill the cluster.
 _SWEPT = (
-    Resource("batch/v1", "CronJob", "cronjobs"),
-    r.JOBS,
-    r.DEPLOYMENTS,
-    r.STATEFUL_SETS,
-    Resource("apps/v1", "DaemonSet", "daemonsets"),
-    Resource("apps/v1", "ReplicaSet", "replicasets"),
-    r.PODS,
-    r.POD_TEMPLATES,
-    r.RESOURCE_CLAIMS,
-    Resource(r.RESOURCE_CLAIMS.api_version, "ResourceClaimTemplate", "resourceclaimtemplates"),
-    r.RESOURCE_SLICES,
-    r.DEVICE_CLASSES,
-    r.DISRUPTION_BUDGETS,
-    r.LIMIT_RANGES,
-    r.RESOURCE_QUOTAS,
-    r.PRIORITY_CLASSES,
-    r.RUNTIME_CLASSES,
-    r.LEASES,
-    r.NODES,
+    *("namespaces", _CUSTOM, "cronjobs", "jobs", "deployments", "statefulsets", "daemonsets", "replicasets"),
+    *("pods", "podtemplates", "resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses"),
+    *("poddisruptionbudgets", "limitranges", "resourcequotas", "priorityclasses", "runtimeclasses"),
+    *("leases", "minions"),
 )
-# Kubernetes and the extender keep their own in the system namespaces.
-_SWEPT_IN_TEST_NAMESPACES = (
-    r.CONFIG_MAPS,
-    r.SECRETS,
-    r.SERVICE_ACCOUNTS,
-    Resource("v1", "Service", "services"),
-    Resource(_RBAC, "Role", "roles"),
-    Resource(_RBAC, "RoleBinding", "rolebindings"),
-)
+_ADMISSION = (r.MUTATING_WEBHOOKS, r.VALIDATING_WEBHOOKS, r.POLICY_BINDINGS, r.POLICIES)
 
 
-def remove_admission(api: BlockingClient) -> None:
+class _Stored(NamedTuple):
+    """An object, as far as its key in etcd describes it."""
+
+    path: str
+    kind: str
+    namespace: str
+    name: str
+
+    def is_left_over(self) -> bool:
+        if self.kind == "namespaces":
+            return self.name not in _SYSTEM_NAMESPACES
+        if self.kind == "priorityclasses":
+            return not self.name.startswith("system-")
+        if (self.kind, self.namespace) == ("leases", "kube-system"):
+            return not self.name.startswith("apiserver-")
+        return self.kind in _SWEPT or self.namespace not in ("", *_SYSTEM_NAMESPACES)
+
+    def turn(self) -> int:
+        return _SWEPT.index(self.kind) if self.kind in _SWEPT else len(_SWEPT)
+
+
+class _Etcd:
+    """A client of etcd's JSON gateway."""
+
+    def __init__(self, plane: ControlPlane) -> None:
+        self._connection = HTTPConnection(HOST, plane.etcd_port, timeout=60)
+
+    def objects(self) -> list[_Stored]:
+        found = self._call("range", {**_all_under(_ROOT), "keys_only": True})
+        return [_read_key(b64decode(each["key"]).decode()) for each in found["kvs"]]
+
+    def delete(self, path: str) -> None:
+        self._call("deleterange", {"key": _encoded(path)})
+
+    def delete_events(self) -> None:
+        """Delete them in one revision. Other kinds are watched, and need a revision for each change."""
+        self._call("deleterange", _all_under(f"{_ROOT}events/"))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _call(self, verb: str, body: Json) -> Json:
+        self._connection.request("POST", f"/v3/kv/{verb}", orjson.dumps(body))
+        response = self._connection.getresponse()
+        content = response.read()
+        assert response.status == 200, content
+        return orjson.loads(content)
+
+
+def sweep(plane: ControlPlane) -> None:
+    def is_empty() -> bool:
+        etcd.delete_events()
+        left = sorted(filter(_Stored.is_left_over, etcd.objects()), key=_Stored.turn)
+        for each in left:
+            etcd.delete(each.path)
+        assert not left, f"cannot clean up {[each.path for each in left]}"
+        return True
+
+    with closing(_Etcd(plane)) as etcd:
+        until(is_empty, 60)
+
+
+def remove_admission(plane: ControlPlane) -> None:
     """Remove every webhook and admission policy, and turn the conversion webhooks of CRDs off."""
-    kinds = (r.MUTATING_WEBHOOKS, r.VALIDATING_WEBHOOKS, r.POLICY_BINDINGS, r.POLICIES)
-    found = _list(api, kinds)
-    api.run_all(api.client.delete(resource, key_of(obj)) for resource, obj in found)
+    api = plane.api
+    with closing(_Etcd(plane)) as etcd:
+        stored = etcd.objects()
+    found = [(kind, each.name) for kind in _ADMISSION for each in stored if each.kind == kind.plural]
+    api.run_all(api.client.delete(kind, Key("", name)) for kind, name in found)
     for crd in api.items(r.CRDS):
         if crd["spec"]["conversion"]["strategy"] != "None":
             patch = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
-            api.run(api.client.patch(r.CRDS, key_of(crd), patch))
-    if any(resource == r.POLICIES for resource, _ in found):
+            api.run(api.client.patch(r.CRDS, Key("", crd["metadata"]["name"]), patch))
+    if any(kind == r.POLICIES for kind, _ in found):
         time.sleep(1.1)  # The API server recompiles its policies once a second, and gives no sign of it.
 
 
-def sweep(api: BlockingClient) -> None:
-    client = api.client
-    namespaces = [obj for obj in api.items(r.NAMESPACES) if key_of(obj).name not in _SYSTEM_NAMESPACES]
-    # Nothing can be created in a terminating namespace, so controllers cannot refill it.
-    api.run_all(client.delete(r.NAMESPACES, key_of(obj)) for obj in namespaces)
-    kinds = [*map(_stored_version, api.items(r.CRDS)), *_SWEPT, *_SWEPT_IN_TEST_NAMESPACES]
-
-    def is_empty() -> bool:
-        found = [(resource, obj) for resource, obj in _list(api, kinds) if not _is_kept(resource, obj)]
-        errors = api.run_all(_remove(client, resource, obj) for resource, obj in found)
-        left = [f"{resource.kind} {key_of(obj)}" for resource, obj in found]
-        assert not left, f"cannot clean up {left}: {set(filter(None, errors))}"
-        return True
-
-    until(is_empty, 60)
-    with_events = {key_of(event).namespace for event in api.items(r.EVENTS)}
-    api.run_all(client.call("DELETE", r.EVENTS.path(Key(name, "")), timeout=60) for name in with_events)
-    api.run_all(_finalize(client, key_of(obj)) for obj in namespaces)
+def _read_key(path: str) -> _Stored:
+    """Read a key such as /registry/pods/NAMESPACE/NAME. Some kinds have an API group before their name."""
+    kind, *rest = path.removeprefix(_ROOT).split("/")
+    if "." in kind:
+        kind, rest = rest[0] if kind in _BUILT_IN_GROUPS else _CUSTOM, rest[1:]
+    return _Stored(path, kind, rest[-2] if len(rest) > 1 else "", rest[-1] if rest else "")
 
 
-def _list(api: BlockingClient, kinds: list[Resource] | tuple[Resource, ...]) -> list[tuple[Resource, Json]]:
-    lists = api.run_all(_items_if_served(api.client, resource) for resource in kinds)
-    return [(resource, obj) for resource, found in zip(kinds, lists, strict=True) for obj in found]
+def _all_under(folder: str) -> Json:
+    return {"key": _encoded(folder), "range_end": _encoded(folder[:-1] + "0")}  # "0" follows "/".
 
 
-async def _items_if_served(client: Client, resource: Resource) -> list[Json]:
-    with suppress(NotFoundError):  # Kubernetes before 1.34 lacks DRA's kinds.
-        return await client.items(resource)
-    return []
-
-
-def _stored_version(crd: Json) -> Resource:
-    spec = crd["spec"]
-    version = next(version["name"] for version in spec["versions"] if version["storage"])
-    return Resource(f"{spec['group']}/{version}", spec["names"]["kind"], spec["names"]["plural"])
-
-
-def _is_kept(resource: Resource, obj: Json) -> bool:
-    if resource in _SWEPT_IN_TEST_NAMESPACES:
-        return key_of(obj).namespace in _SYSTEM_NAMESPACES
-    if resource == r.PRIORITY_CLASSES:
-        return key_of(obj).name.startswith("system-")
-    return "apiserver.kubernetes.io/identity" in labels_of(obj)
-
-
-async def _remove(client: Client, resource: Resource, obj: Json) -> str:
-    try:
-        await client.delete(resource, key_of(obj), gracePeriodSeconds=0, propagationPolicy="Background")
-        if obj["metadata"].get("finalizers"):
-            await client.patch(resource, key_of(obj), {"metadata": {"finalizers": None}})
-    except ApiError as error:
-        return str(error)
-    return ""
-
-
-async def _finalize(client: Client, key: Key) -> None:
-    with suppress(NotFoundError):
-        namespace = await client.get(r.NAMESPACES, key)
-        del namespace["metadata"]["resourceVersion"]
-        await client.replace(r.NAMESPACES, {**namespace, "spec": {"finalizers": []}}, "finalize")
+def _encoded(text: str) -> str:
+    return b64encode(text.encode()).decode()

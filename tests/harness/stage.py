@@ -1,7 +1,7 @@
 """Sets the shared sandbox up for one test, checks it afterwards, and clears it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from extender.values.objects import Json, key_of
 from tests.harness.api import Api, describe_pod
 from tests.harness.cleanup import remove_admission, sweep
 from tests.harness.extender import ExtenderUnderTest
+from tests.harness.forking import ForkedCommand
 
 ConfigSource = Json | str | Path | None
 
@@ -29,6 +30,12 @@ def extender_options(test: pytest.Item) -> Json:
     return options
 
 
+def _forked_extender(plane: ControlPlane, config: Sequence[str] = ()) -> ExtenderUnderTest:
+    extender = ExtenderUnderTest(plane, config)
+    extender.process.launch = ForkedCommand
+    return extender
+
+
 class Cluster(Api):
     def __init__(self, sandbox: Sandbox, exits: ExitStack, extender: ExtenderUnderTest) -> None:
         super().__init__(sandbox, exits)
@@ -36,7 +43,7 @@ class Cluster(Api):
         self.extenders = [extender]
 
     def add_extender(self) -> ExtenderUnderTest:
-        other = ExtenderUnderTest(self.control_plane, self.extender.config)
+        other = _forked_extender(self.control_plane, self.extender.config)
         self._exits.callback(other.kill)
         self.extenders.append(other)
         return other
@@ -46,7 +53,7 @@ class Stage:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._plane = sandbox.control_plane
-        self._extender = ExtenderUnderTest(self._plane)
+        self._extender = _forked_extender(self._plane)
         self._manifests: dict[tuple[str, ...], tuple[list[Json], Json]] = {}
         self._installed = False
         self._api_server_pid = self._plane.api_server.process.pid
@@ -67,7 +74,7 @@ class Stage:
         finally:
             self._revive()
             self._uninstall()
-            sweep(self._plane.api)
+            sweep(self._plane)
 
     @contextmanager
     def with_extender(
@@ -86,6 +93,7 @@ class Stage:
             )
         )
         self._sandbox.agent.rejections.clear()
+        needs_restart = False
         try:
             with ExitStack() as exits:
                 cluster = Cluster(self._sandbox, exits, extender)
@@ -93,12 +101,15 @@ class Stage:
                 self._show_pods()
                 problems = self._audit() if audit else []
                 if extender.customized:
+                    needs_restart = extender.process.running and not extender.process.paused
                     extender.kill()  # Before its proxy goes.
         finally:
             self._revive()
+            if needs_restart:  # That costs far less than installing it again.
+                extender.start()
             if not extender.reusable():
                 self._uninstall()
-            sweep(self._plane.api)
+            sweep(self._plane)
         for each in cluster.extenders:
             log = each.take_log()
             print(f"--- {each.process.log_file.name}\n{log}")  # pytest shows it if the test failed.
@@ -138,7 +149,7 @@ class Stage:
 
     def _uninstall(self) -> None:
         self._extender.kill()
-        remove_admission(self._plane.api)
+        remove_admission(self._plane)
         self._installed = False
 
     def _flag(self, name: str, source: ConfigSource) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from tests.kinds.crds import BUILT_IN, DECLARED_JOBS, crd
 
 @pytest.fixture(scope="module")
 def custom_crds(stage):
-    """Install the CRD of every custom kind. They go again, since each costs every other test a list."""
+    """Install the CRD of every custom kind. They go again, since other tests expect none."""
     crds = [crd(each) for each in (*BUILT_IN, DECLARED_JOBS)]
     stage.plane.apply(crds)
     yield

@@ -8,10 +8,9 @@ from extender.jobs.framework.metadata import mark, reference_to
 from extender.kube.errors import ForbiddenError
 from extender.kube.resources import JOBS, PODS, POLICIES
 from extender.queueing import keys
-from extender.values.objects import key_of
 from extender.values.paths import value_at
 from tests.controllers.jobs import queues as q
-from tests.harness import deployment, job, pod, stateful_set, until
+from tests.harness import deployment, job, pod, stateful_set
 from tests.kinds import crds
 from tests.kinds import objects as o
 from tests.kinds import queues as k
@@ -110,12 +109,7 @@ def test_a_queued_job_stays_in_its_queue_and_within_its_admission(cluster, opera
     for edit in ({"spec": {"parallelism": 3}}, {"metadata": {"ownerReferences": None}}):
         with pytest.raises(ForbiddenError, match="only that job's operator"):
             tenant.patch(JOBS, "j-driver-0", edit)
-
-    def all_are_type_checked():
-        statuses = {key_of(each).name: each["status"]["typeChecking"] for each in cluster.items(POLICIES)}
-        return [{name: status for name, status in statuses.items() if status}]
-
-    assert until(all_are_type_checked) == [{}]
+    assert cluster.type_errors(cluster.items(POLICIES)) == {}
 
 
 def test_a_job_that_could_never_run_is_refused_with_the_cause(cluster):

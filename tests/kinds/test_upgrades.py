@@ -125,7 +125,7 @@ def test_work_that_runs_under_kueue_or_outside_any_queue_runs_on(cluster, operat
     k.add_queue(cluster, gpus=0)
     operate(Kubeflow, KubeRay, LeaderWorkerSets)
     cluster.extender.kill()
-    remove_admission(cluster.control_plane.api)
+    remove_admission(cluster.control_plane)
     cluster.create(without_cards(o.kubeflow_job("MPIJob", "mpi", workers=1)))
     cluster.create(without_cards(o.leader_worker_set("lws", size=2)))
     cluster.create(without_cards(o.ray_cluster("scaling", o.ray_spec(1, enableInTreeAutoscaling=True))))

@@ -86,6 +86,6 @@ def test_a_service_account_has_only_the_rights_it_is_given(api):
 def test_clean_up_gets_past_finalizers(api):
     api.add_node("a", cards=0)
     api.patch(api.create(pod("p")), {"metadata": {"finalizers": ["example.com/never"]}})
-    sweep(api.control_plane.api)
+    sweep(api.control_plane)
     assert api.items(PODS, "") == api.items(NODES) == []
     assert api.find(NAMESPACES, api.namespace) is None

@@ -170,8 +170,7 @@ def test_work_without_cards_or_queues_is_left_alone(cluster):
     for name in ("bare", "placed", "gated", "bound"):
         cluster.running(name)
     running_pods(cluster, "j", 1)
-    for policy in cluster.items(POLICIES, labelSelector="vgpu-extender/guard"):
-        assert not until(lambda policy=policy: cluster.get(policy)["status"])["typeChecking"]
+    assert cluster.type_errors(cluster.items(POLICIES, labelSelector="vgpu-extender/guard")) == {}
 
 
 @pytest.mark.parametrize(("namespace", "name"), [("kube-system", "vgpu-extender"), ("default", "operator")])
@@ -229,8 +228,7 @@ def test_the_further_vendors_keys_are_guarded_on_our_pods_and_left_alone_on_othe
     tenant.create(pod("whole", limits={"amd.com/gpu": 1}, **placed))
     with refused("nodeName"):
         tenant.create(pod("slice", limits={"amd.com/gpu": 1, "amd.com/gpumem": 1000}, **placed))
-    for policy in cluster.items(POLICIES, labelSelector="vgpu-extender/guard"):
-        assert not until(lambda policy=policy: cluster.get(policy)["status"])["typeChecking"]
+    assert cluster.type_errors(cluster.items(POLICIES, labelSelector="vgpu-extender/guard")) == {}
 
 
 FORCED = {

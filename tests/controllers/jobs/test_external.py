@@ -97,5 +97,4 @@ def test_a_tenant_gains_nothing_by_naming_such_an_owner(cluster):
     with pytest.raises(ForbiddenError, match="take a Job into it"):
         tenant.patch(JOBS, "j", {"metadata": {"ownerReferences": [owner]}})
     assert not cluster.items(PODS)
-    policy = until(lambda: cluster.get(POLICIES, "vgpu-extender-guard-external-jobs")["status"])
-    assert not policy["typeChecking"]
+    assert cluster.type_errors([cluster.get(POLICIES, "vgpu-extender-guard-external-jobs")]) == {}
