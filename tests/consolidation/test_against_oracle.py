@@ -53,6 +53,7 @@ def cost(pods, moving):
     return sum(1 + pods[name][1] / CARD_MIB for name in moving)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_the_moves_are_enough_and_no_cheaper_set_would_do():
     seen = Counter()
     for seed in SEEDS:

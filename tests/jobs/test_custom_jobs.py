@@ -74,6 +74,7 @@ def has_quota(cluster):
     return "admission" in cluster.workload.get("status", {}) and not is_true(cluster.workload, "Finished")
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("kind", JOBS)
 def test_a_job_runs_only_as_admitted_and_keeps_its_quota_while_a_pod_runs(kind, seed):

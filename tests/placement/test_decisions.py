@@ -9,6 +9,7 @@ from tests.placement.oracle import Card, Container, Node, Pod
 from tests.placement.world import World
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("first_seed", [0, 30, 60])
 def test_no_card_is_overcommitted_no_room_leaks_and_no_pod_that_fits_is_refused(first_seed):
     seen = Counter()

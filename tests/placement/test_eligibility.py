@@ -1,5 +1,6 @@
 """The index of labels and taints gives the same nodes as checking each node by itself."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,6 +49,7 @@ def allows(rules, node):
     return rules.selects(node.name, node.labels) and rules.untolerated(node.taints) is None
 
 
+@pytest.mark.usefixtures("untraced")
 @given(
     changes=st.lists(NODES | NAMES, min_size=4, max_size=10),
     all_rules=st.lists(RULES, min_size=3, max_size=3),

@@ -4,6 +4,8 @@ from collections import Counter
 from fractions import Fraction
 from itertools import combinations
 
+import pytest
+
 from extender.placement.ledger.entries import PodOwner
 from extender.placement.search.victims.evictions import NoQuota, Victim
 from extender.placement.search.victims.search import VictimSearch
@@ -11,6 +13,7 @@ from extender.values.steps import run_to_end
 from tests.placement.gang_case import Case, check_gang, check_victims
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_gang_is_placed_exactly_when_all_its_pods_fit_at_once():
     verdicts = Counter()
     for seed in range(300):
@@ -19,6 +22,7 @@ def test_a_gang_is_placed_exactly_when_all_its_pods_fit_at_once():
     assert min(verdicts[True], verdicts[False]) > 50
 
 
+@pytest.mark.usefixtures("untraced")
 def test_victims_are_found_if_any_would_do_and_each_one_was_needed():
     sizes = Counter()
     for seed in range(250):
@@ -55,6 +59,7 @@ def cost_of(gone, tiers, worths):
     return max((tiers[name] for name in gone), default=-1), *lost, len(gone)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_no_set_of_victims_that_would_do_loses_fewer_cards():
     not_the_fewest = 0
     for seed in range(200):

@@ -165,6 +165,7 @@ def test_room_in_two_racks_is_no_room_for_a_gang_that_needs_one():
     assert summary(*pool.verdicts(in_a_rack)) == "6 pods, 2 x node of 2"
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("seed", range(20))
 def test_the_nodes_that_are_ordered_are_enough_for_the_admission_cycle(seed):
     rng, pool = random.Random(seed), Pool()

@@ -76,6 +76,7 @@ def compete_for_cards_and_cpus(seed, make_world=World):
     check_stays_settled(world)
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("seed", [*range(6), *CIRCLES_OF_EVICTIONS])
 def test_jobs_that_compete_for_cards_and_cpus_settle(seed):
     compete_for_cards_and_cpus(seed)
@@ -86,12 +87,14 @@ def test_jobs_that_replace_their_evicted_workloads_settle_too(seed):
     compete_for_cards_and_cpus(seed, ReplacingWorld)
 
 
+@pytest.mark.usefixtures("untraced")
 def test_it_is_the_history_that_ends_a_circle(monkeypatch):
     monkeypatch.setattr(PreemptionHistory, "add", lambda *_: None)
     with pytest.raises(AssertionError, match="never settles"):
         compete_for_cards_and_cpus(CIRCLES_OF_EVICTIONS[0])
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("seed", [4, 5, *CIRCLES_OF_NOMINATIONS])
 def test_a_fixed_set_of_jobs_settles_under_any_policies(seed):
     world = RandomWorld(seed, fair=True)

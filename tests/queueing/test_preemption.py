@@ -232,6 +232,7 @@ def collecting_on_one_of_40_nodes():
     return world, place.node
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_collector_keeps_what_it_has_collected_while_newer_work_starts_elsewhere():
     world, node = collecting_on_one_of_40_nodes()
     first_on = {pod.booking.node: pod.pod_set.workload.name for pod in world.pods.values()}

@@ -63,6 +63,7 @@ def test_a_lease_lost_and_won_again_during_a_pause_is_a_new_term():
     assert follow(history, 6, 9, lambda now: spec("a_1", now, 2)).term(9) not in (None, before)
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize("seed", range(10))
 def test_two_replicas_never_lead_at_once_however_they_pause_and_the_lease_moves(seed):
     rng = random.Random(seed)

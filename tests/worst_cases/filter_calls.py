@@ -1,12 +1,16 @@
 """The hardest calls from kube-scheduler, at 5,000 nodes. `searches` describes the form of a case."""
 
 import asyncio
+from functools import cache
 
 from extender.devices.filters import MAX_UUIDS
+from extender.devices.inventory import read_node
 from extender.devices.requests import MAX_DEVICE_CONTAINERS
 from extender.kube.informers import Informers
 from extender.modes import watch_cluster
 from extender.placement.pod_scheduler import MAX_PREFERRED_TERMS
+from extender.sandbox.description import NodeGroup
+from extender.sandbox.nodes import node_object
 from extender.scheduler.calls import NodesCall
 from extender.scheduler.handlers import ExtenderHandlers
 from extender.scheduler.preemption import PREEMPTION_IS_OFF, PodPreemptor
@@ -31,6 +35,19 @@ def stored(obj):
     return obj
 
 
+@cache
+def node_with_pod(number):
+    """Read one node and the pod on its cards. The records never change, so all cases share them."""
+    name, mib = f"n{number}", 1000 + number
+    labels = {"flavor": "t4", "rank": str(number)}
+    group = NodeGroup(name=name, cards=[{"count": 8, "memory": 15360}], labels=labels)
+    obj = stored(pod(f"on-{name}", gpu=8, gpumem=mib, spec={"nodeName": name}))
+    slices = "".join(f"GPU-{name}-{card},NVIDIA,{mib},0:" for card in range(8))
+    obj["metadata"]["annotations"]["hami.io/vgpu-devices-allocated"] = f"{slices};"
+    devices = DEFAULTS.devices
+    return read_node(node_object(group), devices), read_pod(key_of(obj), obj, devices, ("ours",))
+
+
 class Scheduler:
     """The handlers of filter and prioritize, below HTTP. Every card has a pod, and no two nodes are alike."""
 
@@ -41,12 +58,9 @@ class Scheduler:
         preemptor = PodPreemptor(None, world.engine, cluster, None, enabled=False)
         self.handlers = ExtenderHandlers(world.engine, cluster, preemptor)
         for number in range(scaled(5000, scale)):
-            name, mib = f"n{number}", 1000 + number
-            world.node(name, 8, labels={"rank": str(number)})
-            obj = stored(pod(f"on-{name}", gpu=8, gpumem=mib, spec={"nodeName": name}))
-            slices = "".join(f"GPU-{name}-{card},NVIDIA,{mib},0:" for card in range(8))
-            obj["metadata"]["annotations"]["hami.io/vgpu-devices-allocated"] = f"{slices};"
-            record = read_pod(key_of(obj), obj, DEFAULTS.devices, ("ours",))
+            node, record = node_with_pod(number)
+            world.nodes[node.name] = node
+            world.ledger.set_node(node)
             cluster.update_pod(None, record)
             world.engine.bus.publish(PodChanged(None, record))
             world.placer.learn(record.request)

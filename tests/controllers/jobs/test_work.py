@@ -164,6 +164,7 @@ def stateful_set_that_is_evicted(size: int) -> Meter:
     return scene.meter
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize(
     "life",
     [

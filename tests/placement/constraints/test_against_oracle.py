@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import combinations
 
 import numpy as np
+import pytest
 
 from extender.placement.ledger.entries import PodOwner, PodSetKey
 from extender.placement.pod_scheduler import PendingPod
@@ -57,6 +58,7 @@ def places_of(plan, *templates):
     return [(by_name[pod_set.name], placement.booking.node) for pod_set, placement in plan]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_verdicts_follow_the_cluster_and_a_simulation_keeps_its_own():
     sizes = Counter()
     for seed in range(40):
@@ -80,6 +82,7 @@ def test_verdicts_follow_the_cluster_and_a_simulation_keeps_its_own():
     assert min(sizes.values()) > 150
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_gang_is_placed_exactly_when_kube_scheduler_could_place_it_and_then_does():
     verdicts = Counter()
     for seed in range(250):
@@ -121,6 +124,7 @@ def _run_through_filter(engine, scene, template, pod_set, plan):
     )
 
 
+@pytest.mark.usefixtures("untraced")
 def test_a_plan_for_two_pod_sets_can_be_reached():
     verdicts = Counter()
     for seed in range(200):
@@ -141,6 +145,7 @@ def test_a_plan_for_two_pod_sets_can_be_reached():
     assert not verdicts["missed"]
 
 
+@pytest.mark.usefixtures("untraced")
 def test_victims_make_way_for_constraints_and_each_one_was_needed():
     outcomes = Counter()
     for seed in range(200):

@@ -29,6 +29,7 @@ def test_a_slice_uses_up_what_the_best_packing_gives_it(mix, expected):
     assert list(solved())[-1] == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.parametrize(
     "mix",
     [{12: 6, 18: 97, 26: 12, 28: 52, 47: 99, 48: 9, 76: 85, 84: 12}, {1: 5, 2: 3}],

@@ -62,6 +62,7 @@ def disturb(cluster, rng):
             cluster.add(name, *rng.choices(KINDS, k=rng.choice((0, 2, 4, 12))), cpus=rng.choice((0, 8, 256)))
 
 
+@pytest.mark.usefixtures("untraced")
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(4))
 def test_every_pod_that_fits_is_placed_while_the_ledger_changes_during_a_rebuild(seed):
