@@ -32,6 +32,7 @@ from extender.manifests import kind_terms
 from extender.manifests.cluster import PIECES, Piece, Section
 from extender.manifests.inputs import Inputs
 from extender.manifests.registration import WebhookTarget
+from extender.manifests.roles import tenant_role
 from extender.manifests.scheduler import scheduler_configuration_from
 from extender.queueing.kind_rows import KindRow, PodSetSource
 from extender.sync.pods import allocation_keys
@@ -73,6 +74,7 @@ def files() -> dict[Path, str]:
         CHART / "generated/defaults.yaml": _dump(_defaults()),
         CHART / "generated/kinds.yaml": _dump(_kinds()),
         CHART / "generated/further-vendors.yaml": _dump(_further_sections()),
+        CHART / "generated/tenant-role.yaml": _dump(tenant_role()),
         CHART / "values.schema.json": _schema(),
     }
 

@@ -40,7 +40,7 @@ def describe_instance(instance: Instance, geometry: Geometry | None = None) -> s
 
 
 def nodes_named(names: Iterable[str]) -> str:
-    distinct = dict.fromkeys(names)
+    distinct = sorted(set(names))
     return f"{'node' if len(distinct) == 1 else 'nodes'} {some(distinct)}"
 
 
@@ -63,3 +63,9 @@ def short_model(model: str) -> str:
 def printable(text: str) -> str:
     """Replace control characters, with which a tenant's text could command an operator's terminal."""
     return _CONTROL.sub(" ", text)
+
+
+def continuing(summary: str) -> str:
+    """Make a sentence the end of another. Its capital stays if its first word is the name of a kind."""
+    first = summary.partition(" ")[0]
+    return summary[0].lower() + summary[1:] if first[1:] == first[1:].lower() else summary

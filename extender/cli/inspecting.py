@@ -54,9 +54,7 @@ def print_explanation(answer: Json, more: Sequence[tuple[str, str]] = ()) -> Non
     for advice in answer["help"]:
         typer.echo(printable(advice))
     if answer["freeBy"]:
-        typer.echo(
-            f"By their declared time limits, the jobs in its way will have ended by {answer['freeBy']}."
-        )
+        typer.echo(f"By declared time limits, enough work will have ended by {answer['freeBy']}.")
     typer.echo()
     subject = answer["kind"], f"{answer['namespace']}/{answer['name']}"
     print_rows([subject, *more, *((fact["topic"], fact["text"]) for fact in answer["facts"])])

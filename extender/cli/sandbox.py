@@ -43,6 +43,7 @@ def sandbox(
 
 def _run(nodes: Path | None, bin_dir: Path | None, extender_flags: list[str] | None) -> None:
     # Imported late, so that other commands start quickly.
+    from extender.manifests.roles import tenant_role
     from extender.sandbox.cluster import open_sandbox
     from extender.sandbox.description import DEFAULT_DESCRIPTION, MAX_FILE_BYTES, Description
     from extender.sandbox.extender import Extender
@@ -60,6 +61,7 @@ def _run(nodes: Path | None, bin_dir: Path | None, extender_flags: list[str] | N
         else:
             extender = Extender(plane, extender_flags)
             extender.deploy()
+            plane.apply([tenant_role()], "kube-system")
             watched.append(extender.process)
             typer.echo(f"The extender's metrics are at http://127.0.0.1:{extender.metrics_port}/metrics")
         if plane.scheduler:

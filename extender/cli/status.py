@@ -57,7 +57,8 @@ def status(
     in_detail = everything or any(filters)
     for part in glance(found, console.width, None if in_detail else console.height):
         console.print(part)
-    for line in detail_lines(found, console.width) if in_detail else ():
+    with_queues = everything or bool(queue or namespace)
+    for line in detail_lines(found, console.width, with_queues=with_queues) if in_detail else ():
         console.print(line, soft_wrap=not console.is_terminal)
 
 

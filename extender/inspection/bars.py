@@ -18,9 +18,9 @@ _NOT_BOUND = {"held": ("░", "yellow"), "kept": ("▒", "yellow")}
 Part = tuple[int, tuple[str, str]]
 
 
-def detail_lines(status: Json, width: int) -> Iterator[Text]:
+def detail_lines(status: Json, width: int, *, with_queues: bool) -> Iterator[Text]:
     cells = max(_LEAST_CELLS, min(_MOST_CELLS, width - _BESIDE_A_BAR))
-    for queue in status["clusterQueues"]:
+    for queue in status["clusterQueues"] if with_queues else ():
         yield Text()
         yield from _queue(queue, cells)
     if lost := status["workloadsWithoutQueue"]:

@@ -2,7 +2,7 @@
 
 from extender.answers.errors import QuestionError
 from extender.answers.explanation import Cause, Explanation, Fact
-from extender.answers.wording import counted, describe_instance, nodes_named, sentence, some
+from extender.answers.wording import continuing, counted, describe_instance, nodes_named, sentence, some
 from extender.api.questions import MAX_OLD_REPLICAS, ExplainQuestion, QuestionSpec
 from extender.config.settings import Settings
 from extender.inspection import recorded
@@ -23,6 +23,7 @@ from extender.values.paths import value_at
 
 __all__ = ["Target", "explain"]
 
+_PODS_SHOWN = 5
 _ENDS = ("Complete", "Failed", "Finished")
 
 
@@ -52,7 +53,7 @@ class _Explainer:
         if self._status.is_true(ConditionType.PREEMPTED) and explanation.cause is not Cause.ENDED:
             await self._open_source()
             if who := recorded.preempted_by(self._status, self._workload_with_uid):
-                explanation.summary = f"Was preempted by {who}; {_continuing(explanation.summary)}"
+                explanation.summary = f"Was preempted by {who}; {continuing(explanation.summary)}"
         explanation.facts = [*self._standing(), *explanation.facts, *self._whereabouts()]
         return explanation
 
@@ -174,7 +175,9 @@ class _Explainer:
         return [*facts, *recorded.history(status, self._workload_with_uid)]
 
     def _whereabouts(self) -> list[Fact]:
-        facts = [Fact("Placed", some(map(self._describe_place, self._bound)))] if self._bound else []
+        facts = [Fact("Placed", self._describe_place(pod)) for pod in self._bound[:_PODS_SHOWN]]
+        if len(self._bound) > _PODS_SHOWN:
+            facts.append(Fact("Placed", f"and {counted(len(self._bound) - _PODS_SHOWN, 'more pod')}"))
         if self._unbound:
             names = some(key_of(each).name for each in self._unbound)
             facts.append(Fact("Unplaced", f"{counted(len(self._unbound), 'pod')}: {names}"))
@@ -182,14 +185,14 @@ class _Explainer:
 
     def _describe_place(self, obj: Json) -> str:
         pod = read_pod(key_of(obj), obj, self._settings.devices, self._settings.profiles)
-        cards = ""
+        by_size: dict[tuple[str, str], list[str]] = {}
         for use in pod.booking.usage if pod.booking else ():
-            cards += f"; {use.memory_mib} MiB and {use.cores} cores of {use.uuid}"
-            cards += f" as {some(map(describe_instance, use.instances))}" if use.instances else ""
+            instances = f" as {some(map(describe_instance, use.instances))}" if use.instances else ""
+            by_size.setdefault((f"{use.memory_mib} MiB and {use.cores} cores", instances), []).append(
+                use.uuid
+            )
+        cards = ""
+        for (size, instances), uuids in by_size.items():
+            which = uuids[0] if len(uuids) == 1 else f"each of {len(uuids)} cards"
+            cards += f"; {size} of {which}{instances}"
         return f"{pod.key.name} on node {pod.node} ({obj['status']['phase']}{cards})"
-
-
-def _continuing(summary: str) -> str:
-    """Lower a sentence's first letter, unless its first word is the name of a kind."""
-    first = summary.partition(" ")[0]
-    return summary[0].lower() + summary[1:] if first[1:] == first[1:].lower() else summary

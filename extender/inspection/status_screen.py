@@ -1,6 +1,7 @@
 """The status at a glance: models, queues and problems, cut to the lines that a screen has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -11,13 +12,39 @@ from extender.values.objects import Json
 
 _LINES_AROUND = 10  # the first and the last line, each section's gap and heading, and the prompt
 _LEAST_ROWS = 6
-_WIDE = 100  # From this many columns on, the less important ones are shown too.
+# Each column with the least width of screen on which it is shown.
+_MODEL_COLUMNS = {
+    "MODEL": 0,
+    "CARDS": 0,
+    "IN USE": 64,
+    "IDLE": 0,
+    "KEPT": 76,
+    "OUT": 76,
+    "IDLE NODES": 56,
+    "LARGEST FREE": 0,
+}
+_QUEUE_COLUMNS = {
+    "QUEUE, IN CARDS": 0,
+    "IN USE": 0,
+    "QUOTA": 0,
+    "BORROWED": 52,
+    "WAITING": 0,
+    "WORKLOADS": 72,
+    "FULLEST QUOTA": 100,
+}
 
 Row = Sequence[str]
 
 
 def glance(status: Json, width: int, height: int | None) -> Iterator[RenderableType]:
-    """Yield the parts of the screen. Without a `height` nothing is left out."""
+    """Yield the parts of the screen. Without a `height` nothing is left out, and long lines are kept whole."""
+    for part in _parts(status, width, height):
+        if isinstance(part, Text) and height is not None:
+            part.truncate(width, overflow="ellipsis")
+        yield part
+
+
+def _parts(status: Json, width: int, height: int | None) -> Iterator[RenderableType]:
     models = [_model_row(each) for each in sorted(status["models"], key=lambda each: -each["cards"])]
     problems = [each["text"] for each in status["problems"]]
     queue_count = len(status["clusterQueues"]) + len(status["cohorts"])
@@ -25,24 +52,19 @@ def glance(status: Json, width: int, height: int | None) -> Iterator[RenderableT
     for_models, for_queues, for_problems = (
         wanted if height is None else _share(wanted, height - _LINES_AROUND)
     )
-    yield _line(_headline(status), "bold")
+    yield Text(_headline(status), "bold")
     if models:
-        headings: Row = ("MODEL", "CARDS", "IN USE", "IDLE", "KEPT", "OUT", "IDLE NODES", "LARGEST FREE")
-        yield from _table(headings, models, for_models, "model")
+        yield from _table(_MODEL_COLUMNS, models, for_models, width)
     if queue_count:
-        rows = _queue_rows(status, for_queues)
-        headings = ("QUEUE, IN CARDS", "IN USE", "QUOTA", "BORROWED", "WAITING", "WORKLOADS", "FULLEST QUOTA")
-        columns = len(headings) if width >= _WIDE else -1
-        yield from _table(headings[:columns], [row[:columns] for row in rows], for_queues, "queue")
+        yield from _table(_QUEUE_COLUMNS, _queue_rows(status, for_queues), for_queues, width)
     yield Text()
-    yield _line(f"TO LOOK AT ({len(problems)})" if problems else "Nothing is wrong.", "bold")
+    yield Text(f"TO LOOK AT ({len(problems)})" if problems else "Nothing is wrong.", "bold")
     shown = _cut(len(problems), for_problems)
-    for text in problems[:shown]:
-        yield Text(text, "yellow") if height is None else _line(text, "yellow")
+    yield from (Text(text, "yellow") for text in problems[:shown])
     if shown < len(problems):
-        yield _line(f"and {len(problems) - shown} more", "dim")
+        yield Text(f"and {len(problems) - shown} more", "dim")
     if height is not None:
-        yield _line("For detail, add --node, --queue, --model, --namespace or --all.", "dim")
+        yield Text("For detail, add --node, --queue, --model, --namespace or --all.", "dim")
 
 
 def _share(wanted: Sequence[int], rows: int) -> list[int]:
@@ -61,8 +83,8 @@ def _cut(count: int, rows: int) -> int:
     return count if count <= rows else rows - 1
 
 
-def _line(text: str, style: str) -> Text:
-    return Text(text, style, no_wrap=True, overflow="ellipsis")
+def _cell(text: str) -> Text:
+    return Text(text, no_wrap=True, overflow="ellipsis")
 
 
 def _headline(status: Json) -> str:
@@ -74,19 +96,22 @@ def _headline(status: Json) -> str:
     return f"{counted(cards, 'card')}, {cards_text(used)} in use{work}"
 
 
-def _table(headings: Row, rows: Sequence[Row], most: int, noun: str) -> Iterator[RenderableType]:
+def _table(
+    columns: Mapping[str, int], rows: Sequence[Row], most: int, width: int
+) -> Iterator[RenderableType]:
     table = Table(box=None, padding=(0, 0, 0, 2), pad_edge=False, header_style="bold")
-    for position, heading in enumerate(headings):
+    is_shown = [least <= width for least in columns.values()]
+    for position, heading in enumerate(compress(columns, is_shown)):
         is_figure = position > 0 and heading != "FULLEST QUOTA"
         # Only names give way on a narrow screen, since rich narrows the columns that may wrap.
-        table.add_column(_line(heading, ""), justify="right" if is_figure else "left", no_wrap=is_figure)
+        table.add_column(_cell(heading), justify="right" if is_figure else "left", no_wrap=is_figure)
     shown = _cut(len(rows), most)
     for row in rows[:shown]:
-        table.add_row(*(_line(cell, "") for cell in row))
+        table.add_row(*map(_cell, compress(row, is_shown)))
     yield Text()
     yield table
     if shown < len(rows):
-        yield _line(f"and {counted(len(rows) - shown, f'more {noun}')}", "dim")
+        yield Text(f"and {len(rows) - shown} more", "dim")
 
 
 def _model_row(model: Json) -> Row:

@@ -1,21 +1,7 @@
 {{- if include "vgpu-extender.queueing" . }}
-# Whoever may view or edit a namespace may read its queues and Workloads. Writing them would get round quotas.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: vgpu-extender-tenant
-  labels: {{- include "vgpu-extender.labels" . | nindent 4 }}
-    rbac.authorization.k8s.io/aggregate-to-view: "true"
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-rules:
-  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, workloads], verbs: [get, list, watch]}
-  # `status`, `explain` and `fits` ask the leader by creating this as a dry run. It can never be stored.
-  - {apiGroups: [vgpu-extender.internal], resources: [questions], verbs: [create]}
-  # The rest is part of `view` too. It is here so that this role is enough by itself.
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-  - {apiGroups: [""], resources: [events, pods], verbs: [get, list]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+{{- $tenant := .Files.Get "generated/tenant-role.yaml" | fromYaml }}
+{{- $_ := merge $tenant.metadata.labels (include "vgpu-extender.labels" . | fromYaml) }}
+{{ toYaml $tenant }}
 ---
 {{- end }}
 # Bound to nobody. With it `status`, `explain`, `fits`, `moves` and `dashboard` see the whole cluster.

@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extender.answers.explain.quota_wording import describe_quota_limit, describe_quota_shortage
+from extender.answers.explain.quota_wording import (
+    RAISE_QUOTA,
+    describe_quota_limit,
+    describe_quota_shortage,
+    lacks_only_loans,
+)
 from extender.answers.explain.room_wording import Lack, describe_cards, describe_lack
 from extender.answers.explain.what_if import Need, WhatIf
 from extender.answers.explanation import Cause, Explanation, Fact
@@ -81,8 +86,15 @@ def _find(what_if: WhatIf, need: Need, old_replicas: Collection[Preemptor]) -> S
         where = f", on {nodes_named(each.placement.booking.node for each in now)}" if now else ""
         return _Finding(no_quota or Explanation(Cause.STARTING, f"There is room for it now{where}."))
     lack = yield from describe_lack(what_if.placer, now, need.namespace, when_empty=False)
+    if need.admission and no_quota and lacks_only_loans(what_if.snapshot.quota, need.admission):
+        # A cohort's quota commonly adds up to its cards, and then both are short for one reason.
+        no_room = _as_finding(Cause.NO_ROOM, lack._replace(advice=""))
+        no_room.explanation.facts += no_quota.facts
+        return no_room
     if no_quota is not None:
-        no_quota.facts.append(Fact("Room", lack.summary))
+        # Taking lent quota back would also free room, so only that advice still holds.
+        no_quota.help = [each for each in no_quota.help if each != RAISE_QUOTA]
+        no_quota.help.append(f"Room is short too. {lack.summary}")
         return _Finding(no_quota)
     mendable = (yield from _nodes_out_of_service(what_if, need, lack)) or _unusable_cards(what_if, now)
     return _Finding(mendable) if mendable else _as_finding(Cause.NO_ROOM, lack)

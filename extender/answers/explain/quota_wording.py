@@ -6,6 +6,8 @@ from extender.answers.wording import amount, quota_amount
 from extender.queueing.model.status import Admission
 from extender.queueing.quota.tree import QuotaTree
 
+RAISE_QUOTA = "Ask for less, or have an operator raise the quota."
+
 
 def describe_quota_limit(quota: QuotaTree, admission: Admission) -> Explanation | None:
     """Describe a charge that is above what its queue could get in an idle cohort, if this one is."""
@@ -21,6 +23,20 @@ def describe_quota_limit(quota: QuotaTree, admission: Admission) -> Explanation 
                 ["Ask for less, use another queue, or have an operator raise the quota."],
             )
     return None
+
+
+def lacks_only_loans(quota: QuotaTree, admission: Admission) -> bool:
+    """Whether a charge would be within its queue's own limits, and the cohort has nothing left to lend."""
+    node = quota.queues[admission.cluster_queue]
+    for pair, needed in admission.usage().items():
+        if needed > quota.available(node.name, pair):
+            borrowed, limit = (
+                quota.used(node, pair) + needed - node.total[pair],
+                node.quotas[pair].borrowing_limit,
+            )
+            if node.parent is None or borrowed <= 0 or (limit is not None and borrowed > limit):
+                return False
+    return True
 
 
 def describe_quota_shortage(view: View, quota: QuotaTree, admission: Admission) -> Explanation | None:
@@ -39,13 +55,18 @@ def describe_quota_shortage(view: View, quota: QuotaTree, admission: Admission) 
         facts.append(Fact("Quota", f"{pair[1]} in {pair[0]}: {shown}"))
     pair = flavor, resource = lacking[0]
     needs = f"Needs {quota_amount(resource, usage[pair])} of quota in flavor {flavor}"
-    left = f"ClusterQueue {name} has {amount(resource, free[pair])} free"
     if node.parent is None or quota.used(node, pair) + usage[pair] > node.total[pair]:
-        used = f"{amount(resource, quota.used(node, pair))} of its {amount(resource, node.total[pair])}"
-        advice = ["Ask for less, or have an operator raise the quota."]
-        return Explanation(Cause.NO_QUOTA, f"{needs}; {left}, with {used} in use.", advice, facts)
+        used, own = amount(resource, quota.used(node, pair)), amount(resource, node.total[pair])
+        more = f"only {amount(resource, free[pair])}" if free[pair] else "no"
+        summary = f"{needs}; ClusterQueue {name} uses {used} of its {own}."
+        if node.parent is not None:
+            summary = (
+                f"{needs}; ClusterQueue {name} has {own} of its own, uses {used}, and can get {more} more."
+            )
+        return Explanation(Cause.NO_QUOTA, summary, [RAISE_QUOTA], facts)
     advice = []
     if view.queues.catalog.cluster_queues[name].reclaim_within_cohort != "Any":
         advice.append("With preemption.reclaimWithinCohort: Any, the ClusterQueue would take its quota back.")
+    left = f"ClusterQueue {name} has {amount(resource, free[pair])} free"
     borrowed = f"since other queues of cohort {node.parent.name} have borrowed the rest"
     return Explanation(Cause.NO_QUOTA, f"{needs}; {left}, {borrowed}.", advice, facts)

@@ -11,7 +11,7 @@ from extender.answers.explanation import Cause, Explanation, Fact
 from extender.answers.status.queues import figure
 from extender.answers.view import View
 from extender.answers.whole_cards import WholeCards
-from extender.answers.wording import nodes_named, sentence, some
+from extender.answers.wording import continuing, nodes_named, sentence, some
 from extender.placement.search.gangs import PodSet, Shortfall
 from extender.placement.search.pod_sets import Plan
 from extender.queueing.admission.outcomes import Fit, Preempt
@@ -48,6 +48,7 @@ def judge_proposed(view: View, workload: Workload) -> Steps[Json]:
         return (yield from _judge_without_queue(view, workload))
     explanation, outcome = yield from judge_waiting(view, workload)
     if explanation.cause not in (Cause.STARTING, Cause.PREEMPTING) or not isinstance(outcome, Fit | Preempt):
+        explanation.summary = f"Would not start at once: {continuing(explanation.summary)}"
         charge = _charge(view, workload, explanation.admission) if explanation.admission else {}
         return as_answer(explanation, workload.queue.name) | charge
     admission = outcome.assignment.admission
@@ -81,6 +82,7 @@ def _judge_without_queue(view: View, workload: Workload) -> Steps[Json]:
     found = yield from what_if.place(need)
     if isinstance(found, Shortfall):
         explanation, found = (yield from find_cause(what_if, [need])), ()
+        explanation.summary = f"Not all of its pods would start: {continuing(explanation.summary)}"
     else:
         explanation = Explanation(Cause.STARTING, _would_start(workload, len(found), found))
     explanation.facts.append(

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from extender.answers.nodes_in_service import is_cordoned, is_ready
 from extender.answers.view import View
 from extender.answers.wording import counted, some
-from extender.devices.cards import UNHEALTHY, Node
+from extender.devices.cards import CORDONED, UNHEALTHY, Node
 from extender.placement.ledger.entries import PodOwner
 from extender.placement.ledger.view import LedgerView
 from extender.sync.pool import OUTSIDE_POOL
 from extender.values.objects import Json, Key
+
+_STATES = {UNHEALTHY: "unhealthy", CORDONED: "listed in hami.io/device-cordon"}
 
 
 def problem(kind: str, subject: object, text: str) -> Json:
@@ -30,7 +32,7 @@ def node_problems(view: View, ledger: LedgerView, node: Node) -> Iterator[Json]:
         which = f"card {cards[0].index}" if len(cards) == 1 else f"cards {some(card.index for card in cards)}"
         pods = _pods_on(ledger, node, {card.uuid for card in cards})
         under = f", under {view.name(pods)}" if pods else ""
-        kind, state = ("CardUnhealthy", "unhealthy") if reason == UNHEALTHY else ("CardUnusable", reason)
+        kind, state = "CardUnhealthy" if reason == UNHEALTHY else "CardUnusable", _STATES.get(reason, reason)
         yield problem(kind, node.name, f"node {node.name}, {which}: {state}{under}")
     listed = {card.uuid for card in node.cards}
     booked = {use.uuid for entry in ledger.entries_on(node.name).values() for use in entry.booking.usage}

@@ -1,0 +1,47 @@
+# Another such team.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: speech
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: speech
+spec:
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: speech
+  cohortName: company
+  preemption:
+    reclaimWithinCohort: Any
+    withinClusterQueue: LowerPriority
+  resourceGroups:
+    - coveredResources: [vgpu-extender/cards]
+      flavors:
+        - name: t4
+          resources: [{name: vgpu-extender/cards, nominalQuota: 16}]
+        - name: a100
+          resources: [{name: vgpu-extender/cards, nominalQuota: 24}]
+    - coveredResources: [cpu, memory]
+      flavors:
+        - name: any-node
+          resources: [{name: cpu, nominalQuota: 800}, {name: memory, nominalQuota: 3Ti}]
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: default
+  namespace: speech
+spec:
+  clusterQueue: speech
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: team
+  namespace: speech
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: speech}
+  - {kind: ServiceAccount, name: member, namespace: speech}
