@@ -20,6 +20,8 @@ class StatusQuestion(Model):
 class ExplainQuestion(Model):
     workload: _Name = ""
     pod: _Name = ""
+    one_more: bool = False
+    """It is about one more pod like this one, which its controller has yet to create."""
     old_replicas: list[_Name] = Field(default_factory=list, max_length=MAX_OLD_REPLICAS)
     """The UIDs of the pods that a rollout is to replace with it."""
 

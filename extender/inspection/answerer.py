@@ -69,13 +69,16 @@ class Answerer:
         if question.pod:
             if (obj := await self._client.find(PODS, Key(namespace, question.pod))) is None:
                 raise QuestionError(f"pod {question.pod} is gone")
+            if question.one_more:
+                obj["metadata"]["uid"] = ""
             return await self._explain_pod(view, obj, old_replicas)
         entry = view.queues.entries.get(Key(namespace, question.workload))
         if entry is None or not entry.workload.waiting:
             raise QuestionError(f"Workload {question.workload} has only just begun or ceased to wait")
-        if entry.assumption is not None:
+        judgement = await run_paced(judge_waiting(view, entry.workload, old_replicas))
+        if entry.assumption or entry.workload.admission:  # Its own holds would have seemed to be in its way.
             return Explanation(Cause.STARTING, "Is being admitted just now.")
-        return (await run_paced(judge_waiting(view, entry.workload, old_replicas))).explanation
+        return judgement.explanation
 
     async def _explain_pod(self, view: View, obj: Json, old_replicas: list[Preemptor]) -> Explanation:
         cluster, written = self._cluster, self._cluster.mode.as_written(obj)

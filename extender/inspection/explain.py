@@ -8,10 +8,10 @@ from extender.config.settings import Settings
 from extender.inspection import recorded
 from extender.inspection.sources import NoAnswerError, Source, open_source
 from extender.inspection.subjects import Subject, Target, find_subject, is_waiting
-from extender.jobs.framework.metadata import queue_of
+from extender.jobs.framework.metadata import is_deleting, queue_of
 from extender.jobs.framework.scope import Scope
 from extender.kube.client import Client
-from extender.kube.resources import DEPLOYMENTS
+from extender.kube.resources import DEPLOYMENTS, PODS
 from extender.modes import mode_for
 from extender.queueing import keys
 from extender.queueing.model.status import ConditionType, WorkloadStatus
@@ -94,12 +94,28 @@ class _Explainer:
             return await self._unplaced(self._unbound[0])
         if not self._bound:
             return self._without_pods()
+        if (missing := self._count_missing_pods()) > 0:
+            question = ExplainQuestion(pod=key_of(self._bound[0]).name, oneMore=True)
+            explanation = await self._ask(question, "its controller has yet to create a pod")
+            lacks = f"Lacks {missing} of its {missing + len(self._bound)} pods"
+            explanation.summary = f"{lacks}; {continuing(explanation.summary)}"
+            return explanation
         where = nodes_named(pod["spec"]["nodeName"] for pod in self._bound)
         if self._status.is_true(ConditionType.SCALE_UP_PENDING):
             return Explanation(Cause.RUNNING, f"Runs on {where}, and waits to grow.")
         if all(pod["status"]["phase"] == "Pending" for pod in self._bound):
             return Explanation(Cause.STARTING, f"Has its place on {where}, where the kubelet is starting it.")
         return Explanation(Cause.RUNNING, f"Runs on {where}.")
+
+    def _count_missing_pods(self) -> int:
+        """Count the admitted pods that do not exist, if a bound one can stand for them."""
+        admission = self._status.admission
+        if admission is None or len(admission.assignments) > 1 or admission.has_topology:
+            return 0
+        if self._subject.obj["kind"] == PODS.kind or any(map(is_deleting, self._bound)):
+            return 0
+        needed = admission.assignments[0].pods - sum(self._status.reclaimable_pods.values())
+        return needed - len(self._bound)
 
     async def _unplaced(self, pod: Json) -> Explanation:
         name, warning = key_of(pod).name, self._subject.warning

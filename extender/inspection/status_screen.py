@@ -10,7 +10,7 @@ from rich.text import Text
 from extender.answers.wording import counted, short_model
 from extender.values.objects import Json
 
-_LINES_AROUND = 10  # the first and the last line, each section's gap and heading, and the prompt
+_LINES_AROUND = 10  # the first and the last line, each section's gap and heading, and two prompts
 _LEAST_ROWS = 6
 # Each column with the least width of screen on which it is shown.
 _MODEL_COLUMNS = {
@@ -37,7 +37,7 @@ Row = Sequence[str]
 
 
 def glance(status: Json, width: int, height: int | None) -> Iterator[RenderableType]:
-    """Yield the parts of the screen. Without a `height` nothing is left out, and long lines are kept whole."""
+    """Yield the parts of the screen. Without a `height` nothing is left out or cut short."""
     for part in _parts(status, width, height):
         if isinstance(part, Text) and height is not None:
             part.truncate(width, overflow="ellipsis")

@@ -91,13 +91,16 @@ def test_its_account_and_scheduler_config_bind_queue_and_preempt(api, release, t
         api.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
         assert "job-low" in api.kubectl("get", "localqueues,workloads", f"--as={role}")
     assert "no" in api.kubectl("auth", "can-i", "patch", "workloads", "--as=edit", check=False)
+    assert "yes" in api.kubectl("auth", "can-i", "create", "questions.vgpu-extender.internal", "--as=view")
     inspector = api.kubeconfig_for("inspector")
     binding = ("clusterrolebinding", "inspector")
     api.kubectl(
         "create", *binding, f"--clusterrole={NAME}-inspector", f"--serviceaccount={api.namespace}:inspector"
     )
     try:
-        assert "1 admitted, 1 waiting" in run(inspector, "status")
-        assert "Must finish" in run(inspector, "explain", f"{api.namespace}/low")
+        assert "1 Workload admitted, 1 waiting" in run(inspector, "status")
+        assert f"preempted by Workload {api.namespace}/job-high" in run(
+            inspector, "explain", f"{api.namespace}/low"
+        )
     finally:
         api.kubectl("delete", *binding)

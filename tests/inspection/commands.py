@@ -1,13 +1,15 @@
 """Running the commands, and a small lab for them to look at."""
 
-import re
 from pathlib import Path
 from typing import Any
 
+import orjson
+import yaml
 from typer.testing import CliRunner
 
 from extender.cli.main import app
 from extender.kube.resources import CLUSTER_QUEUES, LOCAL_QUEUES, RESOURCE_FLAVORS
+from extender.manifests.roles import tenant_role
 from tests.harness.api import Api
 
 MEMORY = "nvidia.com/total-gpumem"
@@ -23,12 +25,25 @@ def run(kubeconfig: Path, *arguments: object, code: int = 0) -> str:
 
 
 def explain(api, name, kubeconfig=None):
-    """The texts by topic."""
-    facts = {}
-    for line in run(kubeconfig or api.kubeconfig, "explain", f"{api.namespace}/{name}").splitlines():
-        topic, text = re.split(r"\s{2,}", line, maxsplit=1)
-        facts[topic] = f"{facts.get(topic, '')}\n{text}".strip()
-    return facts
+    """The answer's fields, with its advice as one text, and its facts' texts by topic."""
+    printed = run(kubeconfig or api.kubeconfig, "explain", *name.split(), "-n", api.namespace, "--json")
+    answer = orjson.loads(printed)
+    for fact in answer["facts"]:
+        answer[fact["topic"]] = f"{answer.get(fact['topic'], '')}\n{fact['text']}".strip()
+    return answer | {"help": " ".join(answer["help"])}
+
+
+def tenant_of(api):
+    """A kubeconfig for the test's namespace, with nothing but the chart's role for tenants."""
+    api.create(tenant_role() | {"kind": "Role", "metadata": {"name": "tenant"}})
+    api.kubectl(
+        "create", "rolebinding", "tenant", "--role=tenant", f"--serviceaccount={api.namespace}:tenant"
+    )
+    kubeconfig = api.kubeconfig_for("tenant")
+    content = yaml.safe_load(kubeconfig.read_text())
+    content["contexts"][0]["context"]["namespace"] = api.namespace
+    kubeconfig.write_text(yaml.dump(content))
+    return kubeconfig
 
 
 def add_queue(api: Api, name: str, memory: int, resource: str = MEMORY, **spec: Any) -> None:

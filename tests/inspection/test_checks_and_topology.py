@@ -59,9 +59,11 @@ def test_the_wait_for_a_check_is_explained_and_counted_apart_from_the_wait_for_q
     assert stored["admission"]["podSetAssignments"][0]["topologyAssignment"].keys() == PLACES.keys()
 
     facts = explain(cluster, "j")
-    assert facts["State"] == "has quota in ClusterQueue checked, but is not admitted yet"
+    assert facts["summary"] == "Has its quota, and waits for the admission check budget."
     assert facts["Check"] == f"budget is Pending since {NOW}: asking finance"
-    assert "0 admitted, 1 with quota but not admitted, 0 waiting" in run(cluster.kubeconfig, "status")
+    assert "0 admitted, 1 with quota but not admitted, 0 waiting" in run(
+        cluster.kubeconfig, "status", "--all"
+    )
     until(lambda: counts() == [1, 0, 1, 0, 0])
 
     answer(cluster, "j", "Ready", "")
@@ -82,8 +84,8 @@ def test_nodes_outside_the_topology_and_a_gang_that_no_rack_holds_are_named(clus
     pending(cluster, "gang", "room for 1 of 2 pods")
 
     facts = explain(cluster, "gang")
-    assert "room for 1 of 2 pods" in facts["Short"]
-    assert facts["Must finish"].startswith("nothing would help")
+    assert "room for 1 of 2 pods" in facts["summary"]
+    assert facts["cause"] == "NeverFits"
     text = doctor(cluster).text
     assert "ClusterQueue q cannot use nodes stray in flavor any" in text
     assert "ClusterQueue fixed can admit nothing in flavor cloud" in text

@@ -4,9 +4,9 @@ import re
 
 import orjson
 
-from extender.kube.resources import WORKLOADS
+from extender.kube.resources import NODES, WORKLOADS
 from tests.controllers.jobs.queues import condition, running_pods, set_active, workload_of
-from tests.harness import job, pod, until
+from tests.harness import job, pod, stateful_set, until
 from tests.inspection.commands import MEMORY, add_queue, explain, run
 
 
@@ -39,31 +39,32 @@ def test_waiting_work_is_told_its_place_its_shortage_and_what_must_finish(cluste
 
     second = explain(cluster, "second")
     assert second["Place"].startswith("2 of 2 in ClusterQueue q")
-    assert second["Place"].endswith(f"behind {name_of['first']}")
+    assert second["Place"].endswith(f"behind Workload {name_of['first']}")
     assert (
         second["Quota"]
         == f"{MEMORY} in any: needs 6000, 2000 free, 4000 short (the queue uses 8000 of 10000)"
     )
-    assert re.search("GPU-a-0 on node a, with 3000 MiB.*: 3000 MiB short", second["Card"])
-    assert second["Must finish"] == f"Workload {name_of['large']}"
+    assert "the closest, on node a, has 3000 MiB free" in second["help"]
+    assert second["help"].endswith(f"after the end of Workload {name_of['large']}.")
+    printed = run(cluster.kubeconfig, "explain", f"{ns}/second")
+    assert printed.startswith(
+        f"Needs 6000 {MEMORY} of quota in flavor any; ClusterQueue q uses 8000 of its 10000."
+    )
 
     huge = explain(cluster, "huge")
-    assert "the node's GPUs have 16000 MiB" in huge["Short"]
-    assert huge["Must finish"].startswith("nothing would help")
+    assert (huge["cause"], huge["help"]) == ("NeverFits", "Ask for at most 16000 MiB of each card.")
 
     late = explain(cluster, "late")
-    assert late["Card"].endswith("7000 MiB short")
-    assert late["Must finish"] == f"pod {ns}/{large['metadata']['name']}"
+    assert late["summary"].endswith("has 3000 MiB free.")
+    assert late["help"].endswith(f"pod {ns}/{large['metadata']['name']}.")
 
     running = explain(cluster, large["metadata"]["name"])
     assert running["State"] == "admitted by ClusterQueue q"
     assert "7000 MiB and 0 cores of GPU-a-0" in running["Placed"]
 
-    tenant = explain(cluster, "second", account(cluster, "tenant", "pods,jobs,workloads.kueue.x-k8s.io"))
-    assert tenant["Place"].startswith("2 of 2 in LocalQueue q")
-    assert "4k more needed" in tenant["Short"]
-    assert name_of["large"] in tenant["Using quota"]
-    assert "may not read the whole cluster" in tenant["Note"]
+    reader = explain(cluster, "second", account(cluster, "reader", "workloads.kueue.x-k8s.io"))
+    assert "4k more needed" in reader["summary"]
+    assert "vgpu-extender-tenant" in reader["Note"]
     pods_only = account(cluster, "pods-only", "pods")
     assert "no GPU has 10000 MiB free now" in explain(cluster, "late", pods_only)["Last attempt"]
     assert "forbidden" in run(pods_only, "status", code=1)
@@ -76,7 +77,7 @@ def test_waiting_work_is_told_its_place_its_shortage_and_what_must_finish(cluste
     assert queue["quotas"][1] == {"flavor": "any", "resource": MEMORY, "used": 8000, "nominal": 10000}
     assert (queue["admitted"], queue["waiting"][0]["workload"]) == (2, name_of["first"])
     assert status["unschedulablePods"] == [f"{ns}/late"]
-    text = run(cluster.kubeconfig, "status")
+    text = run(cluster.kubeconfig, "status", "--all")
     assert re.search(r"  0 █+▓+█+·{4} +13000/16000 MiB", text)
     assert "ClusterQueue q: 2 admitted, 2 waiting" in text
     assert versions == [each["metadata"]["resourceVersion"] for each in cluster.items(WORKLOADS)]
@@ -93,12 +94,36 @@ def test_work_that_is_blocked_by_something_other_than_room(cluster):
         workload_of(cluster, name)
     cluster.create(pod("picky", gpu=1, spec={"nodeSelector": {"no": "such"}}))
 
-    assert "StrictFIFO" in explain(cluster, "tail")["Fits"]
-    assert explain(cluster, "lost")["Blocked"] == "LocalQueue nowhere doesn't exist"
-    assert explain(cluster, "picky")["Blocked"].startswith("no node matches")
-    assert until(lambda: explain(cluster, "gated")["Blocked"]) == "by the scheduling gate example.com/wait"
+    assert "StrictFIFO" in explain(cluster, "tail")["summary"]
+    assert explain(cluster, "lost")["summary"] == "LocalQueue nowhere doesn't exist."
+    assert explain(cluster, "picky")["summary"].startswith("No node matches")
+    until(lambda: "by the scheduling gate example.com/wait" in explain(cluster, "gated")["summary"])
     set_active(cluster, "lost", False)
-    assert explain(cluster, "lost")["State"].startswith("deactivated")
-    assert re.search(r"░ held for \S+gated\S+  500 MiB", run(cluster.kubeconfig, "status"))
-    assert "found no Job, pod or Workload" in run(cluster.kubeconfig, "explain", "default/none", code=1)
-    assert "NAMESPACE/NAME" in run(cluster.kubeconfig, "explain", "none", code=2)
+    assert explain(cluster, "lost")["summary"] == "Is deactivated."
+    assert re.search(r"░ held for \S+gated\S+  500 MiB", run(cluster.kubeconfig, "status", "--node=a"))
+    assert "found no job, pod or Workload" in run(cluster.kubeconfig, "explain", "default/none", code=1)
+    assert "NAMESPACE/NAME" in run(cluster.kubeconfig, "explain", "a/b/c", code=2)
+    assert "no kind that" in run(cluster.kubeconfig, "explain", "service", "none", code=1)
+
+
+def test_a_drained_gang_a_stateful_set_and_an_unhealthy_card_under_a_pod(cluster):
+    for name in "ab":
+        cluster.add_node(name, memory=16000)
+    add_queue(cluster, "q", 100000)
+    cluster.create(job("gang", parallelism=2, queue="q", gpu=1))
+    pods = {each["spec"]["nodeName"]: each["metadata"]["name"] for each in running_pods(cluster, "gang", 2)}
+    cluster.create(stateful_set("db", queue="q", gpu=1, gpumem=20000))
+    condition(cluster, "db", "QuotaReserved", "False")
+    assert "no card is that large" in explain(cluster, "db")["summary"]
+    assert explain(cluster, "sts/db")["kind"] == "StatefulSet"
+
+    cluster.kubectl("drain", "b")
+    until(
+        lambda: explain(cluster, "job gang")["summary"].endswith("without node b, which is cordoned.")
+    )
+    register = "hami.io/node-nvidia-register"
+    [card] = orjson.loads(cluster.get(NODES, "a")["metadata"]["annotations"][register])
+    cluster.annotate(NODES, "a", {register: orjson.dumps([card | {"health": False}]).decode()})
+    text = run(cluster.kubeconfig, "status")
+    assert f"node a, card 0: unhealthy, under pod {cluster.namespace}/{pods['a']}" in text
+    assert "node b is cordoned" in text

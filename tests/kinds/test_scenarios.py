@@ -44,7 +44,7 @@ def test_of_two_gangs_that_each_need_every_card_one_runs_whole(cluster, operate,
     k.set_quota(cluster, 32)
     assert [key_of(each).name for each in k.running(cluster, 2)] == ["first-master-0", "first-worker-0"]
     facts = explain(cluster, "second")
-    assert facts["PyTorchJob"] == str(cluster.key("second"))
+    assert (facts["kind"], facts["name"]) == ("PyTorchJob", "second")
     assert facts["State"] == "waiting in LocalQueue default"
     assert "first-worker-0 on node" in explain(cluster, "first")["Placed"]
 

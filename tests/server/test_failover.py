@@ -14,6 +14,8 @@ from extender.sandbox.keys import PAUSED
 from tests.controllers.jobs.queues import add_queue, running_pods
 from tests.harness import job, pod, until
 from tests.harness.replicas import Replicas, obstacle
+from tests.inspection.commands import run as run_command
+from tests.inspection.commands import tenant_of
 from tests.server.accounts import guarded_tenant
 
 
@@ -25,6 +27,9 @@ def test_the_standby_serves_webhooks_and_takes_over(api):
         second = replicas.other(first)
         assert "does not lead" in obstacle(second.extender)
         api.running(api.create(pod("before", gpu=1)))
+        tenant = tenant_of(api)
+        for _ in range(6):  # Each connection goes to either replica, and only the leader answers.
+            assert "LocalQueue q" in run_command(tenant, "fits")
 
         first.extender.kill()  # Its kube-scheduler lives, until the liveness probe ends it.
         until(lambda: not first.ready)

@@ -2,6 +2,7 @@
 
 from tests.worst_cases import (
     admitted,
+    answers,
     backfill,
     constraints,
     custom_jobs,
@@ -20,6 +21,7 @@ CASES = (
     | filter_calls.CASES
     | constraints.CASES
     | admitted.CASES
+    | answers.CASES
     | custom_jobs.CASES
     | backfill.CASES
     | fair_sharing.CASES

@@ -203,7 +203,7 @@ def _why_no_fit(
             Cause.BLOCKED, sentence(f"no flavor of its queue suits it: {describe_wait(no_fit)}")
         )
     needs = [
-        Need(workload.key.namespace, nominator.to_place(option), option.admission, workload.key)
+        Need(workload.key.namespace, nominator.to_place(option), option.admission)
         for option in options[:_CHOICES_EXPLAINED]
     ]
     what_if = WhatIf(view, snapshot)

@@ -25,7 +25,7 @@ class Need(NamedTuple):
     namespace: str
     pod_sets: Sequence[PodSet]  # none if its queue admits on quota alone
     admission: Admission | None = None  # None for a pod
-    own_work: Preemptor = ""  # Its bookings never count as being in its way.
+    own_work: Preemptor = ""  # A pod's own Workload, whose other pods never count as being in its way.
 
 
 class WhatIf:
