@@ -97,7 +97,7 @@ class _Explainer:
         if (missing := self._count_missing_pods()) > 0:
             question = ExplainQuestion(pod=key_of(self._bound[0]).name, oneMore=True)
             explanation = await self._ask(question, "its controller has yet to create a pod")
-            lacks = f"Lacks {missing} of its {missing + len(self._bound)} pods"
+            lacks = f"Lacks {counted(missing, 'pod')}"
             explanation.summary = f"{lacks}; {continuing(explanation.summary)}"
             return explanation
         where = nodes_named(pod["spec"]["nodeName"] for pod in self._bound)
@@ -112,10 +112,9 @@ class _Explainer:
         admission = self._status.admission
         if admission is None or len(admission.assignments) > 1 or admission.has_topology:
             return 0
-        if self._subject.obj["kind"] == PODS.kind or any(map(is_deleting, self._bound)):
-            return 0
         needed = admission.assignments[0].pods - sum(self._status.reclaimable_pods.values())
-        return needed - len(self._bound)
+        staying = sum(not is_deleting(pod) for pod in self._bound)
+        return 0 if self._subject.obj["kind"] == PODS.kind else needed - staying
 
     async def _unplaced(self, pod: Json) -> Explanation:
         name, warning = key_of(pod).name, self._subject.warning

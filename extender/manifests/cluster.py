@@ -44,7 +44,8 @@ class Piece(NamedTuple):
 
 PIECES = (
     Piece(Section.CRDS, lambda inputs: crds.custom_resource_definitions(inputs.target)),
-    Piece(Section.CRDS, lambda _: [questions.definition()]),
+    # It holds no objects and is ours alone, so it comes and goes with its webhook, whoever owns Kueue's CRDs.
+    Piece(Section.POLICIES, lambda _: [questions.definition()]),
     Piece(Section.POLICIES, lambda _: api_policies()),
     Piece(Section.POLICIES, lambda inputs: dry_run_policy(inputs.target.namespace)),
     Piece(Section.POLICIES, guards.pod_guard, needs_queueing=False),

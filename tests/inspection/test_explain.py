@@ -4,7 +4,7 @@ import re
 
 import orjson
 
-from extender.kube.resources import NODES, WORKLOADS
+from extender.kube.resources import NODES, PODS, WORKLOADS
 from tests.controllers.jobs.queues import condition, running_pods, set_active, workload_of
 from tests.harness import job, pod, stateful_set, until
 from tests.inspection.commands import MEMORY, add_queue, explain, run
@@ -117,7 +117,8 @@ def test_a_drained_gang_a_stateful_set_and_an_unhealthy_card_under_a_pod(cluster
     assert "no card is that large" in explain(cluster, "db")["summary"]
     assert explain(cluster, "sts/db")["kind"] == "StatefulSet"
 
-    cluster.kubectl("drain", "b")
+    cluster.kubectl("cordon", "b")
+    cluster.delete(PODS, pods["b"])  # `kubectl drain` would wait ten seconds for the Job's finalizer.
     until(
         lambda: explain(cluster, "job gang")["summary"].endswith("without node b, which is cordoned.")
     )

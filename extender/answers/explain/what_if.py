@@ -91,7 +91,7 @@ class WhatIf:
             for row in rows[emptied : emptied + batch]:
                 node = simulation.node_at(row).name
                 for owner, entry in simulation.entries_on(node).items():
-                    if need.own_work not in names_of(owner, entry):
+                    if entry.leaving_until or need.own_work not in names_of(owner, entry):
                         simulation.release(owner, node)
                     yield 1
             emptied, batch = emptied + batch, 4 * batch
