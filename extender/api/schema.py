@@ -100,6 +100,8 @@ def _translate(keyword: str, value: Any, definitions: Json) -> Json:
     match keyword, value:
         case ("$ref" | "title", _) | ("default", None) | ("additionalProperties", False):
             return {}
+        case "properties", _ if not value:  # The API server would drop it, which Argo CD takes for a change.
+            return {}
         case "additionalProperties", True:
             return {"x-kubernetes-preserve-unknown-fields": True}
         case "default", dict():

@@ -7,18 +7,18 @@ from extender.api.questions import MAX_OLD_REPLICAS, ExplainQuestion, QuestionSp
 from extender.config.settings import Settings
 from extender.inspection import recorded
 from extender.inspection.sources import NoAnswerError, Source, open_source
-from extender.inspection.subjects import Subject, Target, find_subject, is_waiting
+from extender.inspection.subjects import Subject, Target, find_subject, is_waiting, readable
 from extender.jobs.framework.metadata import is_deleting, queue_of
 from extender.jobs.framework.scope import Scope
 from extender.kube.client import Client
-from extender.kube.resources import DEPLOYMENTS, PODS
+from extender.kube.resources import DEPLOYMENTS, PODS, WORKLOADS
 from extender.modes import mode_for
 from extender.queueing import keys
 from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
 from extender.sync.pods import read_pod
 from extender.values.conditions import find_condition, is_true
-from extender.values.objects import Json, Key, key_of
+from extender.values.objects import Json, key_of
 from extender.values.paths import value_at
 
 __all__ = ["Target", "explain"]
@@ -50,11 +50,13 @@ class _Explainer:
 
     async def run(self) -> Explanation:
         explanation = self._ended() or await self._in_its_queue() or await self._past_any_queue()
-        if self._status.is_true(ConditionType.PREEMPTED) and explanation.cause is not Cause.ENDED:
-            await self._open_source()
-            if who := recorded.preempted_by(self._status, self._workload_with_uid):
-                explanation.summary = f"Was preempted by {who}; {continuing(explanation.summary)}"
-        explanation.facts = [*self._standing(), *explanation.facts, *self._whereabouts()]
+        preemption = await self._preemption()
+        if preemption is not None and explanation.cause is not Cause.ENDED:
+            explanation.summary = (
+                f"Was preempted by {preemption.by_whom()}; {continuing(explanation.summary)}"
+            )
+        history = recorded.history(self._status, preemption)
+        explanation.facts = [*self._standing(), *history, *explanation.facts, *self._whereabouts()]
         return explanation
 
     def _ended(self) -> Explanation | None:
@@ -173,9 +175,15 @@ class _Explainer:
         self._source = self._source or await open_source(self._client, self._settings, self._namespace)
         return self._source
 
-    def _workload_with_uid(self, uid: str) -> Key | None:
-        own = [key_of(each) for each in self._subject.neighbours if each["metadata"]["uid"] == uid]
-        return own[0] if own else self._source.workload_with_uid(uid) if self._source else None
+    async def _preemption(self) -> recorded.Preemption | None:
+        """Read the Workload's preemption, and look for the preemptor wherever the reader may."""
+        if (preemption := recorded.read_preemption(self._status)) is None:
+            return None
+        for each in await readable(self._client, WORKLOADS, self._namespace):
+            if each["metadata"]["uid"] == preemption.preemptor_uid:
+                return preemption._replace(preemptor=key_of(each))
+        source = await self._open_source()
+        return preemption._replace(preemptor=source.workload_with_uid(preemption.preemptor_uid))
 
     def _standing(self) -> list[Fact]:
         workload, status = self._subject.workload, self._status
@@ -187,7 +195,7 @@ class _Explainer:
             facts.append(Fact("State", f"{how} ClusterQueue {status.admission.cluster_queue}"))
         elif is_waiting(workload):
             facts.append(Fact("State", f"waiting in LocalQueue {workload['spec'].get('queueName', '')}"))
-        return [*facts, *recorded.history(status, self._workload_with_uid)]
+        return facts
 
     def _whereabouts(self) -> list[Fact]:
         facts = [Fact("Placed", self._describe_place(pod)) for pod in self._bound[:_PODS_SHOWN]]

@@ -1,7 +1,8 @@
 """What a Workload's own status says of it. That needs no more than the right to read its namespace."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from extender.answers.explanation import Cause, Explanation, Fact
 from extender.answers.wording import sentence, some
@@ -11,26 +12,35 @@ from extender.values.timestamps import format_time
 
 _PREEMPTION = re.compile(r"\(UID: (?P<uid>[^,]+),.* due to (?P<cause>[^;]+); preemptor path: (?P<path>[^;]*)")
 
-# Returns the key of the Workload with a UID, if the reader may know it.
-WorkloadWithUid = Callable[[str], Key | None]
+
+class Preemption(NamedTuple):
+    """What the Preempted condition says, in the words that Kueue has too."""
+
+    preemptor_uid: str
+    cluster_queue: str  # the preemptor's
+    cause: str
+    since: float
+    preemptor: Key | None = None  # if the reader may know it
+
+    def by_whom(self) -> str:
+        work = f"Workload {self.preemptor}" if self.preemptor else "a job"
+        return f"{work} of ClusterQueue {self.cluster_queue}"
 
 
-def preempted_by(status: WorkloadStatus, with_uid: WorkloadWithUid) -> str:
-    """Say who has preempted the Workload since its last admission, from the message that Kueue has too."""
+def read_preemption(status: WorkloadStatus) -> Preemption | None:
+    """Read who has preempted the Workload since its last admission, if anyone has."""
     found = _PREEMPTION.search(status.message(ConditionType.PREEMPTED))
     if not status.is_true(ConditionType.PREEMPTED) or found is None:
-        return ""
-    key = with_uid(found["uid"])
-    return f"{f'Workload {key}' if key else 'a job'} of ClusterQueue {found['path'].rpartition('/')[2]}"
+        return None
+    since = status.conditions[ConditionType.PREEMPTED].since
+    return Preemption(found["uid"], found["path"].rpartition("/")[2], found["cause"], since)
 
 
-def history(status: WorkloadStatus, with_uid: WorkloadWithUid) -> Iterator[Fact]:
+def history(status: WorkloadStatus, preemption: Preemption | None) -> Iterator[Fact]:
     """Say what has befallen the Workload."""
-    if (who := preempted_by(status, with_uid)) and (
-        found := _PREEMPTION.search(status.message(ConditionType.PREEMPTED))
-    ):
-        since = format_time(status.conditions[ConditionType.PREEMPTED].since)
-        yield Fact("Preempted", f"at {since} by {who}, due to {found['cause']}")
+    if preemption is not None:
+        when = format_time(preemption.since)
+        yield Fact("Preempted", f"at {when} by {preemption.by_whom()}, due to {preemption.cause}")
     elif status.is_true(ConditionType.EVICTED):
         yield Fact("Evicted", status.message(ConditionType.EVICTED))
     for kind in (ConditionType.FINISHED, ConditionType.SCALE_UP_PENDING):

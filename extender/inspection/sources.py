@@ -1,6 +1,7 @@
 """Where a command's answers come from: its own engine if it may list the cluster, and else the leader."""
 
 import asyncio
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -20,6 +21,8 @@ from extender.kube.informers import Informers
 from extender.kube.pacing import run_paced
 from extender.kube.resources import NAMESPACES, PODS, QUESTIONS, Resource
 from extender.values.objects import Json, Key
+
+log = logging.getLogger(__name__)
 
 _NO_FILTERS = Filters()
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
@@ -80,7 +83,16 @@ class _Listed(Source):
         return next((each.key for each in self._listed.workloads if each.uid == uid), None)
 
     async def watch(self) -> None:
-        """Follow the cluster until cancelled. A broken watch is silent, so the server is polled too."""
+        """Follow the cluster until cancelled. If that fails, so does every later question."""
+        try:
+            await self._follow()
+        except Exception as error:
+            log.exception("cannot watch the cluster")
+            self._outage = ApiError(0, f"the watches have failed: {error!r}")
+            self._note_change()
+
+    async def _follow(self) -> None:
+        """Run the watches. One that is cut off or refused is silent, so the API server is polled too."""
         async with asyncio.TaskGroup() as group:
             for informer in self._informers:
                 if informer.is_served:
@@ -94,9 +106,11 @@ class _Listed(Source):
 
     async def _why_unreachable(self) -> ApiError | None:
         try:
-            await self._client.call("GET", "/version", timeout=_REFRESH_SECONDS)
+            await asyncio.wait_for(_check_right_to_watch(self._client), _REFRESH_SECONDS)
         except ApiError as error:
             return error
+        except TimeoutError:
+            return ApiError(0, "the API server does not answer")
         return None
 
     def _note_change(self) -> None:
@@ -158,6 +172,13 @@ class _Leader(Source):
             await asyncio.sleep(_RETRY_SECONDS)
 
 
+async def _check_right_to_watch(client: Client) -> None:
+    question = {"resourceAttributes": {"verb": "watch", "resource": PODS.plural}}
+    review = await client.create(_ACCESS_REVIEWS, {"metadata": {}, "spec": question})
+    if not review["status"]["allowed"]:
+        raise ForbiddenError(403, "you may not watch the cluster's pods, as vgpu-extender-inspector may")
+
+
 async def open_source(client: Client, settings: Settings, namespace: str) -> Source:
     """List the cluster once or, if the caller may not, get ready to ask the leader about this namespace."""
     informers = Informers(client)
@@ -174,10 +195,7 @@ async def watching(client: Client, settings: Settings, namespace: str) -> AsyncI
     if not isinstance(source, _Listed):
         yield source
         return
-    question = {"resourceAttributes": {"verb": "watch", "resource": PODS.plural}}
-    review = await client.create(_ACCESS_REVIEWS, {"metadata": {}, "spec": question})
-    if not review["status"]["allowed"]:
-        raise ForbiddenError(403, "you may list the cluster but not watch it, as vgpu-extender-inspector may")
+    await _check_right_to_watch(client)
     watch = asyncio.create_task(source.watch(), name="watch")
     try:
         yield source

@@ -8,14 +8,14 @@ from extender.jobs.framework.group_keys import group_of
 from extender.jobs.framework.kind import Kind
 from extender.jobs.framework.metadata import controller_of, is_deleting, owners_of, prebuilt_workload_of
 from extender.jobs.framework.scope import Scope
-from extender.jobs.kinds.deployment import deployment_of
+from extender.jobs.kinds.deployment import TEMPLATE_HASH, deployment_of
 from extender.kube.client import Client
 from extender.kube.errors import ForbiddenError, NotFoundError
 from extender.kube.resources import DEPLOYMENTS, EVENTS, JOBS, PODS, STATEFUL_SETS, WORKLOADS, Resource
 from extender.queueing import keys
 from extender.sync.kinds import resource_of
 from extender.values.conditions import is_true
-from extender.values.objects import Json, Key, annotations_of, key_of
+from extender.values.objects import Json, Key, annotations_of, key_of, labels_of
 
 _SHORT_NAMES = {"po": PODS, "deploy": DEPLOYMENTS, "sts": STATEFUL_SETS, "wl": WORKLOADS, "kwl": WORKLOADS}
 
@@ -31,7 +31,6 @@ class Subject:
     obj: Json
     pods: list[Json]  # unfinished. Of those without a node, the newest is first.
     workload: Json | None
-    neighbours: list[Json]  # the Workloads of its namespace
     old_replicas: list[str]  # the UIDs of the running pods that a rollout is to replace with its waiting one
     warning: str  # its latest Warning event
     kind: Kind | None  # if it is of a custom kind
@@ -49,34 +48,61 @@ def resources_named(kind: str, scope: Scope) -> list[Resource]:
 
 
 async def find_subject(client: Client, target: Target, scope: Scope) -> Subject:
-    workloads, events = [], []
-    with suppress(ForbiddenError, NotFoundError):
-        workloads = await client.items(WORKLOADS, target.namespace)
-    obj = await _find_object(client, target, scope, workloads)
-    kind = scope.kind_of(obj)
-    custom_kind = kind if kind and kind.is_custom else None
-    all_pods = [obj] if obj["kind"] == PODS.kind else []
-    if not all_pods or deployment_of(obj):
-        with suppress(ForbiddenError):
-            all_pods = await client.items(PODS, target.namespace)
-    all_pods = [pod for pod in all_pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
-    all_pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+    obj = await _find_object(client, target, scope)
+    workloads = (
+        [obj] if obj["kind"] == WORKLOADS.kind else await readable(client, WORKLOADS, target.namespace)
+    )
+    candidates = await _pods_near(client, obj)
     if obj["kind"] == DEPLOYMENTS.kind:
-        pods = [pod for pod in all_pods if deployment_of(pod) == target.name and not is_deleting(pod)]
+        pods = [pod for pod in candidates if deployment_of(pod) == target.name and not is_deleting(pod)]
         waiting = [pod for pod in pods if not pod["spec"].get("nodeName")]
         workload = _workload_of(waiting[0] | {"kind": PODS.kind}, workloads, scope) if waiting else None
     else:
         workload = _workload_of(obj, workloads, scope)
-        pods = [pod for pod in all_pods if _is_part_of(pod, obj, workload, scope)]
-    with suppress(ForbiddenError):
-        selector = f"involvedObject.uid={obj['metadata']['uid']},type=Warning"
-        events = await client.items(EVENTS, target.namespace, fieldSelector=selector)
+        pods = [pod for pod in candidates if _is_part_of(pod, obj, workload, scope)]
+    selector = f"involvedObject.uid={obj['metadata']['uid']},type=Warning"
+    events = await readable(client, EVENTS, target.namespace, fieldSelector=selector)
     latest = max(events, key=lambda event: event["metadata"]["creationTimestamp"], default={})
-    old_replicas = _old_replicas(pods, all_pods)
-    return Subject(obj, pods, workload, workloads, old_replicas, latest.get("message", ""), custom_kind)
+    kind = scope.kind_of(obj)
+    custom_kind = kind if kind and kind.is_custom else None
+    return Subject(
+        obj, pods, workload, _old_replicas(pods, candidates), latest.get("message", ""), custom_kind
+    )
 
 
-async def _find_object(client: Client, target: Target, scope: Scope, workloads: list[Json]) -> Json:
+async def readable(client: Client, resource: Resource, namespace: str, **query: str) -> list[Json]:
+    """List a namespace's objects, or none if the caller may not, or the cluster lacks the kind."""
+    with suppress(ForbiddenError, NotFoundError):
+        return await client.items(resource, namespace, **query)
+    return []
+
+
+async def _pods_near(client: Client, obj: Json) -> list[Json]:
+    """List the unfinished pods that could be the object's or its old replicas, newest first.
+
+    A namespace can have tens of thousands, so no more are listed than the object calls for.
+    """
+    namespace, spec = key_of(obj).namespace, obj.get("spec") or {}
+    if obj["kind"] == PODS.kind:
+        pods = (
+            await readable(client, PODS, namespace, labelSelector=TEMPLATE_HASH) if deployment_of(obj) else []
+        )
+        pods = pods or [obj]
+    elif obj["kind"] == WORKLOADS.kind and is_waiting(obj):
+        is_replica = any(
+            TEMPLATE_HASH in labels_of(each.get("template") or {}) for each in spec.get("podSets") or ()
+        )
+        pods = await readable(client, PODS, namespace, labelSelector=TEMPLATE_HASH) if is_replica else []
+    else:
+        is_custom = "." in obj["apiVersion"]
+        labels = {} if is_custom else (spec.get("selector") or {}).get("matchLabels") or {}
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        pods = await readable(client, PODS, namespace, labelSelector=selector)
+    unfinished = [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+    return sorted(unfinished, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+
+
+async def _find_object(client: Client, target: Target, scope: Scope) -> Json:
     """Find the first object of this name. A parent goes before its child."""
     resources = resources_named(target.kind, scope)
     if not resources:
@@ -96,6 +122,7 @@ async def _find_object(client: Client, target: Target, scope: Scope, workloads: 
         return found[0]
     # A job of a kind that the caller may not read is still known by its Workload.
     unreadable = {(resource.kind, target.name) for resource in refusals}
+    workloads = await readable(client, WORKLOADS, target.namespace) if refusals else []
     owned = [each for each in workloads if any((o["kind"], o["name"]) in unreadable for o in owners_of(each))]
     if owned:
         return min(owned, key=_least_settled_first) | {
@@ -146,12 +173,8 @@ def _least_settled_first(workload: Json) -> tuple[bool, bool]:
     return is_true(workload, "Finished"), not is_waiting(workload)
 
 
-def admission_of(workload: Json) -> Json | None:
-    return (workload.get("status") or {}).get("admission")
-
-
 def is_waiting(workload: Json) -> bool:
-    return not admission_of(workload) and not is_true(workload, "Finished")
+    return not (workload.get("status") or {}).get("admission") and not is_true(workload, "Finished")
 
 
 def _old_replicas(pods: list[Json], all_pods: list[Json]) -> list[str]:

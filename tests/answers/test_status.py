@@ -89,6 +89,15 @@ def test_a_filter_that_names_nothing_is_an_error(world, filters):
         status(world, **filters)
 
 
+def test_a_queue_that_is_full_of_something_other_than_cards_is_pointed_out():
+    world = TimedWorld()
+    world.node("a", 4)
+    world.queue("q", {"t4": {GPU: 1, MEMORY: 10**6}})
+    world.start("first", "second", gpu=1, gpumem=500)
+    [problem] = status(world)["problems"]
+    assert problem["text"] == f"ClusterQueue q has used up its {GPU} in flavor t4"
+
+
 def test_cards_that_are_kept_for_a_starving_job_are_not_idle():
     world = TimedWorld()
     world.node("a", 4)

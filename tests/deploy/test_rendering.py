@@ -135,7 +135,7 @@ def test_a_mistake_in_the_values_is_named(values, named):
 def test_the_crds_can_be_left_to_another_owner():
     with_crds, without = render(), render({"crds": {"install": False}})
     assert len(with_crds) - len(without) == 9
-    assert without == [each for each in with_crds if each["kind"] != "CustomResourceDefinition"]
+    assert without == [each for each in with_crds if not each["metadata"]["name"].endswith(".kueue.x-k8s.io")]
 
 
 def test_the_account_may_watch_the_leases_of_both_peers():

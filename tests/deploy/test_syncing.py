@@ -64,8 +64,9 @@ def test_a_second_sync_finds_nothing_to_heal_and_keeps_the_ca_bundle(api, releas
         kubectl("delete", "--ignore-not-found")
 
 
-def test_neither_helm_nor_argo_cd_may_delete_a_crd():
-    annotations = one(render(), "CustomResourceDefinition")["metadata"]["annotations"]
+def test_neither_helm_nor_argo_cd_may_delete_a_crd_that_holds_objects():
+    crd = next(each for each in render() if each["metadata"]["name"] == "workloads.kueue.x-k8s.io")
+    annotations = crd["metadata"]["annotations"]
     assert annotations["helm.sh/resource-policy"] == "keep"
     assert annotations["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
 

@@ -119,9 +119,7 @@ def test_a_drained_gang_a_stateful_set_and_an_unhealthy_card_under_a_pod(cluster
 
     cluster.kubectl("cordon", "b")
     cluster.delete(PODS, pods["b"])  # `kubectl drain` would wait ten seconds for the Job's finalizer.
-    until(
-        lambda: explain(cluster, "job gang")["summary"].endswith("without node b, which is cordoned.")
-    )
+    until(lambda: explain(cluster, "job gang")["summary"].endswith("without node b, which is cordoned."))
     register = "hami.io/node-nvidia-register"
     [card] = orjson.loads(cluster.get(NODES, "a")["metadata"]["annotations"][register])
     cluster.annotate(NODES, "a", {register: orjson.dumps([card | {"health": False}]).decode()})

@@ -34,14 +34,14 @@
 {{- $text }}
 {{- end }}
 
-{{/* The admission policies and the webhook registrations, as a JSON list. */}}
+{{/* The admission policies, the CRD of Question and the webhook registrations, as a JSON list. */}}
 {{- define "vgpu-extender.admission" -}}
 {{- $objects := list }}
 {{- if .Values.manifests.cluster }}
   {{- range regexSplit "(?m)^---$" .Values.manifests.cluster -1 }}
     {{- $object := fromYaml . }}
     {{- if not $object.kind }}{{ fail "manifests.cluster is not the output of `vgpu-extender manifests cluster`" }}{{ end }}
-    {{- if ne $object.kind "CustomResourceDefinition" }}{{ $objects = append $objects $object }}{{ end }}
+    {{- if not (and (eq $object.kind "CustomResourceDefinition") (eq $object.spec.group "kueue.x-k8s.io")) }}{{ $objects = append $objects $object }}{{ end }}
   {{- end }}
 {{- else }}
   {{- $sections := include "vgpu-extender.pieces" (list . "generated/admission.yaml") | fromJson }}

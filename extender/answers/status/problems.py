@@ -10,7 +10,9 @@ from extender.placement.ledger.entries import PodOwner
 from extender.placement.ledger.view import LedgerView
 from extender.sync.pool import OUTSIDE_POOL
 from extender.values.objects import Json, Key
+from extender.values.quantities import CARDS
 
+_MOSTLY_USED = 0.9
 _STATES = {UNHEALTHY: "unhealthy", CORDONED: "listed in hami.io/device-cordon"}
 
 
@@ -40,6 +42,19 @@ def node_problems(view: View, ledger: LedgerView, node: Node) -> Iterator[Json]:
     if is_sliced and (pods := _pods_on(ledger, node, booked - listed)):
         text = f"node {node.name} no longer lists the card under {view.name(pods)}"
         yield problem("CardMissing", node.name, text)
+
+
+def queue_problems(queue: Json) -> Iterator[Json]:
+    """Find what is wrong with a ClusterQueue, from its part of the status."""
+    name, cards = queue["name"], queue["cards"]
+    if queue["inactive"]:
+        yield problem("QueueInactive", name, f"ClusterQueue {name} is inactive: {queue['inactive']}")
+    # Its figures in cards would not show why work waits.
+    if queue["waitingCount"] and cards["nominal"] and cards["used"] < _MOSTLY_USED * cards["nominal"]:
+        for quota in queue["quotas"]:
+            if 0 < quota["nominal"] == quota["used"] and quota["resource"] != CARDS:
+                what = f"{quota['resource']} in flavor {quota['flavor']}"
+                yield problem("QuotaUsedUp", name, f"ClusterQueue {name} has used up its {what}")
 
 
 def kept_room(view: View, key: Key) -> Json:

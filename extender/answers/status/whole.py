@@ -8,7 +8,7 @@ from extender.answers.errors import QuestionError
 from extender.answers.filters import Filters
 from extender.answers.status.models import describe_models
 from extender.answers.status.nodes import describe_node
-from extender.answers.status.problems import kept_room, node_problems, problem
+from extender.answers.status.problems import kept_room, node_problems, problem, queue_problems
 from extender.answers.status.queues import QueueFigures, WrittenReason
 from extender.answers.view import View
 from extender.answers.whole_cards import kinds_in, model_of
@@ -143,13 +143,8 @@ def _problems(
         if not filters.model or any(filters.accepts_model(model_of(card.kind)) for card in node.cards):
             problems += node_problems(view, ledger, node)
         yield 0
-    problems += [
-        problem(
-            "QueueInactive", queue["name"], f"ClusterQueue {queue['name']} is inactive: {queue['inactive']}"
-        )
-        for queue in status["clusterQueues"]
-        if queue["inactive"]
-    ]
+    for queue in status["clusterQueues"]:
+        problems += queue_problems(queue)
     if lost := [each["workload"] for each in status["workloadsWithoutQueue"]]:
         problems.append(
             problem("NoQueue", "", f"{counted(len(lost), 'Workload')} with no ClusterQueue: {some(lost)}")
