@@ -99,7 +99,10 @@ def _print_queue(queue: Json) -> None:
         print_rows(
             [
                 ("  Largest slice", f"{size} MiB" if size else "none"),
-                ("  Most whole cards on a node", str(cards or "none")),
+                (
+                    "  Most whole cards on a node",
+                    str(cards) if cards else f"none. {flavor['whyNoWholeCard'] or ''}",
+                ),
                 ("  Largest gang", ", or ".join(gangs) or "none"),
             ]
         )

@@ -12,6 +12,7 @@ from extender.values.objects import Json
 
 _LINES_AROUND = 10  # the first and the last line, each section's gap and heading, and two prompts
 _LEAST_ROWS = 6
+_TURNS = (0, 1, 2, 1)  # Of the models, the queues and the problems, the queues get every second row.
 # Each column with the least width of screen on which it is shown.
 _MODEL_COLUMNS = {
     "MODEL": 0,
@@ -71,8 +72,8 @@ def _share(wanted: Sequence[int], rows: int) -> list[int]:
     """Deal the rows out in turn, until each section has what it wants or none is left."""
     given, left = [0] * len(wanted), max(rows, _LEAST_ROWS)
     while left and given != list(wanted):
-        for section, most in enumerate(wanted):
-            if left and given[section] < most:
+        for section in _TURNS:
+            if left and given[section] < wanted[section]:
                 given[section] += 1
                 left -= 1
     return given

@@ -87,7 +87,9 @@ def test_a_preemptor_is_told_its_victims_and_evicts_nobody():
     answer = fits(world, gpu=4, priority=1)
     assert (answer["starts"], answer["cause"]) == (False, "Preempting")
     assert "Workload ns/low" in answer["summary"]
-    assert largest(world)["flavors"][0]["largestSliceMiB"] == 0
+    [flavor] = largest(world)["flavors"]
+    assert flavor["largestSliceMiB"] == 0
+    assert flavor["whyNoWholeCard"].endswith("ClusterQueue q uses 4 of its 4.")
     world.run()
     assert world.evictions == []
 

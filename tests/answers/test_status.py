@@ -108,7 +108,7 @@ def test_cards_that_are_kept_for_a_starving_job_are_not_idle():
     found = status(world)
     assert [found["models"][0][each] for each in ("usedCards", "idleCards", "keptCards")] == [1, 0, 3]
     assert found["models"][0]["largestFreeSlice"] is None
-    assert found["problems"][0]["text"] == "room on a is kept for Workload ns/large"
+    assert found["problems"][0]["text"] == "kept for Workload ns/large: room on a"
     assert screen(detail_lines(found, 80, with_queues=False)).count("▒ kept for ns/large") == 4
     assert "ns/large" not in str(status(world, tenant="other"))
 

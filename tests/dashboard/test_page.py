@@ -63,7 +63,7 @@ def test_an_operator_follows_the_cluster(cluster, browser):
     page.press(Keys.ESCAPE)
     assert page.texts("#panel") == []
     page.find("#waiting button").click()
-    page.shows(".explanation .summary", "quota", "team")
+    page.shows(".explanation .summary", "none is idle")
 
     # The keyboard
     page.find("#map").send_keys(Keys.ARROW_DOWN)
@@ -128,6 +128,6 @@ def test_a_tenant_sees_its_queue_and_why_it_waits_but_no_map(cluster, browser):
     page.shows("#queues", "team 1 1")
     page.shows("#waiting", "job-second")
     page.find("#waiting button").send_keys(Keys.ENTER)
-    page.shows(".explanation .summary", "quota", "team")
+    page.shows(".explanation .summary", "none is idle")
     assert page.texts("#cluster") == []
     assert request(page.port, "/api/node?name=a").status == 404

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import orjson
 import pytest
 
 from extender.kube.resources import JOBS, PODS
@@ -12,6 +13,7 @@ from extender.values.objects import key_of, labels_of
 from extender.values.paths import value_at
 from tests.controllers.jobs import queues as q
 from tests.harness import deployment, stays, until
+from tests.inspection.commands import run
 from tests.kinds import objects as o
 from tests.kinds import queues as k
 from tests.kinds.operators.others import AppWrappers, LeaderWorkerSets, Sweeps
@@ -76,7 +78,7 @@ def without_default_submitter(spec):
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_it_is_queued_started_preempted_and_readmitted_as_one_gang(cluster, operate, case):
+def test_it_is_queued_started_preempted_and_readmitted_as_one_gang(cluster, operate, case, tmp_path):
     # With a default queue, any child that is not known as one would get a Workload of its own.
     k.add_queue(cluster, gpus=2, name="default")
     if Trainer in case.operators:
@@ -87,6 +89,13 @@ def test_it_is_queued_started_preempted_and_readmitted_as_one_gang(cluster, oper
     assert "insufficient quota" in q.condition(cluster, "j", "QuotaReserved", "False")["message"]
     assert k.pod_sets(q.workload_of(cluster, "j")) == case.pod_sets
     assert not k.started_pods(cluster)
+    assert "can never have more than 2" in run(
+        cluster.kubeconfig, "explain", cluster.key("j"), *cluster.extender.config
+    )
+    (manifest := tmp_path / "job.json").write_bytes(orjson.dumps(case.job | {"metadata": {"name": "j2"}}))
+    assert "needs 3 nvidia.com/gpu of quota" in run(
+        cluster.kubeconfig, "fits", "-f", manifest, "-n", cluster.namespace, *cluster.extender.config
+    )
 
     k.set_quota(cluster, 3)
     pods = runs_on_its_held_cards(cluster, case)

@@ -84,7 +84,7 @@ def test_queued_jobs_are_charged_what_they_get_and_a_restart_loses_neither_pods_
         cluster.kubeconfig, "explain", f"{cluster.namespace}/mig-waiting", *cluster.extender.config
     )
     assert "largest free MIG instance is 1g.5gb (4864 MiB)" in explained
-    shown = run(cluster.kubeconfig, "status", *cluster.extender.config)
+    shown = run(cluster.kubeconfig, "status", "--all", *cluster.extender.config)
     for part in (
         "2g.10gb at 4",
         "2g.10gb at 3 of layout 1",

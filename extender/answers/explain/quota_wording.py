@@ -7,6 +7,7 @@ from extender.queueing.model.status import Admission
 from extender.queueing.quota.tree import QuotaTree
 
 RAISE_QUOTA = "Ask for less, or have an operator raise the quota."
+_RECLAIM = "With preemption.reclaimWithinCohort: Any, the ClusterQueue would take its quota back."
 
 
 def describe_quota_limit(quota: QuotaTree, admission: Admission) -> Explanation | None:
@@ -47,26 +48,27 @@ def describe_quota_shortage(view: View, quota: QuotaTree, admission: Admission) 
     lacking = sorted((pair for pair in usage if usage[pair] > free[pair]), key=lambda p: free[p] / usage[p])
     if not lacking:
         return None
+    # The tree also has what is kept for waiting work, which nobody uses yet.
+    used = view.queues.reservations.totals(name).reserved
     facts = []
     for pair in lacking:
-        figures = usage[pair], free[pair], usage[pair] - free[pair], quota.used(node, pair), node.total[pair]
+        figures = usage[pair], free[pair], usage[pair] - free[pair], used.get(pair, 0), node.total[pair]
         text = "needs {}, {} free, {} short (the queue uses {} of {})"
         shown = text.format(*(amount(pair[1], each) for each in figures))
         facts.append(Fact("Quota", f"{pair[1]} in {pair[0]}: {shown}"))
     pair = flavor, resource = lacking[0]
-    needs = f"Needs {quota_amount(resource, usage[pair])} of quota in flavor {flavor}"
-    if node.parent is None or quota.used(node, pair) + usage[pair] > node.total[pair]:
-        used, own = amount(resource, quota.used(node, pair)), amount(resource, node.total[pair])
-        more = f"only {amount(resource, free[pair])}" if free[pair] else "no"
-        summary = f"{needs}; ClusterQueue {name} uses {used} of its {own}."
-        if node.parent is not None:
-            summary = (
-                f"{needs}; ClusterQueue {name} has {own} of its own, uses {used}, and can get {more} more."
-            )
-        return Explanation(Cause.NO_QUOTA, summary, [RAISE_QUOTA], facts)
-    advice = []
-    if view.queues.catalog.cluster_queues[name].reclaim_within_cohort != "Any":
-        advice.append("With preemption.reclaimWithinCohort: Any, the ClusterQueue would take its quota back.")
-    left = f"ClusterQueue {name} has {amount(resource, free[pair])} free"
-    borrowed = f"since other queues of cohort {node.parent.name} have borrowed the rest"
-    return Explanation(Cause.NO_QUOTA, f"{needs}; {left}, {borrowed}.", advice, facts)
+    needs = f"Needs {quota_amount(resource, usage[pair])} of quota in flavor {flavor}; ClusterQueue {name}"
+    if node.parent is not None and quota.used(node, pair) + usage[pair] <= node.total[pair]:
+        borrowed = f"since other queues of cohort {node.parent.name} have borrowed the rest"
+        reclaims = view.queues.catalog.cluster_queues[name].reclaim_within_cohort == "Any"
+        summary = f"{needs} has {amount(resource, free[pair])} free, {borrowed}."
+        return Explanation(Cause.NO_QUOTA, summary, [] if reclaims else [_RECLAIM], facts)
+    in_use, own = amount(resource, used.get(pair, 0)), amount(resource, node.total[pair])
+    kept = quota.used(node, pair) - used.get(pair, 0)
+    keeps = f", keeps {amount(resource, kept)} for other waiting work" if kept > 0 else ""
+    more = f"only {amount(resource, free[pair])}" if free[pair] else "no"
+    limit = f", and can get {more} more" if node.parent or keeps else ""
+    summary = f"{needs} has {own} of its own, uses {in_use}{keeps}{limit}."
+    if not limit:
+        summary = f"{needs} uses {in_use} of its {own}."
+    return Explanation(Cause.NO_QUOTA, summary, [RAISE_QUOTA], facts)

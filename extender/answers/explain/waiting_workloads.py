@@ -139,7 +139,7 @@ def _judge(
     for reason in outcome.reasons if outcome else ():
         if outcome and isinstance(reason, UncoveredResource | TooManyPods):
             return Judgement(_cannot_be_admitted(queue, outcome), outcome)
-    explanation = yield from _why_no_fit(view, workload, queue, old_replicas)
+    explanation = yield from why_no_fit(view, workload, queue, old_replicas)
     if explanation.cause is Cause.STARTING and heads:
         kept = f"The quota that it would borrow is kept for {view.name(heads)}, first in a StrictFIFO queue."
         explanation = Explanation(Cause.KEPT_FOR_OTHERS, kept)
@@ -187,9 +187,10 @@ def _cannot_be_admitted(queue: ClusterQueue, no_fit: NoFit) -> Explanation:
     )
 
 
-def _why_no_fit(
-    view: View, workload: Workload, queue: ClusterQueue, old_replicas: Collection[Preemptor]
+def why_no_fit(
+    view: View, workload: Workload, queue: ClusterQueue, old_replicas: Collection[Preemptor] = ()
 ) -> Steps[Explanation]:
+    """Explain a Workload that the judge has turned down. It is `STARTING` if quota and room show no cause."""
     snapshot = yield from view.judge.snapshots.take(workload.key)
     nominator = view.judge.nominator(snapshot, workload, queue)
     unlimited = replace(snapshot, quota=_UnlimitedQuota((), {}))

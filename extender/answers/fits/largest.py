@@ -10,16 +10,19 @@ from extender.answers.explain.waiting_workloads import (
     waiting_ahead,
     why_blocked,
     why_held_up,
+    why_no_fit,
 )
+from extender.answers.explanation import Cause
 from extender.answers.fits.proposed import proposed_workload
 from extender.answers.view import View
 from extender.answers.whole_cards import WholeCards, kinds_in, model_of, template_asking
-from extender.answers.wording import some
+from extender.answers.wording import sentence, some
 from extender.devices.cards import CardKind
 from extender.devices.vendors.protocol import Vendor
 from extender.queueing.admission.nominator import largest_passing
 from extender.queueing.admission.outcomes import Fit
 from extender.queueing.model.queues import ClusterQueue, Flavor
+from extender.queueing.model.workloads import Workload
 from extender.values.objects import Json, Key
 from extender.values.steps import Steps
 
@@ -103,7 +106,15 @@ class _Trials:
             "largestSliceMiB": (yield from self._largest_slice(kinds)),
             "mostCardsOnNode": cards or 0,
             "largestGangs": gangs,
+            "whyNoWholeCard": None if cards else (yield from self._why_no_whole_card()),
         }
+
+    def _why_no_whole_card(self) -> Steps[str | None]:
+        workload = self._workload({self._vendor.count_resource: 1}, 1)
+        if workload.problem:
+            return sentence(workload.problem)
+        explanation = yield from why_no_fit(self._view, workload, self._queue)
+        return None if explanation.cause is Cause.STARTING else explanation.summary
 
     def _largest_slice(self, kinds: Sequence[CardKind]) -> Steps[int]:
         """Search between each two sizes of card or instance, since the charge and the fit jump at those."""
@@ -121,14 +132,17 @@ class _Trials:
                 return (units or lower + 1) * vendor.memory_factor
         return 0
 
+    def _workload(self, limits: Mapping[str, int], most: int) -> Workload:
+        template = template_asking(limits, self._tolerations)
+        pod_set = {"name": "main", "count": most, "minCount": 1, "template": template}
+        spec = {"queueName": self._key.name, "podSets": [pod_set]}
+        return proposed_workload(self._view, self._key.namespace, {"spec": spec})
+
     def _starts(self, limits: Mapping[str, int]) -> Steps[bool]:
         return bool((yield from self._pods_admitted(limits, 1)))
 
     def _pods_admitted(self, limits: Mapping[str, int], most: int) -> Steps[int]:
-        template = template_asking(limits, self._tolerations)
-        pod_set = {"name": "main", "count": most, "minCount": 1, "template": template}
-        spec = {"queueName": self._key.name, "podSets": [pod_set]}
-        workload = proposed_workload(self._view, self._key.namespace, {"spec": spec})
+        workload = self._workload(limits, most)
         if workload.problem:
             return 0
         snapshot = yield from self._view.judge.snapshots.take(workload.key)

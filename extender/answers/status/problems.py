@@ -62,7 +62,7 @@ def kept_room(view: View, key: Key) -> Json:
     nodes = dict.fromkeys(owner.node for owner in view.engine.nominations.first_places([key]))
     what = f"room on {some(nodes)}" if nodes else "quota"
     subject = key if view.may_see(key.namespace) else ""
-    return problem("RoomKept", subject, f"{what} is kept for {view.name([key])}")
+    return problem("RoomKept", subject, f"kept for {view.name([key])}: {what}")
 
 
 def _pods_on(ledger: LedgerView, node: Node, uuids: set[str]) -> list[str]:
