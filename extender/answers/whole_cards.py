@@ -19,18 +19,33 @@ def model_of(kind: CardKind) -> str:
     return kind.type or kind.vendor.type_name
 
 
-def kinds_in(view: View, flavor: Flavor) -> list[CardKind]:
-    """List the kinds of card on the nodes that a flavor selects."""
+def kinds_in(view: View, flavor: Flavor) -> dict[Vendor, list[CardKind]]:
+    """List by vendor the kinds of card on the nodes that a flavor selects."""
     ledger = view.engine.ledger
     numbers = ledger.cards.kind[:, view.engine.placer.eligibility.labelled(flavor.labels)]
-    kinds = (ledger.kinds[number] for number in np.flatnonzero(np.bincount(numbers.ravel())).tolist())
-    return [kind for kind in kinds if kind is not None]
+    kinds: dict[Vendor, list[CardKind]] = {}
+    for number in np.flatnonzero(np.bincount(numbers.ravel())).tolist():
+        if (kind := ledger.kinds[number]) is not None:
+            kinds.setdefault(kind.vendor, []).append(kind)
+    return kinds
 
 
 def template_asking(limits: Mapping[str, int], tolerations: Sequence[Json] = ()) -> Json:
     """Build the template of a pod with one container that asks for nothing else."""
     container = {"name": "main", "resources": {"limits": {name: str(n) for name, n in limits.items()}}}
     return {"spec": {"containers": [container], "tolerations": list(tolerations)}}
+
+
+def whole_card_limits(view: View, kinds: Sequence[CardKind], count: int = 1) -> dict[str, int]:
+    """Write the limits for whole cards of one vendor. Some plugins need the size even then."""
+    vendor = kinds[0].vendor
+    limits = {vendor.count_resource: count}
+    if (
+        vendor.memory_resource
+        and view.templates.read(template_asking({vendor.count_resource: 1}), "").problem
+    ):
+        limits[vendor.memory_resource] = max(kind.memory_mib for kind in kinds) // vendor.memory_factor
+    return limits
 
 
 class WholeCards:
@@ -47,8 +62,8 @@ class WholeCards:
         if flavor not in self._prices:
             prices = self._prices[flavor] = {CARDS: amount_of_one(CARDS)}
             if (known := self._view.queues.catalog.flavors.get(flavor)) is not None:
-                for vendor in dict.fromkeys(kind.vendor for kind in kinds_in(self._view, known)):
-                    prices |= self._charge_of_card(vendor, known)
+                for kinds in kinds_in(self._view, known).values():
+                    prices |= self._charge_of_card(kinds, known)
         return self._prices[flavor]
 
     def paid_for_by(self, quotas: Usage) -> float | None:
@@ -79,7 +94,7 @@ class WholeCards:
             total += self._pods[identity] * pods.get(spec.name, 0)
         return total / amount_of_one(CARDS)
 
-    def _charge_of_card(self, vendor: Vendor, flavor: Flavor) -> dict[str, int]:
-        template = self._view.templates.read(template_asking({vendor.count_resource: 1}), "")
+    def _charge_of_card(self, kinds: Sequence[CardKind], flavor: Flavor) -> dict[str, int]:
+        template = self._view.templates.read(template_asking(whole_card_limits(self._view, kinds)), "")
         charge = self._calculator.charge(template, [flavor], in_cards=False)
         return {resource: amount for resource, amount in charge.amounts.items() if amount}

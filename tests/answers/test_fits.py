@@ -5,6 +5,7 @@ import pytest
 from extender.queueing.model.time_limits import ACTIVE_DEADLINE
 from extender.values.quantities import CARDS
 from tests.answers.asking import A100, fits, largest, look_from_outside
+from tests.harness.device_config import settings_with
 from tests.queueing.objects import GPU, MEMORY
 from tests.queueing.timed_world import NO_GRACE, TimedWorld
 
@@ -50,6 +51,16 @@ def test_the_largest_slice_of_a_mig_card_is_an_instance():
     world.start("half", gpu=1, gpumem=15000)
     profiles = {each.name: each.memory_mib for each in world.nodes["a"].cards[0].kind.geometry.profiles}
     assert largest(world)["flavors"][0]["largestSliceMiB"] == profiles["3g.20gb"]
+
+
+def test_a_whole_card_is_found_for_a_vendor_that_needs_its_size_written():
+    class WithAllVendors(TimedWorld):
+        devices = settings_with().devices
+
+    world = WithAllVendors()
+    world.node("a", [{"count": 2}], kind="cambricon")
+    world.queue("q", {"t4": {CARDS: 9}})
+    assert largest(world)["flavors"][0]["largestGangs"][0] == {"cardsPerPod": 1, "pods": 2}
 
 
 def test_nothing_starts_at_once_behind_the_head_of_a_strict_queue():

@@ -54,30 +54,38 @@ class WhatIf:
         """Whether there would be both quota and room if these Workloads and pods were gone."""
         if not (yield from self._has_quota(need, gone)):
             return False
-        simulation, bookings = self.placer.ledger, (yield from self.bookings())
-        checkpoint = simulation.checkpoint()
-        for work in gone:
-            for owner, node in bookings.get(work, ()):
-                simulation.release(owner, node)
-                yield 1
+        checkpoint = self.placer.ledger.checkpoint()
+        yield from self._release(gone)
         found = yield from self.place(need)
-        yield from simulation.rollback(checkpoint)
+        yield from self.placer.ledger.rollback(checkpoint)
         return not isinstance(found, Shortfall)
 
     def shortest_prefix(self, need: Need, works: Sequence[Preemptor]) -> Steps[int | None]:
-        """Count how many of these must be gone, in their order, for it to fit. None: all are too few."""
-        too_few, enough = 0, 1
-        while not (yield from self.fits_without(need, works[:enough])):
-            if enough >= len(works):
-                return None
-            too_few, enough = enough, min(4 * enough, len(works))
-        while enough - too_few > 1:
-            middle = (too_few + enough) // 2
-            if (yield from self.fits_without(need, works[:middle])):
-                enough = middle
+        """Count how many of these must be gone, in their order, for it to fit. None: all are too few.
+
+        The count doubles until it is enough, and is then bisected. Those that are too few stay released.
+        """
+        simulation = self.placer.ledger
+        start, too_few, enough = simulation.checkpoint(), 0, None
+        while too_few + 1 < (enough or len(works) + 1):
+            count = (too_few + enough) // 2 if enough else min(2 * too_few + 1, len(works))
+            checkpoint = simulation.checkpoint()
+            yield from self._release(works[too_few:count])
+            has_quota = yield from self._has_quota(need, works[:count])
+            if has_quota and not isinstance((yield from self.place(need)), Shortfall):
+                enough = count
+                yield from simulation.rollback(checkpoint)
             else:
-                too_few = middle
+                too_few = count
+        yield from simulation.rollback(start)
         return enough
+
+    def _release(self, works: Collection[Preemptor]) -> Steps[None]:
+        bookings = yield from self.bookings()
+        for work in works:
+            for owner, node in bookings.get(work, ()):
+                self.placer.ledger.release(owner, node)
+                yield 1
 
     def place_on_empty_nodes(self, need: Need) -> Steps[Plan | Shortfall]:
         """Take all other work off its nodes until it fits. The caller must roll the simulation back.

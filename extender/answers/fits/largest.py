@@ -15,10 +15,9 @@ from extender.answers.explain.waiting_workloads import (
 from extender.answers.explanation import Cause
 from extender.answers.fits.proposed import proposed_workload
 from extender.answers.view import View
-from extender.answers.whole_cards import WholeCards, kinds_in, model_of, template_asking
+from extender.answers.whole_cards import WholeCards, kinds_in, model_of, template_asking, whole_card_limits
 from extender.answers.wording import sentence, some
 from extender.devices.cards import CardKind
-from extender.devices.vendors.protocol import Vendor
 from extender.queueing.admission.nominator import largest_passing
 from extender.queueing.admission.outcomes import Fit
 from extender.queueing.model.queues import ClusterQueue, Flavor
@@ -61,10 +60,8 @@ def _largest_in_queue(view: View, key: Key) -> Steps[Json]:
         answer["note"] = f"Work may also have to pass the admission check {some(queue.checks)}."
     yield from keep_quota_for_heads(view, queue)
     for flavor in [catalog.flavors[each] for each in queue.flavors]:
-        kinds = kinds_in(view, flavor)
-        for vendor in dict.fromkeys(kind.vendor for kind in kinds):
-            own = [kind for kind in kinds if kind.vendor is vendor]
-            if found := (yield from _Trials(view, key, queue, flavor, vendor).describe(own)):
+        for kinds in kinds_in(view, flavor).values():
+            if found := (yield from _Trials(view, key, queue, flavor, kinds).describe()):
                 answer["flavors"].append(found)
     return answer
 
@@ -72,11 +69,14 @@ def _largest_in_queue(view: View, key: Key) -> Steps[Json]:
 class _Trials:
     """Tries pods that ask for one vendor's cards, on one flavor, and that preempt nobody."""
 
-    def __init__(self, view: View, key: Key, queue: ClusterQueue, flavor: Flavor, vendor: Vendor) -> None:
+    def __init__(
+        self, view: View, key: Key, queue: ClusterQueue, flavor: Flavor, kinds: Sequence[CardKind]
+    ) -> None:
         self._view = view
         self._key = key
         self._flavor = flavor
-        self._vendor = vendor
+        self._kinds = kinds
+        self._vendor = vendor = kinds[0].vendor
         groups = tuple(
             group._replace(flavors=(flavor.name,)) if flavor.name in group.flavors else group
             for group in queue.groups
@@ -88,37 +88,39 @@ class _Trials:
         taints = (*(taint.key for taint in flavor.taints), vendor.count_resource)
         self._tolerations = [{"key": key, "operator": "Exists"} for key in taints]
 
-    def describe(self, kinds: Sequence[CardKind]) -> Steps[Json | None]:
+    def describe(self) -> Steps[Json | None]:
         """Find the largest of each shape. None: the queue does not pay for these cards with this flavor."""
-        view, count = self._view, self._vendor.count_resource
+        view, kinds = self._view, self._kinds
         prices = WholeCards(view).prices(self._flavor.name)
         if not any((self._flavor.name, resource) in self._queue.quotas for resource in prices):
             return None
         widest = len(view.engine.ledger.cards.kind)
-        cards = yield from largest_passing(1, widest, lambda cards: self._starts({count: cards}))
+        cards = yield from largest_passing(
+            1, widest, lambda cards: self._starts(whole_card_limits(view, kinds, cards))
+        )
         gangs = []
         for each in sorted({1, cards} if cards else ()):
-            pods = yield from self._pods_admitted({count: each}, MAX_GANG)
+            pods = yield from self._pods_admitted(whole_card_limits(view, kinds, each), MAX_GANG)
             gangs.append({"cardsPerPod": each, "pods": pods})
         return {
             "flavor": self._flavor.name,
             "models": sorted({model_of(kind) for kind in kinds}),
-            "largestSliceMiB": (yield from self._largest_slice(kinds)),
+            "largestSliceMiB": (yield from self._largest_slice()),
             "mostCardsOnNode": cards or 0,
             "largestGangs": gangs,
             "whyNoWholeCard": None if cards else (yield from self._why_no_whole_card()),
         }
 
     def _why_no_whole_card(self) -> Steps[str | None]:
-        workload = self._workload({self._vendor.count_resource: 1}, 1)
+        workload = self._workload(whole_card_limits(self._view, self._kinds), 1)
         if workload.problem:
             return sentence(workload.problem)
         explanation = yield from why_no_fit(self._view, workload, self._queue)
         return None if explanation.cause is Cause.STARTING else explanation.summary
 
-    def _largest_slice(self, kinds: Sequence[CardKind]) -> Steps[int]:
+    def _largest_slice(self) -> Steps[int]:
         """Search between each two sizes of card or instance, since the charge and the fit jump at those."""
-        vendor = self._vendor
+        vendor, kinds = self._vendor, self._kinds
         sizes = {0, *(kind.memory_mib for kind in kinds)}
         sizes.update(each.memory_mib for kind in kinds if kind.geometry for each in kind.geometry.profiles)
         bounds = sorted({size // vendor.memory_factor for size in sizes}, reverse=True)

@@ -15,7 +15,7 @@ from extender.answers.whole_cards import kinds_in, model_of
 from extender.answers.wording import counted, some
 from extender.devices.cards import Node
 from extender.placement.ledger.simulation import Simulation
-from extender.queueing.model.queues import ClusterQueue
+from extender.queueing.model.queues import ClusterQueue, Flavor
 from extender.values.objects import Json
 from extender.values.steps import Steps, in_batches
 
@@ -82,11 +82,7 @@ def _chosen_queues(view: View, filters: Filters, namespace: str) -> Steps[dict[s
         if node is not None:
             flavors = [each for each in flavors if each.labels.items() <= node.labels.items()]
         if filters.model:
-            flavors = [
-                each
-                for each in flavors
-                if any(filters.accepts_model(model_of(k)) for k in kinds_in(view, each))
-            ]
+            flavors = [each for each in flavors if _has_model(view, each, filters)]
         if flavors or not (filters.node or filters.model):
             chosen[name] = queue
         if view.tenant and len(chosen) == _QUEUES_FOR_A_TENANT:
@@ -95,6 +91,12 @@ def _chosen_queues(view: View, filters: Filters, namespace: str) -> Steps[dict[s
         where = f" that namespace {namespace} uses" if namespace else ""
         raise QuestionError(f"there is no ClusterQueue, cohort or LocalQueue {filters.queue}{where}")
     return chosen
+
+
+def _has_model(view: View, flavor: Flavor, filters: Filters) -> bool:
+    return any(
+        filters.accepts_model(model_of(kind)) for kinds in kinds_in(view, flavor).values() for kind in kinds
+    )
 
 
 def _nodes(
