@@ -67,7 +67,7 @@ def test_a_quota_in_cards_takes_fractions(cluster):
     pending(cluster, "more", f"insufficient unused quota for {CARDS} in flavor any, 50m more needed")
     figures = "needs 0.3, 0.25 free, 0.05 short (the queue uses 1.5 of 1.75)"
     assert explain(cluster, "more")["Quota"] == f"{CARDS} in any: {figures}"
-    assert f" 1.5/1.75 {CARDS} in any" in run(cluster.kubeconfig, "status")
+    assert f" 1.5/1.75 {CARDS} in any" in run(cluster.kubeconfig, "status", "--queue", "q")
     [queue] = orjson.loads(run(cluster.kubeconfig, "status", "--json"))["clusterQueues"]
     assert queue["quotas"] == [{"flavor": "any", "resource": CARDS, "used": 1.5, "nominal": 1.75}]
     metrics = cluster.extender.get("/metrics").text
