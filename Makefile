@@ -1,5 +1,6 @@
 PYTHON ?= python3
-WORKERS ?= 2
+# One more than two cores, since a test of the control plane often waits for a timer.
+WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 INSTALLED_FOR_NODES := .venv/installed-for-nodes

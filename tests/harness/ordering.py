@@ -4,7 +4,7 @@ from itertools import groupby
 
 from tests.harness.stage import extender_options
 
-# These take a minute or more of CPU. Started last, one would leave the other worker idle.
+# These take a minute or more of CPU. Started last, one would leave the other workers idle.
 _LONGEST_FIRST = ("tests/worst_cases", "tests/queueing")
 _NO_SERVER, _BARE = "", "-"
 
