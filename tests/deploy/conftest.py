@@ -1,13 +1,16 @@
 import pytest
 
+from extender.kube.resources import CRDS, QUESTIONS
 from tests.deploy.release import Release, kueue_crds
 from tests.harness.chart import NAME
 
 
 @pytest.fixture
 def release(api):
-    """Not installed yet, in a cluster without Kueue's CRDs."""
-    crds = kueue_crds(api)
+    """Not installed yet, in a cluster without the chart's CRDs."""
+    crds = kueue_crds(api) + [
+        each for each in api.items(CRDS) if each["spec"]["names"]["kind"] == QUESTIONS.kind
+    ]
     for crd in crds:
         api.delete(crd)
     for crd in crds:

@@ -14,6 +14,8 @@ from tests.deploy.configurations import NOT_SYSTEM, POOL, config_map, kueue, own
 from tests.harness.chart import CHART, HelmError, one, render
 from tests.harness.device_config import ALL_VENDORS, CHIPS
 
+pytestmark = pytest.mark.usefixtures("untraced")
+
 GENERATED = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1")
 # Set this to try more of them, after changing the manifests or the templates.
 RANDOM_CONFIGURATIONS = int(os.environ.get("RANDOM_CONFIGURATIONS", "12"))

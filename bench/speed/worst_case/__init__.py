@@ -6,7 +6,7 @@ from functools import partial
 from statistics import median
 
 from bench.speed.report import Report
-from bench.speed.worst_case import backlog_churn, inputs, served
+from bench.speed.worst_case import backlog_churn, failing_cards, inputs, served
 from bench.speed.worst_case.pod_group import pod_group
 from bench.speed.worst_case.timing import Cost, StepTimer, collecting_as_the_server_does
 from tests.worst_cases import catalog, searches, topology
@@ -32,6 +32,7 @@ def measure(report: Report) -> None:
     report.heading("Worst cases at the edges")
     for name, (size, build) in inputs.CASES.items():
         _compare(report, name, partial(_time_input, size, build))
+    _compare(report, "every card of 5,000 nodes fails", failing_cards.every_card_fails)
     report.heading("Worst cases against the control plane")
     _compare(report, "the life of a pod group of 512", lambda scale: Cost(*pod_group(round(512 * scale))))
     _compare(report, "`serve`: an urgent Job of 16 x 8 cards on 125 full nodes", served.urgent_job)
