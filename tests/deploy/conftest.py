@@ -22,3 +22,5 @@ def release(api):
         release.stop()
     finally:
         release.helm("uninstall", NAME, "--ignore-not-found")
+        for crd in kueue_crds(api):  # They stay, and `doctor` would warn later tests of their owner.
+            api.patch(crd, {"metadata": {"annotations": None, "labels": None}})
