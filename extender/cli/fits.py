@@ -51,9 +51,7 @@ def fits(
         source = await open_source(client, settings, own)
         if objects is None:
             return await source.ask(own, QuestionSpec(fitsQueue=QueueQuestion(localQueue=queue)))
-        return {
-            "jobs": await Proposals(client, Scope(settings.queueing, ""), source).judge(objects, own, queue)
-        }
+        return await Proposals(client, Scope(settings.queueing, ""), source).judge(objects, own, queue)
 
     answer = with_client(kubeconfig, look)
     if as_json:
@@ -66,6 +64,8 @@ def fits(
             _print_queue(each)
         else:
             print_explanation(each, _charge_rows(each))
+    if passed_over := answer.get("passedOver"):
+        typer.echo(f"\nNot judged, since they are of no kind that is queued: {some(passed_over)}")
 
 
 def _read_objects(manifest: BinaryIO) -> list[Json]:

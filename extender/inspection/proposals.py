@@ -59,18 +59,22 @@ class Proposals:
         self._scope = scope
         self._source = source
 
-    async def judge(self, objects: Sequence[Json], namespace: str, queue: str) -> list[Json]:
+    async def judge(self, objects: Sequence[Json], namespace: str, queue: str) -> Json:
         """Judge the objects that make pods. `namespace` is for those without one, and `queue` for all."""
         jobs: dict[object, tuple[Kind, list[Json]]] = {}
+        passed_over = []
         for position, written in enumerate(objects):
-            if (kind := self._kind_of(written)) is not None:
+            if (kind := self._kind_of(written)) is None:
+                passed_over.append(f"{written.get('apiVersion')} {written.get('kind')}")
+            else:
                 obj = _as_new(written, namespace, queue)
                 group = group_of(obj) if kind is plain_pod.KIND else ""
                 identity = Key(obj["metadata"]["namespace"], group) if group else position
                 jobs.setdefault(identity, (kind, []))[1].append(obj)
         if not jobs:
             raise QuestionError("the manifest has no pod, and no job of a kind that vgpu-extender queues")
-        return [await self._judge_job(kind, members) for kind, members in jobs.values()]
+        answers = [await self._judge_job(kind, members) for kind, members in jobs.values()]
+        return {"jobs": answers, "passedOver": sorted(set(passed_over))}
 
     def _kind_of(self, obj: Json) -> Kind | None:
         custom = [kind for kind in self._scope.kinds.values() if kind.is_custom]

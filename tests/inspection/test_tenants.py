@@ -125,6 +125,8 @@ def test_fits_judges_every_job_of_a_manifest_as_it_would_be_created_and_creates_
         assert ("as written" in str(jobs[0]["facts"])) is (asker != cluster.kubeconfig)
     assert before == [[key_of(obj) for obj in cluster.items(each)] for each in (JOBS, PODS, WORKLOADS)]
 
+    assert run(cluster.kubeconfig, "fits", "-f", manifest, "-n", cluster.namespace).endswith("v1 ConfigMap\n")
+
     for text, error in (
         ("a: [", "not YAML"),
         ("- 1", "no Kubernetes object"),
