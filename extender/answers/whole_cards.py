@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from extender.answers.view import View
 from extender.devices.cards import CardKind
 from extender.devices.vendors.protocol import Vendor
@@ -24,9 +22,8 @@ def kinds_in(view: View, flavor: Flavor) -> dict[Vendor, list[CardKind]]:
     ledger = view.engine.ledger
     numbers = ledger.cards.kind[:, view.engine.placer.eligibility.labelled(flavor.labels)]
     kinds: dict[Vendor, list[CardKind]] = {}
-    for number in np.flatnonzero(np.bincount(numbers.ravel())).tolist():
-        if (kind := ledger.kinds[number]) is not None:
-            kinds.setdefault(kind.vendor, []).append(kind)
+    for kind in ledger.distinct_kinds(numbers).values():
+        kinds.setdefault(kind.vendor, []).append(kind)
     return kinds
 
 

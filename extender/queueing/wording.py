@@ -119,7 +119,7 @@ def describe_no_place(reason: NoPlace) -> str:
             needs = [f"{s.count} x {s.vendor.noun} with {_describe_size(s)}" for s in request.slices]
             return f"insufficient free cards{where}{progress}: each pod needs {', '.join(needs)}"
         case CountShortage(request):
-            needs = _describe_host(request.host) or ["a node with room for another pod"]
+            needs = describe_host(request.host) or ["a node with room for another pod"]
             return f"insufficient room on the nodes{where}{progress}: each pod needs {', '.join(needs)}"
 
 
@@ -169,14 +169,14 @@ def _describe_quota_shortage(reason: QuotaShortage) -> str:
 
 def _describe_host_shortage(shortage: HostShortage) -> str:
     if shortage.most_free is None:
-        return f"no node has all of {', '.join(_describe_host(shortage.needed))} free"
+        return f"no node has all of {', '.join(describe_host(shortage.needed))} free"
     ((resource, amount),) = shortage.needed
     nodes = "a node with free cards" if shortage.with_cards else "a node"
     needed, free = format_amount(resource, amount), format_amount(resource, shortage.most_free)
     return f"a pod needs {needed} {resource} and the most free on {nodes} is {free}"
 
 
-def _describe_host(host: HostRequest) -> list[str]:
+def describe_host(host: HostRequest) -> list[str]:
     return [f"{format_amount(name, amount)} {name}" for name, amount in host if name != "pods"]
 
 

@@ -23,7 +23,7 @@ from extender.placement.search.shortages import (
     find_shortage,
 )
 from extender.queueing.admission.reasons import NoPlace
-from extender.queueing.wording import describe_no_place
+from extender.queueing.wording import describe_host, describe_no_place
 from extender.values.quantities import format_amount
 from extender.values.steps import Steps
 
@@ -65,8 +65,7 @@ def describe_lack(
 
 def describe_cards(ledger: LedgerView, wanted: SliceRequest, eligible: Mask) -> str:
     """Say what one container asks for, as in `8 idle A100 cards` or `a T4 card with 4000 MiB free`."""
-    numbers = np.flatnonzero(np.bincount(ledger.cards.kind[eligible])).tolist()
-    kinds = [kind for number in numbers if (kind := ledger.kinds[number])]
+    kinds = ledger.distinct_kinds(ledger.cards.kind[eligible]).values()
     models = sorted({short_model(kind.type) for kind in kinds if kind.memory_mib >= wanted.memory_mib})
     noun = f"{' or '.join(models)} card".strip() if len(models) <= _MODELS_NAMED else "card"
     if wanted.whole:
@@ -96,8 +95,7 @@ def _too_few_pods(
     pod_set, request = shortfall.pod_set, shortfall.pod_set.request
     lacks_host = isinstance(shortage, HostShortage) or shortfall.counted is Lacking.HOST
     if lacks_host or not request.slices:
-        plain = [(name, amount) for name, amount in request.host if (name, amount) not in request.units]
-        needs = [f"{format_amount(name, amount)} {name}" for name, amount in plain if name != "pods"]
+        needs = describe_host(tuple(each for each in request.host if each not in request.units))
     else:
         needs = [
             describe_cards(placer.ledger, wanted, placer.eligibility.cards(wanted) & pod_set.allowed)

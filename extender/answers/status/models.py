@@ -24,9 +24,8 @@ def describe_models(ledger: Simulation, rows: Mask) -> Steps[list[Json]]:
     is_idle = is_usable & (cards.free_slots == cards.slots)
     used, is_empty = yield from _use_without_nominations(ledger)
     numbers_by_model: dict[str, list[int]] = {}
-    for number in np.flatnonzero(np.bincount(cards.kind[:, rows].ravel())).tolist():
-        if (kind := ledger.kinds[number]) is not None:
-            numbers_by_model.setdefault(model_of(kind), []).append(number)
+    for number, kind in ledger.distinct_kinds(cards.kind[:, rows]).items():
+        numbers_by_model.setdefault(model_of(kind), []).append(number)
     models = []
     for model, numbers in sorted(numbers_by_model.items()):
         own = np.isin(ledger.cards.kind, numbers) & rows

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extender.devices.cards import CardKind, Node
 from extender.devices.fit import Room
@@ -83,6 +84,11 @@ class LedgerView:
         if node is None:
             raise LookupError(f"row {row} holds no node")
         return node
+
+    def distinct_kinds(self, numbers: NDArray[np.integer]) -> dict[int, CardKind]:
+        """Return, by number, the kinds of card in a part of `cards.kind`."""
+        present = np.flatnonzero(np.bincount(numbers.ravel())).tolist()
+        return {number: kind for number in present if (kind := self.kinds[number]) is not None}
 
     def entries_on(self, name: str) -> Mapping[Owner, Entry]:
         """Return a node's entries, oldest first. Later changes leave the result as it is."""

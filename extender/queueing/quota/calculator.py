@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from extender.devices.cards import CardKind
 from extender.devices.fit import profiles_for
 from extender.devices.slices import SliceRequest
@@ -98,8 +96,7 @@ def _selected_kinds(placer: Placer[LedgerView], wanted: SliceRequest, rules: Nod
     """List the kinds of card that a slice could be given on the nodes that the rules select."""
     ledger, eligibility = placer.ledger, placer.eligibility
     numbers = ledger.cards.kind[eligibility.cards(wanted) & eligibility.selected(rules)]
-    kinds = (ledger.kinds[number] for number in np.flatnonzero(np.bincount(numbers)).tolist())
-    return [kind for kind in kinds if kind is not None]
+    return list(ledger.distinct_kinds(numbers).values())
 
 
 def _labelled_kinds(wanted: SliceRequest, rules: NodeRules) -> list[CardKind]:
