@@ -11,12 +11,10 @@ from pydantic.alias_generators import to_camel
 from extender.queueing import keys
 from extender.queueing.model.status import ConditionType
 from extender.queueing.model.status_json import read_status
+from extender.queueing.model.workloads import ARRIVAL_TOLERANCE_SECONDS, read_arrival
 from extender.replay.trace import LATEST_TIME, TracePod
 from extender.values.objects import Json, annotations_of
 from extender.values.timestamps import parse_time
-
-# An arrival annotation that is further from the creation time was copied from another Workload.
-_ARRIVAL_TOLERANCE_SECONDS = 60
 
 
 class Change(StrEnum):
@@ -69,9 +67,8 @@ def read_state(obj: Json) -> WorkloadState:
 def created_at(obj: Json) -> float:
     """Date a Workload to the microsecond if we made it, since that is its order in the queue."""
     created = parse_time(obj["metadata"]["creationTimestamp"])
-    stated = annotations_of(obj).get(keys.ARRIVAL, "")
-    sent = int(stated) / 10**6 if stated.isdecimal() and len(stated) < 20 else created
-    return sent if abs(sent - created) <= _ARRIVAL_TOLERANCE_SECONDS else created
+    sent = read_arrival(obj, default=0) / 10**6
+    return sent if abs(sent - created) <= ARRIVAL_TOLERANCE_SECONDS else created
 
 
 def changes_between(before: WorkloadState, after: WorkloadState) -> Iterator[Json]:

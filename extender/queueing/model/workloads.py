@@ -25,7 +25,7 @@ from extender.values.topology import TopologyRequest, read_topology_request
 
 # The arrival annotation is believed only this close to the creation time. One that is further off was
 # copied from another Workload, and must not move this one up the queue.
-_ARRIVAL_TOLERANCE_SECONDS = 60
+ARRIVAL_TOLERANCE_SECONDS = 60
 _ELASTIC_IN_KUEUE = ("Job", "RayCluster", "RayJob", "RayService")
 _NO_RULES = NodeRules()
 
@@ -202,6 +202,12 @@ def unchanged_templates(known: Workload, obj: Json) -> ReadTemplates | None:
     return ReadTemplates(tuple(spec.template for spec in known.pod_sets), known.problem, known.dry_run)
 
 
+def read_arrival(obj: Json, *, default: int) -> int:
+    """Read from its annotation when we sent a Workload, in microseconds since the epoch."""
+    stated = annotations_of(obj).get(keys.ARRIVAL, "")
+    return int(stated) if stated.isdecimal() and len(stated) < 20 else default
+
+
 def read_workload(
     obj: Json, read: ReadTemplates, settings: QueueingSettings, known: Workload | None = None
 ) -> Workload:
@@ -211,9 +217,8 @@ def read_workload(
     stored_pod_sets = zip(spec.get("podSets") or (), read.templates, strict=True)
     limit = workload_limit(obj, status)
     pod_sets = tuple(_read_pod_set(each, template, status, limit) for each, template in stored_pod_sets)
-    stated = annotations_of(obj).get(keys.ARRIVAL, "")
     first_seen = known.arrival if known else int(metadata.get("resourceVersion", 0))
-    arrival = int(stated) if stated.isdecimal() and len(stated) < 20 else first_seen
+    arrival = read_arrival(obj, default=first_seen)
     created_at = parse_time(metadata["creationTimestamp"])
     has_quota = seen_as in (Trigger.SEEN_QUOTA_RESERVED, Trigger.SEEN_ADMITTED, Trigger.SEEN_EVICTED)
     admission = status.admission if has_quota else None
@@ -322,4 +327,4 @@ def _queued_at(status: WorkloadStatus, created_at: float, arrival: int, settings
     if evicted and (reason == ADMISSION_CHECK or (reason == "PodsReadyTimeout" and not by_creation)):
         return evicted.since
     sent_at = arrival // 10**6
-    return sent_at if abs(created_at - sent_at) <= _ARRIVAL_TOLERANCE_SECONDS else created_at
+    return sent_at if abs(created_at - sent_at) <= ARRIVAL_TOLERANCE_SECONDS else created_at
