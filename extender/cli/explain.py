@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from extender.cli.inspecting import print_explanation, print_json, settings_of, with_client
-from extender.cli.options import Config, HamiConfig, Kubeconfig, KueueConfig, Namespace
+from extender.cli.options import AnswerAsJson, Config, HamiConfig, Kubeconfig, KueueConfig, Namespace
 from extender.config.settings import ConfigPaths
 from extender.kube.client import Client
 from extender.kube.credentials import current_namespace
@@ -20,7 +20,7 @@ def explain(
         list[str], typer.Argument(metavar="[KIND] NAME", help=f"A job, a pod or a Workload: {_FORMS}.")
     ],
     namespace: Namespace = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")] = False,
+    as_json: AnswerAsJson = False,
     kubeconfig: Kubeconfig = None,
     config: Config = None,
     hami_config: HamiConfig = None,

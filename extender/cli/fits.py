@@ -8,7 +8,15 @@ import yaml
 from extender.answers.errors import QuestionError
 from extender.answers.wording import counted, quota_amount, short_model, some
 from extender.cli.inspecting import print_explanation, print_json, print_rows, settings_of, with_client
-from extender.cli.options import Config, HamiConfig, Kubeconfig, KueueConfig, Namespace, exiting_on
+from extender.cli.options import (
+    AnswerAsJson,
+    Config,
+    HamiConfig,
+    Kubeconfig,
+    KueueConfig,
+    Namespace,
+    exiting_on,
+)
 from extender.config.settings import ConfigPaths
 from extender.kube.client import Client
 from extender.kube.credentials import current_namespace
@@ -27,7 +35,7 @@ def fits(
         typer.Option("--filename", "-f", help="Judge the jobs of this manifest, or of - for standard input."),
     ] = None,
     namespace: Namespace = "",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")] = False,
+    as_json: AnswerAsJson = False,
     kubeconfig: Kubeconfig = None,
     config: Config = None,
     hami_config: HamiConfig = None,

@@ -23,6 +23,7 @@ Namespace = Annotated[
     str,
     typer.Option("--namespace", "-n", help="Default: that of the kubeconfig's context.", show_default=False),
 ]
+AnswerAsJson = Annotated[bool, typer.Option("--json", help="Print the answer as JSON.")]
 OwnNamespace = Annotated[str, typer.Option("--namespace", help="The namespace that vgpu-extender runs in.")]
 
 
