@@ -51,9 +51,6 @@ class Pending:
     def class_of(self, key: Key) -> EquivalenceClass | None:
         return self._class_of.get(key)
 
-    def in_order(self) -> list[Workload]:
-        return list(heapq.merge(*(each.workloads for each in self.classes.values()), key=self.place_of))
-
     def place_of(self, workload: Workload) -> Place:
         return self._usage_of(workload.queue) if self._usage_of else 0, workload.order
 
