@@ -136,9 +136,8 @@ def _judge(
         return Judgement(Explanation(Cause.STARTING, "There is quota and room for it now."), outcome)
     if isinstance(outcome, Preempt):
         return Judgement(_preempting(view, outcome), outcome)
-    for reason in outcome.reasons if outcome else ():
-        if outcome and isinstance(reason, UncoveredResource | TooManyPods):
-            return Judgement(_cannot_be_admitted(queue, outcome), outcome)
+    if outcome and any(isinstance(reason, UncoveredResource | TooManyPods) for reason in outcome.reasons):
+        return Judgement(_cannot_be_admitted(queue, outcome), outcome)
     explanation = yield from why_no_fit(view, workload, queue, old_replicas)
     if explanation.cause is Cause.STARTING and heads:
         kept = f"The quota that it would borrow is kept for {view.name(heads)}, first in a StrictFIFO queue."
@@ -216,8 +215,10 @@ def why_no_fit(
         _note_own_nomination(view, workload.key, entry.nomination, explanation)
     else:
         explanation.free_by = yield from free_by(what_if, needs)
+    if explanation.cause is Cause.KEPT_FOR_OTHERS:
+        return explanation
     collecting = yield from within_budget(nominator.collect(no_fit), view.judge.work_budget(workload))
-    if collecting is not None and explanation.cause is not Cause.KEPT_FOR_OTHERS:
+    if collecting is not None:
         explanation.help.append(f"It would fit after the end of {view.name(collecting.awaited)}.")
     return explanation
 

@@ -54,7 +54,8 @@ def _largest_in_queue(view: View, key: Key) -> Steps[Json]:
     if blocked := why_blocked(view, newcomer):
         return answer | {"note": blocked.summary}
     queue = catalog.cluster_queues[name]
-    if held_up := why_held_up(view, queue, (yield from waiting_ahead(view, newcomer, queue))):
+    ahead = (yield from waiting_ahead(view, newcomer, queue)) if queue.strict_fifo else []
+    if held_up := why_held_up(view, queue, ahead):
         return answer | {"note": f"Nothing would start at once. {held_up.summary}"}
     if queue.checks:
         answer["note"] = f"Work may also have to pass the admission check {some(queue.checks)}."
