@@ -192,30 +192,31 @@ def _unusable_cards(what_if: WhatIf, shortfall: Shortfall) -> Explanation | None
     """Find a node that would take one more pod if its unhealthy or cordoned cards were usable."""
     ledger, pod_set = what_if.placer.ledger, shortfall.pod_set
     cards = ledger.cards
-    for wanted in pod_set.request.slices[:1]:
-        is_unusable = [
-            bool(kind and kind.unusable and kind.vendor is wanted.vendor and wanted.filter.accepts_kind(kind))
-            for kind in ledger.kinds
-        ]
-        with_room = cards.with_room(wanted) & pod_set.allowed
-        unusable = np.array(is_unusable).take(cards.kind) & with_room
-        usable = what_if.placer.eligibility.cards(wanted) & with_room
-        gained = per_node(usable | unusable) // wanted.count - per_node(usable) // wanted.count
-        if shortfall.room + int(gained.sum()) < pod_set.pods or not gained.any():
-            return None
-        row = int(gained.argmax())
-        node = ledger.node_at(row)
-        broken = [node.cards[position] for position in np.flatnonzero(unusable[:, row]).tolist()]
-        state = "unhealthy" if broken[0].kind.unusable == UNHEALTHY else "unusable"
-        are = "card {} is" if len(broken) == 1 else "cards {} are"
-        return Explanation(
-            Cause.CARD_UNUSABLE,
-            f"Needs {describe_cards(ledger, wanted, usable | unusable)}; node {node.name} has the room, "
-            f"but its {are.format(some(card.index for card in broken))} {state}.",
-            [f"An operator can repair or uncordon {some(card.uuid for card in broken)}."],
-            [Fact("Card", broken[0].kind.unusable)],
-        )
-    return None
+    if not pod_set.request.slices:
+        return None
+    wanted = pod_set.request.slices[0]
+    is_unusable = [
+        bool(kind and kind.unusable and kind.vendor is wanted.vendor and wanted.filter.accepts_kind(kind))
+        for kind in ledger.kinds
+    ]
+    with_room = cards.with_room(wanted) & pod_set.allowed
+    unusable = np.array(is_unusable).take(cards.kind) & with_room
+    usable = what_if.placer.eligibility.cards(wanted) & with_room
+    gained = per_node(usable | unusable) // wanted.count - per_node(usable) // wanted.count
+    if shortfall.room + int(gained.sum()) < pod_set.pods or not gained.any():
+        return None
+    row = int(gained.argmax())
+    node = ledger.node_at(row)
+    broken = [node.cards[position] for position in np.flatnonzero(unusable[:, row]).tolist()]
+    state = "unhealthy" if broken[0].kind.unusable == UNHEALTHY else "unusable"
+    are = "card {} is" if len(broken) == 1 else "cards {} are"
+    return Explanation(
+        Cause.CARD_UNUSABLE,
+        f"Needs {describe_cards(ledger, wanted, usable | unusable)}; node {node.name} has the room, "
+        f"but its {are.format(some(card.index for card in broken))} {state}.",
+        [f"An operator can repair or uncordon {some(card.uuid for card in broken)}."],
+        [Fact("Card", broken[0].kind.unusable)],
+    )
 
 
 def free_by(what_if: WhatIf, needs: Sequence[Need]) -> Steps[float | None]:

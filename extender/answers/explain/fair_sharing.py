@@ -27,9 +27,8 @@ def fair_sharing_facts(view: View, workload: Workload, queue: ClusterQueue) -> I
         if others := [other for other in nodes if other.parent is node.parent and other is not node]:
             highest = max(others, key=lambda other: share_of(tree, other))
             text += f"; the highest beside it is {_figure(tree, highest)}"
-            text += (
-                f", for {highest.name}" if view.tenant is None else ""
-            )  # Queues are often named for teams.
+            if view.tenant is None:  # Queues are often named for teams.
+                text += f", for {highest.name}"
         yield Fact("Share", text)
 
 

@@ -31,10 +31,8 @@ def lacks_only_loans(quota: QuotaTree, admission: Admission) -> bool:
     node = quota.queues[admission.cluster_queue]
     for pair, needed in admission.usage().items():
         if needed > quota.available(node.name, pair):
-            borrowed, limit = (
-                quota.used(node, pair) + needed - node.total[pair],
-                node.quotas[pair].borrowing_limit,
-            )
+            borrowed = quota.used(node, pair) + needed - node.total[pair]
+            limit = node.quotas[pair].borrowing_limit
             if node.parent is None or borrowed <= 0 or (limit is not None and borrowed > limit):
                 return False
     return True
@@ -66,9 +64,9 @@ def describe_quota_shortage(view: View, quota: QuotaTree, admission: Admission) 
     in_use, own = amount(resource, used.get(pair, 0)), amount(resource, node.total[pair])
     kept = quota.used(node, pair) - used.get(pair, 0)
     keeps = f", keeps {amount(resource, kept)} for other waiting work" if kept > 0 else ""
-    more = f"only {amount(resource, free[pair])}" if free[pair] else "no"
-    limit = f", and can get {more} more" if node.parent or keeps else ""
-    summary = f"{needs} has {own} of its own, uses {in_use}{keeps}{limit}."
-    if not limit:
+    if node.parent or keeps:
+        more = f"only {amount(resource, free[pair])}" if free[pair] else "no"
+        summary = f"{needs} has {own} of its own, uses {in_use}{keeps}, and can get {more} more."
+    else:
         summary = f"{needs} uses {in_use} of its {own}."
     return Explanation(Cause.NO_QUOTA, summary, [RAISE_QUOTA], facts)
