@@ -1,11 +1,12 @@
 """Real ServiceAccounts with the rights of a tenant or of a device plugin."""
 
 from collections.abc import Sequence
+from uuid import uuid4
 
 import orjson
 
 from extender.kube.errors import ForbiddenError
-from extender.kube.resources import PODS
+from extender.kube.resources import PODS, POLICIES, POLICY_BINDINGS
 from extender.values.objects import Json
 from tests.harness import pod, until
 from tests.harness.api import Api
@@ -52,17 +53,36 @@ def tenant_of(api: Api, name: str = "tenant", namespace: str = "") -> Api:
 
 
 def guarded_tenant(api: Api) -> Api:
-    """The API server takes up new policies within about a second."""
+    """Return a tenant once the guards are in force as they are stored now."""
     tenant = tenant_of(api)
+    _wait_for_stored_policies(api)
     probe = pod("probe", scheduler="none", annotations={"hami.io/bind-phase": "allocating"})
-    until(
-        lambda: (
-            "guard-pods"
-            in tenant.kubectl("create", "--dry-run=server", "-f-", stdin=_text(probe), check=False)
-        )
-    )
+    _wait_until_refused(tenant, probe, "guard-pods")
     return tenant
 
 
-def _text(obj: Json) -> str:
-    return orjson.dumps(obj).decode()
+def _wait_for_stored_policies(api: Api) -> None:
+    """Wait until the API server has dropped the policies of an earlier configuration.
+
+    It reloads all policies together, once a second. So when a new one applies, every earlier write does too.
+    """
+    name = f"marker-{uuid4().hex}"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
+    specs = {
+        POLICIES: {
+            "matchConstraints": {"resourceRules": [rule | {"resourceNames": [name]}]},
+            "validations": [{"expression": "false"}],
+        },
+        POLICY_BINDINGS: {"policyName": name, "validationActions": ["Deny"]},
+    }
+    for resource, spec in specs.items():
+        api.create(resource, {"metadata": {"name": name}, "spec": spec})
+    probe = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    _wait_until_refused(api, probe, f"ValidatingAdmissionPolicy '{name}'")
+    for resource in specs:
+        api.delete(resource, name)
+
+
+def _wait_until_refused(api: Api, obj: Json, refusal: str) -> None:
+    text = orjson.dumps(obj).decode()
+    until(lambda: refusal in api.kubectl("create", "--dry-run=server", "-f-", stdin=text, check=False))
