@@ -164,12 +164,25 @@ def test_a_burst_of_replicas_buys_no_more_nodes_than_it_fills(cluster, autoscale
     def answered():
         return sum(bool(each["status"]["admissionChecks"][0]["message"]) for each in cluster.items(WORKLOADS))
 
-    until(lambda: answered() == 16)
+    # An answer is not final: a Workload that was to share nodes may yet be the one that asks for them.
+    until(lambda: answered() == 16 and len(cluster.items(PROVISIONING_REQUESTS)) >= 3)
     assert autoscaler.loop() == 3
     for running in (8, 12, 16):
         autoscaler.boot(1)
         running_pods(cluster, "serve", running)
     assert len(cluster.items(PROVISIONING_REQUESTS)) == 3
+
+
+def test_room_for_one_workload_withdraws_one_request_and_leaves_the_others(cluster, autoscaler):
+    add_growing_queue(cluster)
+    for name in ("a", "b", "c"):
+        cluster.create(job(name, parallelism=4, queue="q", **HALF))
+        check_in(cluster, name, "Pending", "Waiting for the autoscaler")
+    before = uids([request_of(cluster, "b"), request_of(cluster, "c")])
+
+    cluster.add_node("by-hand", cards=2, labels=TWO_T4)
+    running_pods(cluster, "a", 4)
+    assert uids(cluster.items(PROVISIONING_REQUESTS)) == before
 
 
 def test_a_failed_request_is_retried_and_then_rejected(cluster, autoscaler):

@@ -11,7 +11,7 @@ from extender.engine import Engine
 from extender.kube.pacing import run_paced
 from extender.placement.ledger.ledger import RoomChanged
 from extender.placement.ledger.pods import PodBound
-from extender.provisioning.demands import Demand, Order, Standing, Verdict
+from extender.provisioning.demands import Demand, HasRoom, Order, Standing, Verdict
 from extender.provisioning.planner import Planner
 from extender.provisioning.requests import Request
 from extender.queueing.model.workloads import top_up_key
@@ -104,7 +104,7 @@ class Planning:
         planner = Planner(engine.placer.simulate(), advertises_cards=self._advertises_cards)
         # One that has been given places since its last reconciliation would be counted twice.
         waiting = [(key, each) for key, each in self._demands.items() if not has_places(engine, key)]
-        waiting.sort(key=lambda item: item[1][0].standing)
+        waiting.sort(key=lambda item: self._standing_of(item[1][0]))
         kept = [owner for key, _ in waiting for owner in engine.nominations.of(top_up_key(key))]
         being_placed = [growth for order in self._being_placed.values() for growth in order.growth]
         under_way = yield from sort_in_steps(list(self._requests.under_way.values()), _age)
@@ -120,6 +120,15 @@ class Planning:
                 self._outcomes[key] = outcomes
                 self._on_verdict(key)
             yield 1
+
+    def _standing_of(self, demand: Demand) -> Standing:
+        """Rank a demand for a pass. One that was last found to have room keeps its claim to that room.
+
+        Its request has yet to be withdrawn, or its check to become Ready. If the room were offered to the
+        next demand meanwhile, that one would withdraw its request too, and so on through all of them.
+        """
+        _, outcome = self._outcomes.get(demand.workload, {}).get(demand.check, (None, None))
+        return Standing.FOUND_ROOM if isinstance(outcome, HasRoom) else demand.standing
 
     def _give_out_orders(self) -> Steps[None]:
         for key, outcomes in list(self._outcomes.items()):
