@@ -186,7 +186,8 @@ class Binder:
         Once the informer knows a pod it reports its end, so the pod's booking cannot leak.
         """
         record = self._cluster.pods.get(key)
-        if fresh or record is None or record.uid != uid:
+        # kube-scheduler binds no gated pod. The write that lifted the gate also named the pod's Workload.
+        if fresh or record is None or record.uid != uid or record.is_gated:
             self._cluster.pod_informer.observe(await self._client.get(PODS, key))
             record = self._cluster.pods.get(key)
         if record is None or record.uid != uid or record.finished:

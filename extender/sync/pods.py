@@ -62,6 +62,7 @@ class Pod:
     declared_end: float | None = None  # when it will have given back its cards, once it has started
     mig_records: tuple[Record, ...] = ()  # of the instances that HAMi 2.10's plugin has made for it
     leftover: Leftover | None = None
+    is_gated: bool = False
 
     def as_pending(self) -> PendingPod | None:
         """Return the pod as filter would read it, but for its preferences. None if its request is invalid."""
@@ -124,6 +125,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
         declared_end=declared_end,
         mig_records=made_records(annotations) if booking else (),
         leftover=_leftover(obj, node, request, counts, settings) if finished else None,
+        is_gated=bool(spec.get("schedulingGates")),
     )
 
 
