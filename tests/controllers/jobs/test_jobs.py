@@ -36,11 +36,14 @@ def test_jobs_of_one_file_run_in_order_and_the_next_starts_when_one_ends(cluster
 def test_a_backlog_of_jobs_is_admitted_in_order_though_its_workloads_are_created_at_once(cluster):
     q.add_queue(cluster, gpus=3)
     cluster.extender.restart("--lease", LEASE.name, "--lease-identity", "me")
-    # The first are by far the slowest to store.
-    bulky = {"spec": {"volumes": [{"name": f"v{n}", "emptyDir": {}} for n in range(500)]}}
+    # The first Workloads inherit these, and are by far the slowest to store. The bulk stays out of the pod
+    # template, since a Workload whose dry run is slow may be passed.
+    bulk = {f"provreq.kueue.x-k8s.io/p{n}": "" for n in range(5000)}
     names = [f"j{n}" for n in range(12, 0, -1)]
     for name in names:
-        cluster.create(job(name, queue="q", gpu=1, **(bulky if name in names[:3] else {})))
+        obj = job(name, queue="q", gpu=1)
+        obj["metadata"]["annotations"] = bulk if name in names[:3] else {}
+        cluster.create(obj)
     with holding(cluster, LEASE, "me_1"):
         until(lambda: sum(not q.is_suspended(cluster, name) for name in names) == 3)
         assert [name for name in names if not q.is_suspended(cluster, name)] == names[:3]
