@@ -119,7 +119,7 @@ def charges(survey: Survey) -> Iterator[Finding]:
     changes: dict[tuple[str, str, int, int], list[Key]] = defaultdict(list)
     for workload in survey.unfinished_workloads():
         admission = workload.admission
-        name = admission.cluster_queue if admission else catalog.cluster_queue_of(workload.queue)
+        name = catalog.cluster_queue_of_workload(workload.queue, admission)
         if (queue := catalog.cluster_queues.get(name)) is None:
             continue
         covered = sorted({resource for _, resource in queue.quotas} - {"pods"})

@@ -131,8 +131,8 @@ class Accounting:
         entry = queues.entries.get(pod.pod_set.workload) if pod.pod_set else None
         if entry is None:
             return _Team(pod.key.namespace)
-        local_queue, admission = entry.workload.queue, entry.workload.admission
-        cluster_queue = admission.cluster_queue if admission else queues.catalog.cluster_queue_of(local_queue)
+        local_queue = entry.workload.queue
+        cluster_queue = queues.catalog.cluster_queue_of_workload(local_queue, entry.workload.admission)
         return _Team(pod.key.namespace, local_queue.name, cluster_queue)
 
     def _stop_awaiting_queue(self, pod: Pod) -> None:

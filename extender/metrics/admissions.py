@@ -99,8 +99,7 @@ class Admissions:
         if not (new and self._admitting()):
             return
         local_queue = Key(key.namespace, obj["spec"].get("queueName") or "")
-        admission = status.admission
-        queue = admission.cluster_queue if admission else self._catalog.cluster_queue_of(local_queue)
+        queue = self._catalog.cluster_queue_of_workload(local_queue, status.admission)
         for kind in new:
             self._count(queue, obj, status, kind)
         if ConditionType.ADMITTED in new:

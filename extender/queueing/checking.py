@@ -20,7 +20,7 @@ def with_listed_checks(
 ) -> WorkloadStatus:
     """List the checks that the Workload must pass. One that is admitted already gets no new ones."""
     admission, catalog = status.admission, manager.catalog
-    name = admission.cluster_queue if admission else catalog.cluster_queue_of(entry.workload.queue)
+    name = catalog.cluster_queue_of_workload(entry.workload.queue, admission)
     queue = catalog.cluster_queues.get(name)
     if queue is None or (admission is None and catalog.why_inactive(queue)):
         return status

@@ -389,8 +389,7 @@ class QueueManager:
         self._publish_figures(workload)
 
     def _publish_figures(self, workload: Workload) -> None:
-        admission = workload.admission
-        name = admission.cluster_queue if admission else self.catalog.cluster_queue_of(workload.queue)
+        name = self.catalog.cluster_queue_of_workload(workload.queue, workload.admission)
         self._bus.publish(QueueFiguresChanged(workload.queue, name))
 
     def _drop_nomination(self, key: Key) -> None:

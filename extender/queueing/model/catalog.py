@@ -12,6 +12,7 @@ from extender.queueing.model.queues import (
     reaches_cycle,
     rules_on,
 )
+from extender.queueing.model.status import Admission
 from extender.values.objects import Key
 from extender.values.selectors import NodeRules, matches
 from extender.values.topology import Levels
@@ -31,6 +32,10 @@ class Catalog:
 
     def cluster_queue_of(self, queue: Key) -> str:
         return self.local_queues[queue].cluster_queue if queue in self.local_queues else ""
+
+    def cluster_queue_of_workload(self, queue: Key, admission: Admission | None) -> str:
+        """Name the ClusterQueue that has admitted a Workload, or else the one behind its LocalQueue."""
+        return admission.cluster_queue if admission else self.cluster_queue_of(queue)
 
     def is_usage_based(self, queue: Key) -> bool:
         """Whether a LocalQueue's ClusterQueue asks for admission fair sharing."""

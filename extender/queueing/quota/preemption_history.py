@@ -82,8 +82,7 @@ class PreemptionHistory:
         return found
 
     def _cluster_queue_of(self, workload: Workload) -> str:
-        admission = workload.admission
-        return admission.cluster_queue if admission else self._catalog.cluster_queue_of(workload.queue)
+        return self._catalog.cluster_queue_of_workload(workload.queue, workload.admission)
 
     def _root_of(self, workload: Workload) -> QuotaNode | None:
         queue = self._reservations.tree.queues.get(self._cluster_queue_of(workload))
