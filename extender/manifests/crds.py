@@ -14,7 +14,7 @@ from extender.api.workloads import Workload, WorkloadPriorityClass
 from extender.kube import resources
 from extender.kube.resources import Resource
 from extender.manifests.registration import WebhookTarget, rule, webhook
-from extender.queueing.keys import GROUP, RESOURCE_IN_USE
+from extender.queueing.keys import RESOURCE_IN_USE
 from extender.queueing.model.coverage import LABELS_AND_ANNOTATIONS, Support
 from extender.values.objects import Json
 from extender.webhooks.queue_objects import FINALIZER_PATH, WARNINGS_PATH
@@ -106,25 +106,33 @@ def _definition(kind: _Kind, target: WebhookTarget) -> Json:
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": target.client_config("/convert")},
         }
+    definition = definition_without_versions(kind.resource, namespaced=kind.namespaced)
+    spec = definition["spec"]
+    spec["names"]["shortNames"] = [*kind.short_names]
+    spec["conversion"] = conversion
+    spec["versions"] = [
+        _version(kind, _OLDER, kind.older_model or kind.model, kind.older_columns or kind.columns),
+        _version(kind, _STORED, kind.model, kind.columns),
+    ]
+    return definition
+
+
+def definition_without_versions(resource: Resource, *, namespaced: bool) -> Json:
+    """Build the part of a CRD that names a kind."""
+    group = resource.api_version.partition("/")[0]
     return {
         "apiVersion": resources.CRDS.api_version,
         "kind": resources.CRDS.kind,
-        "metadata": {"name": f"{kind.resource.plural}.{GROUP}"},
+        "metadata": {"name": f"{resource.plural}.{group}"},
         "spec": {
-            "group": GROUP,
-            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "group": group,
+            "scope": "Namespaced" if namespaced else "Cluster",
             "names": {
-                "kind": kind.resource.kind,
-                "listKind": f"{kind.resource.kind}List",
-                "plural": kind.resource.plural,
-                "singular": kind.resource.kind.lower(),
-                "shortNames": [*kind.short_names],
+                "kind": resource.kind,
+                "listKind": f"{resource.kind}List",
+                "plural": resource.plural,
+                "singular": resource.kind.lower(),
             },
-            "conversion": conversion,
-            "versions": [
-                _version(kind, _OLDER, kind.older_model or kind.model, kind.older_columns or kind.columns),
-                _version(kind, _STORED, kind.model, kind.columns),
-            ],
         },
     }
 

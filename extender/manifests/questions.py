@@ -2,32 +2,19 @@
 
 from extender.api.questions import Question
 from extender.api.schema import structural_schema
-from extender.kube.resources import CRDS, QUESTIONS
+from extender.kube.resources import QUESTIONS
+from extender.manifests.crds import definition_without_versions
 from extender.manifests.registration import WebhookTarget, rule, webhook
 from extender.values.objects import Json
 from extender.webhooks.routes import QUESTION_PATH
 
 
 def definition() -> Json:
-    group, _, version = QUESTIONS.api_version.partition("/")
+    version = QUESTIONS.api_version.partition("/")[2]
     schema = {"openAPIV3Schema": structural_schema(Question)}
-    kind = QUESTIONS.kind
-    return {
-        "apiVersion": CRDS.api_version,
-        "kind": CRDS.kind,
-        "metadata": {"name": f"{QUESTIONS.plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {
-                "kind": kind,
-                "listKind": f"{kind}List",
-                "plural": QUESTIONS.plural,
-                "singular": kind.lower(),
-            },
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        },
-    }
+    crd = definition_without_versions(QUESTIONS, namespaced=True)
+    crd["spec"]["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    return crd
 
 
 def answering_webhook(target: WebhookTarget) -> Json:
