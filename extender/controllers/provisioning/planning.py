@@ -68,7 +68,7 @@ class Planning:
 
     def outcome_for(self, demand: Demand) -> Outcome | None:
         """Return the verdict on this very demand, or what went wrong. None: it has yet to be judged."""
-        judged, outcome = self._outcomes.get(demand.workload, {}).get(demand.check, (None, None))
+        judged, outcome = self._last_judged(demand)
         is_held_back = self._is_planning and _is_to_be_placed(demand, outcome)
         return outcome if judged == demand and not is_held_back else None
 
@@ -121,13 +121,17 @@ class Planning:
                 self._on_verdict(key)
             yield 1
 
+    def _last_judged(self, demand: Demand) -> tuple[Demand | None, Outcome | None]:
+        """Return the demand that was last judged for this one's Workload and check, and its outcome."""
+        return self._outcomes.get(demand.workload, {}).get(demand.check, (None, None))
+
     def _standing_of(self, demand: Demand) -> Standing:
         """Rank a demand for a pass. One that was last found to have room keeps its claim to that room.
 
         Its request has yet to be withdrawn, or its check to become Ready. If the room were offered to the
         next demand meanwhile, that one would withdraw its request too, and so on through all of them.
         """
-        _, outcome = self._outcomes.get(demand.workload, {}).get(demand.check, (None, None))
+        _, outcome = self._last_judged(demand)
         return Standing.FOUND_ROOM if isinstance(outcome, HasRoom) else demand.standing
 
     def _give_out_orders(self) -> Steps[None]:
