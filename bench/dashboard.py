@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 from selenium.webdriver import Keys
@@ -63,8 +62,7 @@ def main() -> None:
         _report_times(report, "opening the page", lambda _: _seconds_of(page.open))
         report.figure("CPU with a page open", _cpu_share(page))
         _measure_use(report, plane, page, arguments.nodes)
-        status = Path(f"/proc/{page.process.pid}/status").read_text()
-        report.figure("peak memory", f"{int(status.split('VmHWM:')[1].split()[0]) / 1024:.0f} MiB")
+        report.figure("peak memory", f"{probes.peak_mib(page.process.pid):.0f} MiB")
 
 
 def _add_backlog(plane: ControlPlane, waiting: int) -> None:

@@ -84,7 +84,7 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender) -> None:
     text = f"{median(waits) * 1000:.0f} ms, at most {max(waits) * 1000:.0f} ms"
     report.figure("a Job's end to its successor's release", text, "1 s", max(waits) <= 1)
     report.figure("longest step meanwhile, with a scrape", str(stall), "50 ms", stall.busy <= 0.05)
-    report.figure("peak memory", f"{probes.peak_mib(extender):.0f} MiB")
+    report.figure("peak memory", f"{probes.peak_mib(extender.process.pid):.0f} MiB")
 
 
 async def _successor_seconds(client: Client, pod: Json) -> float:

@@ -125,7 +125,7 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender, floor_po
         )
         if limit:
             await _under_events(report, plane, scheduler, nodes)
-        peak, most = probes.peak_mib(extender), MOST_MIB.get(nodes)
+        peak, most = probes.peak_mib(extender.process.pid), MOST_MIB.get(nodes)
         report.figure(
             "peak memory", f"{peak:.0f} MiB", f"{most} MiB" if most else "", not most or peak <= most
         )

@@ -36,8 +36,8 @@ def seconds_to_ready(extender: Extender) -> float:
     return time.monotonic() - began
 
 
-def peak_mib(extender: Extender) -> float:
-    status = Path(f"/proc/{extender.process.pid}/status").read_text()
+def peak_mib(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
