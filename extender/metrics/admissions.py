@@ -16,6 +16,7 @@ from extender.queueing.model.status import ConditionType, WorkloadStatus
 from extender.queueing.model.status_json import read_status
 from extender.queueing.notices import AttemptEnded, PreemptionStored
 from extender.sync.queues import QueueSync
+from extender.values.conditions import is_true
 from extender.values.objects import Json, Key
 from extender.values.timestamps import parse_time
 
@@ -91,13 +92,13 @@ class Admissions:
         before, preemption = self._true.pop(key, ()), self._preemptions.pop(key, None)
         if obj is None or "status" not in obj:
             return
-        status = read_status(obj)
-        true = tuple(kind for kind in self._counters if status.is_true(kind))
+        true = tuple(kind for kind in self._counters if is_true(obj, kind))
         if true:
             self._true[key] = true
         new = [kind for kind in true if kind not in before]
         if not (new and self._admitting()):
             return
+        status = read_status(obj)
         local_queue = Key(key.namespace, obj["spec"].get("queueName") or "")
         queue = self._catalog.cluster_queue_of_workload(local_queue, status.admission)
         for kind in new:

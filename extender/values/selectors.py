@@ -150,6 +150,8 @@ class NodeRules:
 
     def adding(self, labels: Mapping[str, str], tolerations: tuple[Toleration, ...]) -> "NodeRules":
         """Return these rules with further required labels and tolerations, such as a flavor brings."""
+        if not labels and not tolerations:
+            return self
         return NodeRules(self.selector + equal_to(labels), self.terms, self.tolerations + tolerations)
 
 

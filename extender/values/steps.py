@@ -70,6 +70,8 @@ def sort_in_steps(items: Iterable[T], key: Callable[[T], Any]) -> Steps[list[T]]
     for batch in in_batches(items):
         runs.append(sorted(batch, key=key))
         yield 1
+    if len(runs) == 1:
+        return runs[0]
     merged: list[T] = []
     for batch in in_batches(heapq.merge(*runs, key=key)):
         merged += batch

@@ -63,6 +63,8 @@ class FlavorAssigner:
         self._covered = {resource for group in queue.groups for resource in group.resources}
         self._topologies = TopologyFlavors(snapshot, queue, specs, top_up)
         self._flavors_tried = 0
+        self._groups_by_pod_set: dict[str, list[ResourceGroup]] = {}
+        self._is_covered: bool | None = None  # None until it is worked out
 
     def options(
         self,
@@ -78,7 +80,9 @@ class FlavorAssigner:
         """
         self._flavors_tried = 0
         search = _Search(preempting, check, is_good_enough, [])
-        if self._top_up is not None or (yield from self._covers_all_resources()):
+        if self._is_covered is None:
+            self._is_covered = self._top_up is not None or (yield from self._covers_all_resources())
+        if self._is_covered:
             yield from self._add_pod_set(search, Option(Admission(self._queue.name, ()), (), ()))
         return search.found
 
@@ -107,6 +111,11 @@ class FlavorAssigner:
         return not uncovered
 
     def _groups(self, spec: PodSetSpec) -> list[ResourceGroup]:
+        if spec.name not in self._groups_by_pod_set:
+            self._groups_by_pod_set[spec.name] = self._find_groups(spec)
+        return self._groups_by_pod_set[spec.name]
+
+    def _find_groups(self, spec: PodSetSpec) -> list[ResourceGroup]:
         if self._top_up is not None:
             return _groups_of_admission(self._top_up.admission, spec.name)
         charged = {*self._calculator.resources(spec.template).amounts, "pods"}
@@ -206,6 +215,8 @@ def _groups_of_admission(admission: Admission, pod_set: str) -> list[ResourceGro
 
 def _mismatch(spec: PodSetSpec, flavor: Flavor) -> UntoleratedTaint | AffinityMismatch | None:
     """Find why a flavor's own taints or labels rule it out for a pod set, if they do."""
+    if not flavor.taints and not flavor.labels:
+        return None
     rules = spec.rules
     if taint := rules.adding({}, flavor.tolerations).untolerated(flavor.taints):
         return UntoleratedTaint(spec.name, flavor.name, taint)

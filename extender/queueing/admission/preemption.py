@@ -20,7 +20,7 @@ from extender.queueing.manager import QueueManager
 from extender.queueing.model.queues import ClusterQueue
 from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload, object_key
-from extender.queueing.quota.reservations import Reservation
+from extender.queueing.quota.reservations import Reservation, give_back
 from extender.values.objects import Key
 from extender.values.steps import Steps, in_batches, sort_in_steps
 
@@ -80,6 +80,8 @@ class PreemptionSearch:
 
     def run(self) -> Steps[Victims | None]:
         for candidates in (yield from self._candidate_sets()):
+            if not (yield from self._free_enough_quota(candidates)):
+                continue
             if found := (yield from self._search(candidates, collecting=False)):
                 return found
         return None
@@ -101,6 +103,12 @@ class PreemptionSearch:
             everyone = Candidates([*sets[0].reservations, *only_reclaimed.values()], set(only_reclaimed))
             sets = [sets[0], everyone] if while_borrowing else [everyone, sets[0]]
         return [each for each in sets if each.reservations or self._may_wait_for_pods()]
+
+    def _free_enough_quota(self, candidates: Candidates) -> Steps[bool]:
+        """Whether the Workload would have its quota with all of them gone. If not, no search is set up."""
+        quota = self._snapshot.quota.copy()
+        yield from give_back(quota, candidates.reservations)
+        return quota.fits(self._queue.name, self._policy.usage)
 
     def _may_wait_for_pods(self) -> bool:
         return bool(self._pod_sets) and self._finder.any_pod_is_leaving()

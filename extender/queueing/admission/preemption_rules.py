@@ -6,7 +6,7 @@ from extender.placement.search.victims.evictions import Victim
 from extender.queueing.admission.outcomes import Eviction, PreemptionCause, Target
 from extender.queueing.model.queues import ClusterQueue, FlavorResource, Usage
 from extender.queueing.model.workloads import Workload, object_key
-from extender.queueing.quota.reservations import Reservation
+from extender.queueing.quota.reservations import Reservation, give_back
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
 from extender.values.steps import Steps
@@ -132,11 +132,8 @@ class PreemptionQuota:
 
     def discount(self, nominated_or_evicted: Sequence[Reservation]) -> Steps[None]:
         """Name the reservations that do not make their queues borrowers. Call it once, before the search."""
-        for reservation in nominated_or_evicted:
-            self._only_running.add(reservation.cluster_queue, reservation.usage, -1)
-            if reservation.evicted:
-                self._without_evicted.add(reservation.cluster_queue, reservation.usage, -1)
-            yield 1
+        yield from give_back(self._without_evicted, (each for each in nominated_or_evicted if each.evicted))
+        yield from give_back(self._only_running, nominated_or_evicted)
         self.reset()
 
     def reset(self) -> None:

@@ -1,6 +1,6 @@
 """Who has quota, and what each queue's status reports of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from extender.queueing.model.catalog import Catalog
@@ -10,6 +10,7 @@ from extender.queueing.model.status import Admission
 from extender.queueing.model.workloads import Workload
 from extender.queueing.quota.tree import QuotaTree
 from extender.values.objects import Key
+from extender.values.steps import Steps, in_batches
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +155,17 @@ class Reservations:
                 totals.add(reservation, sign)
                 if not totals.reserving:
                     del self._totals[queue]
+
+
+def give_back(quota: QuotaTree, reservations: Iterable[Reservation]) -> Steps[None]:
+    """Take reservations out of a copy of the tree. Adding them up by queue first saves most walks up it."""
+    for batch in in_batches(reservations, 32):
+        by_queue: dict[str, Usage] = {}
+        for reservation in batch:
+            _add_usage(by_queue.setdefault(reservation.cluster_queue, {}), reservation.usage, 1)
+        for queue, usage in by_queue.items():
+            quota.add(queue, usage, -1)
+        yield len(by_queue)
 
 
 def _add_usage(total: Usage, usage: Usage, sign: int) -> None:

@@ -1,7 +1,6 @@
 """The quota tree: ClusterQueues under cohorts under cohorts, with borrowing and lending limits."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from typing import Self
 
 from extender.queueing.model.queues import ClusterQueue, Cohort, FlavorResource, Usage, reaches_cycle
@@ -17,11 +16,16 @@ class QuotaNode:
         self.parent = parent
         self.path: list[QuotaNode] = [self, *parent.path] if parent else [self]  # from here to the root
         self.total: Usage = {pair: quota.nominal for pair, quota in quotas.items()}  # with what children lend
+        self.kept: Usage = {}  # the parts of the total that lending limits keep from the rest of the tree
 
-    def kept(self, pair: FlavorResource) -> int:
-        """Return the part of the total that the lending limit keeps from the rest of the tree."""
-        limit = self.quotas[pair].lending_limit if pair in self.quotas else None
-        return 0 if limit is None else max(0, self.total[pair] - limit)
+    def lend_to_parent(self) -> None:
+        """Divide the total into what is kept and what the parent gets, once all children have done so."""
+        for pair, quota in self.quotas.items():
+            if quota.lending_limit is not None:
+                self.kept[pair] = max(0, self.total[pair] - quota.lending_limit)
+        if self.parent is not None:
+            for pair, total in self.total.items():
+                self.parent.total[pair] = self.parent.total.get(pair, 0) + total - self.kept.get(pair, 0)
 
 
 class QuotaTree:
@@ -39,14 +43,17 @@ class QuotaTree:
         self._lendable: dict[QuotaNode, dict[str, int]] = {}  # filled on demand, and shared by copies
 
     def copy(self) -> Self:
-        tree = copy(self)
-        tree._used = self._used.copy()
-        return tree
+        return self._with_usage(self._used.copy())
 
     def copy_of_path(self, queue: str) -> Self:
         """Copy only the usage of one ClusterQueue and its cohorts, which is quicker in a large tree."""
-        tree = copy(self)
-        tree._used = {node: self._used[node] for node in self.queues[queue].path if node in self._used}
+        path = self.queues[queue].path
+        return self._with_usage({node: self._used[node] for node in path if node in self._used})
+
+    def _with_usage(self, used: dict[QuotaNode, Usage]) -> Self:
+        tree = object.__new__(type(self))  # `copy.copy` takes five times as long, and a search makes many.
+        tree.queues, tree.cohorts = self.queues, self.cohorts
+        tree._members, tree._lendable, tree._used = self._members, self._lendable, used
         return tree
 
     def cohort_members(self, queue: str) -> list[str]:
@@ -59,7 +66,7 @@ class QuotaTree:
         for node in self.queues[queue].path if queue in self.queues else ():
             used = self._used[node] = dict(self._used.get(node, ()))
             for pair, amount in changes.items():
-                before, kept = used.get(pair, 0), node.kept(pair)
+                before, kept = used.get(pair, 0), node.kept.get(pair, 0)
                 used[pair] = before + amount
                 changes[pair] = max(0, before + amount - kept) - max(0, before - kept)
 
@@ -88,7 +95,7 @@ class QuotaTree:
         *below, root = user.path
         available = root.total.get(pair, 0) - (0 if when_idle else self.used(root, pair))
         for node in reversed(below):
-            total, kept = node.total.get(pair, 0), node.kept(pair)
+            total, kept = node.total.get(pair, 0), node.kept.get(pair, 0)
             used = 0 if when_idle else self.used(node, pair)
             if pair in node.quotas and (limit := node.quotas[pair].borrowing_limit) is not None:
                 available = min(available, total - kept - max(0, used - kept) + limit)
@@ -105,7 +112,7 @@ class QuotaTree:
             used = self.used(node, pair)
             if not amount or used + amount <= node.total.get(pair, 0):
                 return height
-            amount -= max(0, node.kept(pair) - used)
+            amount -= max(0, node.kept.get(pair, 0) - used)
         return len(path) - 1
 
     def borrowing(self, queue: str, usage: Usage) -> int:
@@ -140,7 +147,5 @@ def _build_nodes(
         if not reaches_cycle(queue.cohort, cohorts)
     }
     for node in sorted([*leaves.values(), *inner.values()], key=lambda node: -len(node.path)):
-        if node.parent is not None:
-            for pair, total in node.total.items():
-                node.parent.total[pair] = node.parent.total.get(pair, 0) + total - node.kept(pair)
+        node.lend_to_parent()
     return leaves, inner
