@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 
+from extender.controllers.busy_queues import BusyQueues
 from extender.controllers.queue_statuses import (
     write_cluster_queue_status,
     write_cohort_status,
@@ -39,6 +40,7 @@ from extender.values.steps import Steps
 log = logging.getLogger(__name__)
 
 _COALESCE_SECONDS = 0.3
+_BUSY_COALESCE_SECONDS = 3.0
 
 
 class QueueController:
@@ -50,11 +52,13 @@ class QueueController:
         engine: Engine,
         sync: QueueSync,
         recorder: Recorder,
+        busy: BusyQueues,
         enqueue_workload: Callable[[Key], None],
     ) -> None:
         self._client = client
         self._sync = sync
         self._queues = engine.queues
+        self._busy = busy
         self._enqueue_workload = enqueue_workload
         self._recorder = recorder
         self._reported: dict[tuple[str, Key], tuple[str, list[Event]]] = {}  # each with its object's UID
@@ -85,8 +89,13 @@ class QueueController:
             group.create_task(self._retention.run())
 
     def _on_figures(self, notice: QueueFiguresChanged) -> None:
-        self._local_queues.add_after(notice.local_queue, _COALESCE_SECONDS)
-        self._cluster_queues.add_after(Key("", notice.cluster_queue), _COALESCE_SECONDS)
+        seconds = self._coalesce_seconds(notice.cluster_queue)
+        self._local_queues.add_after(notice.local_queue, seconds)
+        self._cluster_queues.add_after(Key("", notice.cluster_queue), seconds)
+
+    def _coalesce_seconds(self, cluster_queue: str) -> float:
+        """Return for how long to collect changes to the figures of a ClusterQueue and its LocalQueues."""
+        return _BUSY_COALESCE_SECONDS if self._busy.is_busy(cluster_queue) else _COALESCE_SECONDS
 
     def _on_object(self, notice: QueueObjectSeen) -> None:
         resource, key = notice
@@ -105,7 +114,9 @@ class QueueController:
             self._cohorts.add(key)
         elif resource in (CLUSTER_QUEUES, LOCAL_QUEUES):
             queues = self._cluster_queues if resource == CLUSTER_QUEUES else self._local_queues
-            queues.add_after(key, 0 if self._handled.get(key) != self._setup_of(key) else _COALESCE_SECONDS)
+            name = key.name if resource == CLUSTER_QUEUES else self._queues.catalog.cluster_queue_of(key)
+            is_new_setup = self._handled.get(key) != self._setup_of(key)
+            queues.add_after(key, 0 if is_new_setup else self._coalesce_seconds(name))
 
     def _add_cluster_queues(self) -> None:
         for key in self._sync.cluster_queues:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from extender.controllers.busy_queues import BusyQueues
 from extender.controllers.jobs.controller import JobController
 from extender.controllers.jobs.pinner import Pinner
 from extender.controllers.queues import QueueController
@@ -49,8 +50,9 @@ class QueueStage:
         self._dry_runs.watch(informers)
         self._recorder = recorder
         engine.bus.subscribe(DryRunFailed, self._on_dry_run_failure)
-        self._workloads = WorkloadController(client, engine, sync, recorder)
-        self._queues = QueueController(client, engine, sync, recorder, self._workloads.enqueue)
+        busy = BusyQueues(engine.queues, engine.bus, time.monotonic)
+        self._workloads = WorkloadController(client, engine, sync, recorder, busy)
+        self._queues = QueueController(client, engine, sync, recorder, busy, self._workloads.enqueue)
         self._jobs = JobController(client, informers, recorder, sync.settings, namespace, engine.bus)
         self._pinner = Pinner(client, informers, engine, recorder)
         self._rollouts = RolloutWarnings(client, engine, sync, recorder)

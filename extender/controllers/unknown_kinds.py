@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from extender.controllers.jobs.grouping import Grouping
 from extender.jobs.framework.metadata import controller_of
 from extender.jobs.framework.scope import MAX_ANCESTORS, Scope
 from extender.kube.events import Recorder
@@ -16,6 +15,7 @@ from extender.kube.informers import Informers
 from extender.kube.resources import PODS
 from extender.queueing import keys
 from extender.sync.kinds import informer_of
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, Key, annotations_of, labels_of
 
 REASON = "UnknownJobKind"

@@ -4,6 +4,8 @@ import asyncio
 import math
 import time
 
+from extender.controllers.busy_queues import BusyQueues
+from extender.controllers.pending_messages import PendingMessages
 from extender.engine import Engine
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ConflictError, NotFoundError, UncertainError
@@ -20,8 +22,6 @@ from extender.queueing.notices import WaitChanged, WorkloadChanged
 from extender.sync.queues import QueueSync, WorkloadSeen
 from extender.values.objects import Key
 
-_MESSAGE_DELAY = 0.2  # Often the Workload is admitted within it, and the write is saved.
-_MESSAGE_INTERVAL = 0.02
 _ATTEMPTS = 4
 _REFUSED_SECONDS = 30
 
@@ -29,13 +29,15 @@ _REFUSED_SECONDS = 30
 class WorkloadController:
     """Brings each Workload's stored status in line with its entry in the engine."""
 
-    def __init__(self, client: Client, engine: Engine, sync: QueueSync, recorder: Recorder) -> None:
+    def __init__(
+        self, client: Client, engine: Engine, sync: QueueSync, recorder: Recorder, busy: BusyQueues
+    ) -> None:
         self._client = client
         self._sync = sync
         self._queues = engine.queues
         self._recorder = recorder
-        self._decisions: WorkQueue[Key] = WorkQueue("workload", self._write_decision, workers=8)
-        self._messages: WorkQueue[Key] = WorkQueue("workload-message", self._write_message, workers=1)
+        self._decisions: WorkQueue[Key] = WorkQueue("workload", self._write_decision, workers=16)
+        self._messages = PendingMessages(engine.queues, busy, self._write_message)
         engine.bus.subscribe(WorkloadSeen, lambda notice: self.enqueue(notice.key))
         engine.bus.subscribe(WorkloadChanged, lambda notice: self.enqueue(notice.key))
         engine.bus.subscribe(WaitChanged, lambda notice: self.enqueue(notice.key))
@@ -45,27 +47,26 @@ class WorkloadController:
         entries = self._queues.entries
         async with asyncio.TaskGroup() as group:
             group.create_task(self._decisions.run(lambda: [key for key in entries if self._is_urgent(key)]))
-            group.create_task(
-                self._messages.run(lambda: [k for k, e in entries.items() if e.workload.waiting])
-            )
+            group.create_task(self._messages.run())
 
     def enqueue(self, key: Key) -> None:
         key = object_key(key)
-        if key not in self._queues.entries:
+        if key not in self._queues.entries or self._queues.entries[key].phase is Phase.FINISHED:
+            self._messages.discard(key)
             self._decisions.cancel_timer(key)
         elif self._is_urgent(key):
+            self._messages.discard(key)
             self._decisions.add(key)
         else:
-            self._messages.add_after(key, _MESSAGE_DELAY)
+            self._messages.add(key)
 
     def _is_urgent(self, key: Key) -> bool:
         """Whether more than a message about its waiting may be due."""
         entry = self._queues.entries[key]
         return entry.workload.seen_as is not Trigger.SEEN_PENDING or entry.assumption is not None
 
-    async def _write_message(self, key: Key) -> None:
-        if key in self._queues.entries and not self._is_urgent(key) and await self._write(key):
-            await asyncio.sleep(_MESSAGE_INTERVAL)
+    async def _write_message(self, key: Key) -> bool:
+        return not self._is_urgent(key) and await self._write(key)
 
     async def _write_decision(self, key: Key) -> None:
         try:

@@ -7,7 +7,7 @@ from extender.queueing import keys
 from extender.values.conditions import is_true
 from tests.api.objects import condition as true_condition
 from tests.api.objects import make
-from tests.controllers.admission import active, add_flavor, add_queue, pending, start, usage
+from tests.controllers.admission import AMPLE, active, add_flavor, add_queue, pending, start, usage
 from tests.controllers.jobs.queues import condition, is_suspended, running_pods, workload_of
 from tests.harness import job, pod, until
 from tests.provisioning.objects import CHECK_CAPACITY, REQUEST_CRD, check_object
@@ -164,3 +164,19 @@ def test_with_the_stage_off_labelled_work_is_only_scheduled(cluster):
     assert cluster.slices(start(cluster, "j", queue="missing", gpu=1, gpumem=1000))[0][0][1] == 1000
     cluster.running("p")
     assert "kueue.x-k8s.io" not in cluster.kubectl("get", "mutatingwebhookconfigurations", "-o", "yaml")
+
+
+def test_after_a_burst_of_admissions_every_waiting_job_says_why_and_the_figures_are_right(cluster):
+    cluster.add_node("a", cards=2)
+    add_flavor(cluster)
+    add_queue(cluster, quotas={"any": AMPLE | {GPU: 12}})
+    for number in range(15):
+        cluster.create(job(f"j{number}", queue="q", gpu=1, gpumem=100))
+    for number in range(12, 15):
+        pending(cluster, f"j{number}", f"insufficient unused quota for {GPU}")
+
+    def figures(resource):
+        status = cluster.get(resource, "q")["status"]
+        return status["admittedWorkloads"], status["pendingWorkloads"]
+
+    until(lambda: figures(CLUSTER_QUEUES) == figures(LOCAL_QUEUES) == (12, 3))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from extender.controllers.jobs.feeder import Feeder
 from extender.controllers.jobs.group_jobs import GroupJobs
-from extender.controllers.jobs.grouping import Grouping
 from extender.controllers.jobs.owners import Owners
 from extender.controllers.jobs.pod_cache import PodCache
 from extender.jobs.framework.elastic import slice_name
@@ -20,6 +19,7 @@ from extender.kube.informer import Informer
 from extender.kube.informers import Informers
 from extender.kube.resources import NAMESPACES, PODS, WORKLOADS, Resource
 from extender.queueing import keys
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, Key, annotations_of, labels_of
 from extender.values.paths import value_at
 from extender.values.steps import Steps, in_batches, sort_in_steps

@@ -8,7 +8,6 @@ from extender.controllers.jobs.cache import JobCache, JobObjects
 from extender.controllers.jobs.creation_order import CreationOrder, Turn
 from extender.controllers.jobs.failures import Failures
 from extender.controllers.jobs.feeder import Feeder
-from extender.controllers.jobs.grouping import Grouping
 from extender.controllers.jobs.priorities import Priorities
 from extender.controllers.jobs.turnover import Turnover
 from extender.jobs.framework import pod_writes
@@ -29,6 +28,7 @@ from extender.kube.workqueue import WorkQueue
 from extender.queueing.settings import QueueingSettings
 from extender.values.bus import Bus
 from extender.values.events import Event
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, Key
 
 _RECHECK_SECONDS = 5.0
@@ -53,7 +53,7 @@ class JobController:
         self._recorder = recorder
         self._settings = settings
         scope = Scope(settings, namespace)
-        self._queue = WorkQueue("job", self._try_to_reconcile, workers=8)
+        self._queue = WorkQueue("job", self._try_to_reconcile, workers=16)
         self._creations = WorkQueue("Workload of", self._create_in_turn, workers=16)
         self._feeder = Feeder(self._queue.add)
         self._cache = JobCache(informers, scope, self._feeder)

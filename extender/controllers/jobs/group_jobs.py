@@ -1,8 +1,8 @@
 """The jobs of the objects that have one for each group of their pods."""
 
-from extender.controllers.jobs.grouping import Grouping
 from extender.jobs.framework.metadata import is_deleting
 from extender.jobs.framework.scope import JobKey
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, annotations_of, labels_of
 
 

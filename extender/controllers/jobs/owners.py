@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
-from extender.controllers.jobs.grouping import Grouping
 from extender.jobs.framework.kind import Kind, Reference, Related
 from extender.jobs.framework.metadata import controller_of
 from extender.jobs.framework.scope import Scope
 from extender.kube.informer import Informer
 from extender.kube.informers import Informers
 from extender.sync.kinds import informer_of
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, Key, key_of
 
 _MAX_CHILDREN = 8  # of one kind, that a decision reads. No operator runs more than two at once.

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from extender.controllers.jobs.grouping import Grouping
 from extender.jobs.framework.pod_index import PodIndex
 from extender.jobs.framework.pods import LEADER, WORKER, GatedPod, read_pod
 from extender.jobs.framework.scope import PODS_OF_WORKLOAD, JobKey, Scope
 from extender.jobs.framework.templates import MAIN
 from extender.queueing import keys
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, Key, labels_of
 
 

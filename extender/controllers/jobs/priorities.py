@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 from extender.controllers.jobs.feeder import Feeder
-from extender.controllers.jobs.grouping import Grouping
 from extender.jobs.framework.priority import POD_CLASS, WORKLOAD_CLASS, PriorityClass, read_priority_class
 from extender.jobs.framework.scope import Scope
 from extender.kube.client import Client
@@ -14,6 +13,7 @@ from extender.kube.resources import PRIORITY_CLASSES, WORKLOAD_PRIORITY_CLASSES,
 from extender.kube.workqueue import WorkQueue
 from extender.queueing.model.status import ConditionType
 from extender.values.conditions import is_true
+from extender.values.grouping import Grouping
 from extender.values.objects import Json, Key
 
 
