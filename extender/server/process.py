@@ -31,6 +31,7 @@ from extender.metrics.exporter import Exporter, ReplicaState
 from extender.modes import engine_for, mode_for, watch_cluster
 from extender.scheduler.moves.mover import Mover
 from extender.scheduler.stage import SchedulingStage
+from extender.server.catching_up import catch_up
 from extender.server.gc_tuning import keep_pauses_short
 from extender.server.leadership import STEP_SECONDS, Leadership, Restriction, Role
 from extender.server.listeners import Address, StartError, listening
@@ -110,6 +111,7 @@ class Process:
             self._lease_poller, Peers(informers, peers, own), self._cluster.nodes.pool
         )
         writer = client.guarded(self._leadership.guard_write)
+        self._catch_up = partial(catch_up, writer, own_namespace=options.namespace)
         self._recorder = Recorder(writer)
         self._reloader = Reloader(options.paths.config, engine.placer)
         self._trust = Trust(
@@ -215,28 +217,28 @@ class Process:
                 stages = None
             if stages is None and (role := leadership.role()) is not None:
                 leadership.started_role = role
-                stages = group.create_task(self._lead(role, relist=not just_listed), name="lead")
+                stages = group.create_task(self._lead(role, just_listed=just_listed), name="lead")
             self._ready |= stages is None  # A standby serves webhooks.
             just_listed = False
             await asyncio.sleep(STEP_SECONDS)
 
-    async def _take_over(self, *, relist: bool) -> None:
+    async def _take_over(self, *, just_listed: bool) -> None:
         """Learn all that earlier leaders wrote, and stop what they may still be writing."""
-        # A late Binding can be found. Only once it is fenced is the list of pods the last word.
+        # A late Binding can be found. Only once it is fenced is what we learn of the pods the last word.
         nodes = self._cluster.node_informer
-        if relist:
-            await _until_it_succeeds(nodes.relist)
+        if not just_listed:
+            await _until_it_succeeds(partial(self._catch_up, nodes))
         await _until_it_succeeds(self._scheduler.binder.fence)
         async with asyncio.TaskGroup() as group:
             for informer in self._informers:
-                if relist and informer is not nodes:
-                    group.create_task(_until_it_succeeds(informer.relist))
+                if not just_listed and informer is not nodes:
+                    group.create_task(_until_it_succeeds(partial(self._catch_up, informer)))
             if self._mover is not None:
                 group.create_task(_until_it_succeeds(self._mover.load))
 
-    async def _lead(self, role: Role, *, relist: bool) -> None:
+    async def _lead(self, role: Role, *, just_listed: bool) -> None:
         try:
-            await self._take_over(relist=relist)
+            await self._take_over(just_listed=just_listed)
             async with asyncio.TaskGroup() as group:
                 queue, mover = self._queue if role.admitting else None, self._mover
                 if queue is not None:
