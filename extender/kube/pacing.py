@@ -9,6 +9,9 @@ from extender.values.steps import Steps
 T = TypeVar("T")
 
 _TURN_SECONDS = 0.002
+# A call takes several turns of the event loop: to be read, to be handed to its handler, and to be answered.
+# With only one for each pause, it would wait for the long work before every one of them.
+_LOOP_TURNS_PER_PAUSE = 4
 
 
 class Pacer:
@@ -21,7 +24,8 @@ class Pacer:
         return time.monotonic() > self._turn_ends
 
     async def pause(self) -> None:
-        await asyncio.sleep(0)
+        for _ in range(_LOOP_TURNS_PER_PAUSE):
+            await asyncio.sleep(0)
         self._turn_ends = time.monotonic() + _TURN_SECONDS
 
 

@@ -5,12 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from extender.kube.large_json import decode_in_steps
+import orjson
+
+from extender.kube.large_json import ONE_STEP_BYTES, decode_in_steps
 from extender.values.objects import Json, Key
 from extender.values.steps import Steps
 
 MAX_BODY_BYTES = 256 * 2**20
 MAX_NODES = 100_000
+# Up to this many nodes, replies are complete. Beyond it they leave out what kube-scheduler would not use.
+SMALL_CALL = 256
+
+_NAMES_KEY = b'"NodeNames":'
 
 
 class CallError(Exception):
@@ -24,6 +30,20 @@ class NodesCall:
     pod: Json
     names: list[str]
     nodes: list[Json] | None  # when kube-scheduler sends whole objects
+
+
+@dataclass(frozen=True, slots=True)
+class LongCall:
+    """A call with more than `SMALL_CALL` node names, which are left as JSON.
+
+    Decoding them is most of the work of a prioritize call, which can usually be answered without.
+    """
+
+    pod: Json
+    encoded_names: bytes
+
+    def offers(self, node: str) -> bool:
+        return orjson.dumps(node) in self.encoded_names
 
 
 @contextmanager
@@ -68,6 +88,23 @@ def read_nodes_call(envelope: Json) -> NodesCall:
     if len(names) > MAX_NODES:
         raise CallError(f"a call may offer at most {MAX_NODES} nodes, not {len(names)}")
     return NodesCall(pod, names, nodes)
+
+
+def read_long_call(body: bytes) -> LongCall | None:
+    """Read a call that ends with a long list of names, as kube-scheduler's do. Any other gives None."""
+    start = body.find(_NAMES_KEY + b"[")
+    if start < 0 or len(body) > ONE_STEP_BYTES:
+        return None
+    names = body[start + len(_NAMES_KEY) : -1]
+    ends_with_names = body.endswith(b"]}") and names.find(b"]") == len(names) - 1
+    if not ends_with_names or len(names.split(b",", SMALL_CALL)) <= SMALL_CALL:
+        return None
+    try:
+        # This is valid JSON only if the key that was found is one of the envelope's own.
+        envelope = orjson.loads(body[:start] + _NAMES_KEY + b"null}")
+    except orjson.JSONDecodeError:
+        return None
+    return LongCall(read_pod_field({key.lower(): value for key, value in envelope.items()}), names)
 
 
 def read_pod_field(envelope: Json) -> Json:

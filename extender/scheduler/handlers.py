@@ -20,7 +20,7 @@ from extender.placement.refusals import Cause, Refusal
 from extender.placement.search.feasibility import Feasibility
 from extender.placement.wording import describe_refusal
 from extender.queueing.settings import QueueingSettings
-from extender.scheduler.calls import CallError, NodesCall, reading
+from extender.scheduler.calls import SMALL_CALL, CallError, LongCall, NodesCall, reading
 from extender.scheduler.preemption import PodPreemptor
 from extender.sync.cluster import Cluster
 from extender.sync.pods import read_pending_pod
@@ -28,8 +28,6 @@ from extender.values.bus import SetAside
 from extender.values.objects import Json, Key
 from extender.values.selectors import NodeRulesError, parse_node_rules
 
-# Up to this many nodes, replies are complete. Beyond it they leave out what kube-scheduler would not use.
-SMALL_CALL = 256
 _TOP_SCORE = 10
 _REMEMBERED = 8
 
@@ -113,13 +111,22 @@ class ExtenderHandlers:
                 return []
             rows = self._known_rows(call.names)
             scores = _scores_of(self._engine.scheduler.consider(pod, rows), rows)
-        # The booking has outdated its node's figures. The next filter call should not have to wait for them.
-        asyncio.get_running_loop().call_soon(self._engine.placer.refresh)
+        self._refresh_after_reply()
         return self._graded(call, scores)
+
+    def prioritize_without_names(self, call: LongCall) -> list[Json] | None:
+        """Answer as `prioritize` would, if that is with filter's winner alone. None: it takes the names."""
+        uid = call.pod["metadata"].get("uid") or ""
+        scores = self._scores.get(uid)
+        if scores is None or not call.offers(scores.winner) or _has_pod_preferences(call.pod):
+            return None
+        del self._scores[uid]
+        self._refresh_after_reply()
+        return [{"Host": scores.winner, "Score": _TOP_SCORE}]
 
     def prioritize_plain(self, call: NodesCall) -> list[Json]:
         """Score the nodes for a pod without cards. Where its cpu and memory go can strand cards."""
-        if not self._is_ours(call.pod) or self._has_cards(call.pod):
+        if not self._may_need_plain_scores(call.pod):
             return []
         pod = self.read(call.pod)
         if isinstance(pod, Refusal) or pod.request.slices:
@@ -131,6 +138,10 @@ class ExtenderHandlers:
         return self._graded(
             call, _scores_of(self._engine.scheduler.filter(pod, rows, time.monotonic()), rows)
         )
+
+    def prioritize_plain_without_names(self, call: LongCall) -> list[Json] | None:
+        """Answer as `prioritize_plain` would, if that is with no scores. None: it takes the names."""
+        return None if self._may_need_plain_scores(call.pod) else []
 
     def read(self, obj: Json) -> PendingPod | Refusal:
         """Read the pod of a call, or say why no node may take it."""
@@ -154,6 +165,13 @@ class ExtenderHandlers:
         rows = self._names.rows(names)
         return rows[rows >= 0]
 
+    def _refresh_after_reply(self) -> None:
+        """Renew the figures that a booking has outdated, so that the next filter call need not wait."""
+        asyncio.get_running_loop().call_soon(self._engine.placer.refresh)
+
+    def _may_need_plain_scores(self, obj: Json) -> bool:
+        return self._is_ours(obj) and not self._has_cards(obj)
+
     def _has_cards(self, obj: Json) -> bool:
         """Whether filter has booked cards for the pod, which spares reading it again."""
         entry = self._engine.pods.entry(obj["metadata"].get("uid") or "")
@@ -173,7 +191,8 @@ class ExtenderHandlers:
             )
             reply.add(scheduler.consider(pod, rows, explain_all=True), known)
             return
-        reply.refuse(Refusal(Cause.UNKNOWN_NODE), unknown)
+        if len(unknown):
+            reply.refuse(Refusal(Cause.UNKNOWN_NODE), unknown)
         new_places = self._engine.consolidator.new_places
         if new_places.awaits_replacement():  # The pod may be one that the watch has not shown yet.
             with reading("Pod"):
@@ -246,9 +265,8 @@ class ExtenderHandlers:
         """Turn costs into scores. Only the winner gets the top one; the rest matter if it is outvoted."""
         if scores is None:
             return []
-        with reading("Pod"):
-            if len(call.names) > SMALL_CALL and not _has_pod_preferences(call.pod["spec"]):
-                return [{"Host": scores.winner, "Score": _TOP_SCORE}]
+        if len(call.names) > SMALL_CALL and not _has_pod_preferences(call.pod):
+            return [{"Host": scores.winner, "Score": _TOP_SCORE}]
         by_row = np.zeros(len(self._ledger.nodes) + 1, np.intp)  # The last is for unknown nodes.
         if scores.costs is not None:
             levels, ranks = np.unique(scores.costs.round(6), return_inverse=True)
@@ -270,10 +288,12 @@ def _scores_of(decision: Decision, rows: Rows) -> _Scores | None:
     return _Scores(decision.placement.booking.node, rows[decision.fitting], decision.costs)
 
 
-def _has_pod_preferences(spec: Json) -> bool:
-    affinity = spec.get("affinity") or {}
-    return bool(
-        spec.get("topologySpreadConstraints")
-        or affinity.get("podAffinity")
-        or affinity.get("podAntiAffinity")
-    )
+def _has_pod_preferences(pod: Json) -> bool:
+    with reading("Pod"):
+        spec = pod["spec"]
+        affinity = spec.get("affinity") or {}
+        return bool(
+            spec.get("topologySpreadConstraints")
+            or affinity.get("podAffinity")
+            or affinity.get("podAntiAffinity")
+        )

@@ -11,8 +11,10 @@ from extender.scheduler.binding import Binder, BindError
 from extender.scheduler.calls import (
     MAX_BODY_BYTES,
     CallError,
+    LongCall,
     read_bind_call,
     read_envelope_in_steps,
+    read_long_call,
     read_nodes_call,
     read_pod_field,
     reading,
@@ -22,6 +24,7 @@ from extender.scheduler.preemption import PodPreemptor
 from extender.values.objects import Json
 
 Verb = Callable[[Json], Awaitable[object]]
+ShortCut = Callable[[LongCall], list[Json] | None]  # answers in place of a verb, or returns None
 
 
 def scheduler_app(
@@ -77,8 +80,12 @@ def scheduler_app(
         "/bind": bind,
         "/preempt": preempt,
     }
+    short_cuts: dict[str, ShortCut] = {
+        "/prioritize": lambda call: [] if obstacle() else handlers.prioritize_without_names(call),
+        "/cpu/prioritize": handlers.prioritize_plain_without_names,
+    }
     for path, verb in routes.items():
-        app.router.add_post(path, _handler(verb))
+        app.router.add_post(path, _handler(verb, short_cuts.get(path)))
     return app
 
 
@@ -95,7 +102,7 @@ def _read_victims(envelope: Json) -> dict[str, tuple[list[str], int]]:
         }
 
 
-def _handler(verb: Verb) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _handler(verb: Verb, short_cut: ShortCut | None) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
         too_large = {"Error": f"the body is larger than {MAX_BODY_BYTES} bytes"}
         if (request.content_length or 0) > MAX_BODY_BYTES:
@@ -107,7 +114,11 @@ def _handler(verb: Verb) -> Callable[[web.Request], Awaitable[web.Response]]:
         except (web.RequestPayloadError, ConnectionError) as error:
             return _reply({"Error": f"the body cannot be read: {error}"}, 400)
         try:
-            return _reply(await verb(await run_paced(read_envelope_in_steps([body]))))
+            long_call = read_long_call(body) if short_cut else None
+            answer: object = short_cut(long_call) if short_cut and long_call else None
+            if answer is None:
+                answer = await verb(await run_paced(read_envelope_in_steps([body])))
+            return _reply(answer)
         except (CallError, orjson.JSONEncodeError) as error:
             return _reply({"Error": str(error)}, 400)
 

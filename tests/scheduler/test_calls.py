@@ -7,8 +7,7 @@ import orjson
 
 from extender.sandbox.description import NodeGroup
 from extender.sandbox.nodes import node_object
-from extender.scheduler.calls import MAX_BODY_BYTES, MAX_NODES
-from extender.scheduler.handlers import SMALL_CALL
+from extender.scheduler.calls import MAX_BODY_BYTES, MAX_NODES, SMALL_CALL
 from tests.harness import container, pod, until
 from tests.scheduler.calls import filter_, has_room, known_node, unscheduled
 from tests.scheduler.mutations import NOT_CALLS, mutations, rich_pod
