@@ -1,9 +1,10 @@
 """The vendors that are configured, with indexes that make those which a pod or node lacks cost nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from extender.devices import keys
 from extender.devices.locks import NodeLock
 from extender.devices.registration import NodeReport
 from extender.devices.slices import named_resources
@@ -47,6 +48,11 @@ class DeviceSettings:
     def locks(self) -> tuple[NodeLock, ...]:
         """The vendors' node locks, in the order in which a pod that needs several takes them."""
         return tuple(sorted({lock for vendor in self.vendors if (lock := vendor.behaviour.lock)}))
+
+    def request_annotations(self, annotations: Mapping[str, str]) -> dict[str, str]:
+        """Cut a pod's annotations down to those that its request depends on."""
+        names = (keys.NODE_POLICY, keys.GPU_POLICY, keys.SCORING_WEIGHTS, *self.filter_annotations)
+        return {name: annotations[name] for name in names if name in annotations}
 
     def vendors_named_by(self, containers: Iterable[Json]) -> list[Vendor]:
         """List the vendors of which some container names a resource, even with an amount of 0."""

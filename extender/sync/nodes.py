@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+import orjson
+
 from extender.config.settings import Settings
 from extender.devices.cards import Node
 from extender.devices.inventory import read_node
@@ -56,6 +58,7 @@ class NodeSync:
         self._devices = settings.devices
         self._peer_namespaces = {*PEER_NAMESPACES, own_namespace}
         self._plugin_pods: dict[str, set[Key]] = {}  # of HAMi's device plugin, by node
+        self._digests: dict[str, int] = {}  # of what each node was last read from
         self._node_of_plugin: dict[Key, str] = {}
         informers.of(NODES).subscribe(self._on_node)
         informers.of(PODS).subscribe(self._on_pod)
@@ -67,15 +70,35 @@ class NodeSync:
         if obj is not None:
             taken = {each: value for each in self._devices.locks if (value := each.read(annotations_of(obj)))}
             lock = LockState(obj["metadata"]["resourceVersion"], taken)
-            node = self._mode.complete_node(read_node(obj, self._devices))
-            self._put(node, lock, self._why_withheld(node))
+            self._update(key.name, obj, lock)
             return
+        self._digests.pop(key.name, None)
         self.locks.pop(key.name, None)
         self.withheld.pop(key.name, None)
         if self.pool is not None:
             self.pool.forget_node(key.name)
         self._engine.ledger.remove_node(key.name)
         self._engine.bus.publish(NodeSeen(key.name))
+
+    def _update(self, name: str, obj: Json, lock: LockState) -> None:
+        """Take in a Node. Most writes change only its lock or its heartbeat, which need no reading."""
+        digest = self._digest_of(obj)
+        if self._digests.pop(name, None) == digest and name in self.locks:
+            self.locks[name] = lock
+            self._engine.bus.publish(NodeSeen(name))
+        else:
+            node = self._mode.complete_node(read_node(obj, self._devices))
+            self._put(node, lock, self._why_withheld(node))
+        self._digests[name] = digest
+
+    def _digest_of(self, obj: Json) -> int:
+        """Hash all that `read_node` looks at."""
+        annotations, status = dict(annotations_of(obj)), obj.get("status") or {}
+        for lock in self._devices.locks:
+            annotations.pop(lock.key, None)
+            annotations.pop(lock.owner_key, None)
+        resources = status.get("allocatable"), status.get("capacity")
+        return hash(orjson.dumps([annotations, labels_of(obj), obj.get("spec"), resources]))
 
     def _on_pod(self, key: Key, pod: Json | None) -> None:
         """Follow the pods of HAMi's plugin, which advertises a node's slots before it registers the cards."""

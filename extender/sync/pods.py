@@ -2,11 +2,14 @@
 
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
+
+import orjson
 
 from extender.devices import keys
 from extender.devices.allocations import Allocation, AllocationError, usage_of
-from extender.devices.requests import PodRequest, read_host_request, read_request
+from extender.devices.requests import PodRequest, check_pod_size, read_host_request, read_request
 from extender.devices.settings import DeviceSettings
 from extender.devices.slices import RequestError, named_resources, written_resource
 from extender.devices.units import peak_count
@@ -23,11 +26,12 @@ from extender.values.objects import STUCK_SECONDS, Json, Key, annotations_of, la
 from extender.values.pod_rules import PodConstraints
 from extender.values.quantities import parse_amount
 from extender.values.quota_use import read_stored_quota_use
-from extender.values.requests import ContainerPhase, containers_of
+from extender.values.requests import ContainerPhase, containers_of, resource_fields
 from extender.values.selectors import parse_preferred_terms, parse_tolerations
 from extender.values.timestamps import parse_time
 
 _Counts = dict[Vendor, dict[tuple[int, ContainerPhase], int]]  # by a container's position and phase
+_REMEMBERED_BYTES = 4096  # of a pod's resources and annotations
 
 
 class Leftover(NamedTuple):
@@ -86,7 +90,7 @@ def read_pod(key: Key, obj: Json, settings: DeviceSettings, profiles: tuple[str,
     node = sys.intern(spec.get("nodeName", ""))
     pod_set = pod_set_of(obj)
     try:
-        request = read_request(spec, annotations, settings, is_queued=pod_set is not None)
+        request = _read_request(obj, settings, is_queued=pod_set is not None)
     except RequestError:
         request = None
     counts = _read_counts(spec, settings) if node else {}
@@ -134,7 +138,7 @@ def read_pending_pod(obj: Json, settings: DeviceSettings) -> PendingPod:
     metadata, spec = obj["metadata"], obj["spec"]
     namespace = metadata.get("namespace") or "default"
     pod_set = pod_set_of(obj)
-    request = read_request(spec, annotations_of(obj), settings, is_queued=pod_set is not None)
+    request = _read_request(obj, settings, is_queued=pod_set is not None)
     return PendingPod(
         uid=metadata.get("uid") or f"{namespace}/{metadata['name']}",
         namespace=namespace,
@@ -157,6 +161,23 @@ def allocation_keys(settings: DeviceSettings) -> list[str]:
     """List the annotations that only a scheduler or a device plugin may write."""
     own = [key for vendor in settings.vendors for key in vendor.allocation_annotations]
     return [keys.NODE, keys.TIME, keys.BIND_PHASE, keys.BIND_TIME, *own]
+
+
+def _read_request(obj: Json, settings: DeviceSettings, *, is_queued: bool) -> PodRequest:
+    """Read a pod's request, or recall it. Most pods are replicas, and each is shown to us many times."""
+    spec, annotations = obj["spec"], annotations_of(obj)
+    check_pod_size(spec)
+    content = orjson.dumps([resource_fields(spec), settings.request_annotations(annotations)])
+    if len(content) > _REMEMBERED_BYTES:
+        return read_request(spec, annotations, settings, is_queued=is_queued)
+    # orjson leaves spare room in its result, which the copy gives back.
+    return _read_remembered(bytes(memoryview(content)), settings, is_queued)
+
+
+@lru_cache(maxsize=1024)
+def _read_remembered(content: bytes, settings: DeviceSettings, is_queued: bool) -> PodRequest:
+    spec, annotations = orjson.loads(content)
+    return read_request(spec, annotations, settings, is_queued=is_queued)
 
 
 def _booking(

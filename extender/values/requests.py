@@ -31,6 +31,23 @@ def containers_of(spec: Json) -> Iterator[tuple[ContainerPhase, Json]]:
     yield from zip(repeat(ContainerPhase.APP), spec.get("containers") or ())
 
 
+def resource_fields(spec: Json) -> Json:
+    """Cut a pod's spec down to the fields that say what it and its containers request."""
+    kept = {name: spec[name] for name in ("resources", "overhead") if spec.get(name)}
+    for part in ("initContainers", "containers"):
+        kept[part] = [_resource_fields_of(container) for container in spec.get(part) or ()]
+    return kept
+
+
+def _resource_fields_of(container: Json) -> Json:
+    resources = container.get("resources") or {}
+    return {
+        "name": container.get("name"),
+        "restartPolicy": container.get("restartPolicy"),
+        "resources": {part: resources.get(part) or {} for part in ("limits", "requests")},
+    }
+
+
 def parse_quantities(values: Mapping[str, object] | None) -> Quantities:
     return {name: parse_quantity(value) for name, value in (values or {}).items()}
 

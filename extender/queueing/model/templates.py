@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import orjson
 
-from extender.devices import keys
 from extender.devices.requests import PodRequest, check_pod_size, read_request, unsupported_request
 from extender.devices.settings import DeviceSettings
 from extender.queueing.keys import POD_GROUP_NAME, SUSPENDING_PARENT
@@ -14,10 +13,9 @@ from extender.queueing.model.pod_defaults import PodDefaults, why_refused
 from extender.values.constraints import constraint_fields, read_constraints
 from extender.values.objects import Json, annotations_of, labels_of
 from extender.values.quota_use import Creation, QuotaUse, read_quota_use, scope_fields
-from extender.values.requests import containers_of
+from extender.values.requests import containers_of, resource_fields
 from extender.values.selectors import NodeRules, parse_node_rules
 
-_SPEC_FIELDS = ("nodeSelector", "tolerations", "resources", "overhead")
 _SHAPE_ERRORS = (AttributeError, KeyError, TypeError, ValueError)
 
 
@@ -64,12 +62,6 @@ class TemplateReader:
         self._devices = devices
         self._kueue_arithmetic = kueue_arithmetic
         self._read = lru_cache(maxsize=4096)(self._read_content)
-        self._annotations = {
-            keys.NODE_POLICY,
-            keys.GPU_POLICY,
-            keys.SCORING_WEIGHTS,
-            *devices.filter_annotations,
-        }
 
     def read(
         self,
@@ -106,7 +98,7 @@ class TemplateReader:
         """Gather what fit and charge depend on."""
         written = self._as_written(template).get("spec") or {}
         given = annotations_of(real_pod or template)
-        parts: Json = {"annotations": {key: given[key] for key in self._annotations if key in given}}
+        parts: Json = {"annotations": self._devices.request_annotations(given)}
         predicted = _cut_down(self.defaults.as_kubernetes_would(written, namespace))
         if real_pod is None:
             parts |= {"spec": predicted, "limits": self.defaults.limits_of(namespace)}
@@ -183,18 +175,8 @@ def _resource_names(spec: Json) -> set[str]:
 
 
 def _cut_down(spec: Json) -> Json:
-    kept = {name: spec[name] for name in _SPEC_FIELDS if spec.get(name)}
+    kept = resource_fields(spec)
+    kept |= {name: spec[name] for name in ("nodeSelector", "tolerations") if spec.get(name)}
     if affinity := (spec.get("affinity") or {}).get("nodeAffinity"):
         kept["affinity"] = {"nodeAffinity": affinity}
-    for part in ("initContainers", "containers"):
-        kept[part] = [_cut_down_container(container) for container in spec.get(part) or ()]
     return kept
-
-
-def _cut_down_container(container: Json) -> Json:
-    resources = container.get("resources") or {}
-    return {
-        "name": container.get("name"),
-        "restartPolicy": container.get("restartPolicy"),
-        "resources": {part: resources.get(part) or {} for part in ("limits", "requests")},
-    }
