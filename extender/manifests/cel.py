@@ -19,6 +19,12 @@ def untouched(section: str, names: Iterable[str], path: str = "") -> str:
     return f"{json.dumps([*names])}.all(key, {CREATING} ? !{now}.hasValue() : {now} == {before})"
 
 
+def new_or_changed(parts: Iterable[str]) -> str:
+    """Test that the object is new, or that one of these parts of it has changed."""
+    changes = (f"object.{part} != oldObject.{part}" for part in parts)
+    return f"({' || '.join((CREATING, *changes))})"
+
+
 def gated(root: str, gate: str = keys.ADMISSION_GATE) -> str:
     return f"{root}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{gate}')"
 

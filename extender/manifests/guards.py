@@ -8,7 +8,7 @@ import json
 from extender.devices import keys as device_keys
 from extender.dra import pods as dra
 from extender.jobs.framework.elastic import SLICE_NAME
-from extender.manifests.cel import BY_KUBELET, CREATING, gated, untouched
+from extender.manifests.cel import BY_KUBELET, CREATING, gated, new_or_changed, untouched
 from extender.manifests.guard_policy import (
     ONLY_WE,
     WRITES,
@@ -53,8 +53,7 @@ def pod_guard(inputs: Inputs) -> list[Json]:
         "metadata.?ownerReferences",
         "spec.?schedulingGates",
     )
-    edited = " || ".join((CREATING, *(f"object.{part} != oldObject.{part}" for part in parts)))
-    when = f"({edited}) && {from_untrusted(inputs)}"
+    when = f"{new_or_changed(parts)} && {from_untrusted(inputs)}"
     return guard(
         "pods", [rule("v1", ["pods", "pods/status"], WRITES)], when, checks, inputs, None, **_in_pool(inputs)
     )

@@ -20,6 +20,4 @@ def definition() -> Json:
 def answering_webhook(target: WebhookTarget) -> Json:
     """Register the webhook. It fails closed, so that no Question is stored while we are down."""
     creations = rule(QUESTIONS.api_version, [QUESTIONS.plural])
-    hook = webhook("questions", target, QUESTION_PATH, [creations], fail_closed=True, when={})
-    del hook["matchConditions"]  # The API server would drop the empty list, which Argo CD takes for a change.
-    return hook
+    return webhook("questions", target, QUESTION_PATH, [creations], fail_closed=True, when={})

@@ -11,6 +11,7 @@ from extender.manifests.cel import (
     gated,
     has_controller_of_kind,
     names_queue,
+    new_or_changed,
     operates,
     sent_by,
     untouched,
@@ -171,7 +172,9 @@ def _queued_job_guard(inputs: Inputs) -> list[Json]:
         ),
     ]
     writes = rule(JOBS.api_version, ["jobs", "jobs/status"], WRITES)
-    return _guard_of_queued("queued-jobs", writes, checks, inputs)
+    # Most writes are the Job controller's, and change none of this.
+    parts = ("metadata.?labels", "metadata.?annotations", "spec.?suspend")
+    return _guard_of_queued("queued-jobs", writes, checks, inputs, only_if=new_or_changed(parts))
 
 
 def _external_job_guard(inputs: Inputs) -> list[Json]:
@@ -218,15 +221,18 @@ def _resize_guard(inputs: Inputs) -> list[Json]:
 GUARDS = (_job_template_guard, _queued_job_guard, _queued_pod_guard, _external_job_guard, _resize_guard)
 
 
-def _guard_of_queued(name: str, matches: Json, checks: list[Check], inputs: Inputs) -> list[Json]:
-    """Build a guard that applies to queued objects only."""
+def _guard_of_queued(
+    name: str, matches: Json, checks: list[Check], inputs: Inputs, only_if: str = ""
+) -> list[Json]:
+    """Build a guard that applies to queued objects only, and perhaps only if some CEL is true."""
     selectors: dict[str, Json] = {"namespaceSelector": {"matchExpressions": inputs.queued_namespaces}}
     if Switch.QUEUES_UNLABELLED not in inputs.switches:
         selectors["objectSelector"] = NAMES_QUEUE
     # The webhook judges an operator's new child. One that it has queued singly is ours to resume.
     is_admitted = f"{entry('dyn(object).?spec.?template', 'annotations', keys.WORKLOAD)}.hasValue()"
     waived = unless_operator_or_admitter(*checks, only_if=f"{CREATING} || {is_admitted}")
-    return guard(name, [matches], from_untrusted(inputs), waived, inputs, None, **selectors)
+    when = f"{from_untrusted(inputs)} && {only_if}" if only_if else from_untrusted(inputs)
+    return guard(name, [matches], when, waived, inputs, None, **selectors)
 
 
 def _no_request_rises(new: str, old: str) -> str:

@@ -1,7 +1,8 @@
 """Registrations of the queue stage's hooks.
 
 Only objects that are to be queued depend on us. Whatever needs no answer is sorted out by the API server,
-so that it neither waits for us nor fails while we are down.
+so that it neither waits for us nor fails while we are down. Selectors do that where they can: for conditions,
+the API server converts the whole object once for each webhook.
 """
 
 import json
@@ -21,6 +22,15 @@ MUTATE_PATH = "/mutate-queued"
 VALIDATE_PATH = "/validate-queued"
 # As an objectSelector, it matches an update if either the old or the new object has the label.
 NAMES_QUEUE = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "Exists"}]}
+# An empty name counts as none.
+_HAS_QUEUE = {
+    "matchExpressions": [
+        *NAMES_QUEUE["matchExpressions"],
+        {"key": keys.QUEUE_NAME, "operator": "NotIn", "values": [""]},
+    ]
+}
+_LACKS_QUEUE_LABEL = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "DoesNotExist"}]}
+_HAS_EMPTY_QUEUE_LABEL = {"matchExpressions": [{"key": keys.QUEUE_NAME, "operator": "In", "values": [""]}]}
 
 _LABELS = tuple(("metadata", "labels", key) for key in VALIDATED_LABELS)
 _ANNOTATIONS = tuple(("metadata", "annotations", key) for key in VALIDATED_ANNOTATIONS)
@@ -31,18 +41,26 @@ def holding(kind: Kind, inputs: Inputs) -> list[Json]:
     if not _is_handled(kind, inputs):
         return []
     when = {"queued": _queued(inputs, kind, "object")}
+    selector = {"objectSelector": _HAS_QUEUE} if _is_queued_by_label(kind, inputs) else {}
     if kind.resuspend_on:
         when["relevant"] = _new_or(map(_changed, _LABELS + kind.resuspend_on))
-    operations = ("CREATE", "UPDATE") if kind.resuspend_on else ("CREATE",)
-    return [_hook("hold", inputs, kind, MUTATE_PATH, operations, when)]
+        return [_hook("hold", inputs, kind, MUTATE_PATH, ("CREATE", "UPDATE"), when) | selector]
+    return [_hook("hold", inputs, kind, MUTATE_PATH, ("CREATE",), {} if selector else when) | selector]
 
 
 def defaulting(kind: Kind, inputs: Inputs) -> list[Json]:
     """Register the hook that gives the default queue to an object that names none."""
     if kind.framework not in inputs.switches or Switch.QUEUES_UNLABELLED in inputs.switches:
         return []
-    when = {"not-queued": f"!({_queued(inputs, kind, 'object')})"}
-    return [_hook("default", inputs, kind, MUTATE_PATH, ("CREATE",), when)]
+    if kind.kind != "Job":
+        when = {"not-queued": f"!({_queued(inputs, kind, 'object')})"}
+        return [_hook("default", inputs, kind, MUTATE_PATH, ("CREATE",), when)]
+    # Jobs come in great numbers. No one selector matches both of the ways in which they can name no queue.
+    hook = _hook("default", inputs, kind, MUTATE_PATH, ("CREATE",), {})
+    return [
+        hook | {"objectSelector": _LACKS_QUEUE_LABEL},
+        hook | {"objectSelector": _HAS_EMPTY_QUEUE_LABEL, "name": f"blank-{hook['name']}"},
+    ]
 
 
 def validating(kind: Kind, inputs: Inputs) -> list[Json]:
@@ -51,18 +69,30 @@ def validating(kind: Kind, inputs: Inputs) -> list[Json]:
         return []
     now, before = _queued(inputs, kind, "object"), _queued(inputs, kind, "oldObject")
     queued = f"{now} || (oldObject != null && ({before}))"
-    if kind.kind == "Job" and Switch.REQUIRE_QUEUE_NAME in inputs.switches:
+    must_name_queue = kind.kind == "Job" and Switch.REQUIRE_QUEUE_NAME in inputs.switches
+    if must_name_queue:
         queued = f"oldObject == null || {queued}"
     changes = [*map(_changed, _LABELS + _ANNOTATIONS + kind.validated_fields), *_template_edits(kind)]
     when = {"queued": queued, "relevant": _new_or(changes)}
     if kind.kind == POD and Switch.QUEUES_UNLABELLED not in inputs.switches:
-        # Pods are edited often, and a selector costs the API server far less than a condition.
+        # Pods are edited often, so a selector sorts their edits out first.
         return [
             _hook("check", inputs, kind, VALIDATE_PATH, ("CREATE",), when),
             _hook("recheck", inputs, kind, VALIDATE_PATH, ("UPDATE",), when)
             | {"objectSelector": NAMES_QUEUE},
         ]
+    if _is_queued_by_label(kind, inputs) and not must_name_queue:
+        selector = {"objectSelector": _HAS_QUEUE}
+        return [
+            _hook("check", inputs, kind, VALIDATE_PATH, ("CREATE",), {}) | selector,
+            _hook("recheck", inputs, kind, VALIDATE_PATH, ("UPDATE",), when) | selector,
+        ]
     return [_hook("check", inputs, kind, VALIDATE_PATH, ("CREATE", "UPDATE"), when)]
+
+
+def _is_queued_by_label(kind: Kind, inputs: Inputs) -> bool:
+    """Whether its queue label alone says if an object of this kind is to be queued."""
+    return kind.kind != POD and Switch.QUEUES_UNLABELLED not in inputs.switches
 
 
 def _is_handled(kind: Kind, inputs: Inputs) -> bool:

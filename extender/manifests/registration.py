@@ -52,12 +52,14 @@ def webhook(
     **more: object,
 ) -> Json:
     """Build one webhook. `when` maps names to CEL conditions, which must all be true for it to be called."""
+    conditions = [{"name": key, "expression": value} for key, value in when.items()]
     return {
         "name": f"{name}.vgpu-extender.internal",
         "admissionReviewVersions": ["v1"],
         "clientConfig": target.client_config(path),
         "rules": [*rules],
-        "matchConditions": [{"name": key, "expression": value} for key, value in when.items()],
+        # The API server would drop an empty list, which Argo CD takes for a change.
+        **({"matchConditions": conditions} if conditions else {}),
         "failurePolicy": "Fail" if fail_closed else "Ignore",
         # An outage makes every caller of a fail-open hook wait this long.
         "timeoutSeconds": 10 if fail_closed else 2,

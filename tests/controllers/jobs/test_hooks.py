@@ -40,6 +40,14 @@ def test_the_default_queue_labels_what_comes_after_it(cluster):
     assert annotations_of(made[3]["spec"]["template"])[keys.SUSPENDING_PARENT] == "statefulset"
 
 
+def test_an_empty_queue_label_counts_as_none(cluster):
+    blank = {keys.QUEUE_NAME: ""}
+    assert not cluster.create(job("before", parallelism=0, labels=blank))["spec"]["suspend"]
+    add_default_queue(cluster, cluster.namespace)
+    made = cluster.create(job("j", labels=blank))
+    assert (labels_of(made)[keys.QUEUE_NAME], made["spec"]["suspend"]) == ("default", True)
+
+
 def test_the_pods_of_a_queued_job_are_not_queued_again(cluster):
     q.add_queue(cluster, gpus=1, name="default")
     labelled = job("j", gpu=1)
