@@ -12,7 +12,7 @@ from statistics import median
 from selenium.webdriver import Keys
 
 from bench.speed import objects, probes
-from bench.speed.cluster import populated
+from bench.speed.cluster import describe, populated, serving
 from bench.speed.report import Report
 from extender.kube.client import Client
 from extender.kube.resources import CLUSTER_QUEUES, NAMESPACES, NODES, PODS, WORKLOADS
@@ -49,7 +49,8 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--waiting", type=int, default=5000)
     arguments, report = parser.parse_args(), Report()
-    with populated(report, arguments.nodes) as (plane, extender), firefox() as browser:
+    report.heading(describe(arguments.nodes))
+    with populated(arguments.nodes) as plane, serving(report, plane) as extender, firefox() as browser:
         _add_backlog(plane, arguments.waiting)
         extender.process.stop()  # The dashboard does not need it, and it would share the cores.
         report.heading(f"The dashboard, with {arguments.waiting} waiting Workloads on {QUEUES} queues")

@@ -26,12 +26,14 @@ CASES: dict[str, tuple[Callable[[Replica], object], float]] = {
     "SIGKILL to the pod": (lambda replica: replica.signal(signal.SIGKILL), 20),
     "SIGKILL to the extender alone": (lambda replica: replica.extender.kill(), 20),
 }
+PROBE = Key("default", "probe")
 _GONE_SECONDS = 0.2  # so that the old leader cannot be the one that binds
 
 
-def outage(api: BlockingClient, replicas: Replicas, end: Callable[[Replica], object]) -> float:
+def seconds_until_bound(api: BlockingClient, replicas: Replicas, end: Callable[[Replica], object]) -> float:
+    """End the leader once both replicas are ready, and time how long the pod `PROBE` stays unbound."""
     until(lambda: all(replica.ready and replica.campaigns() for replica in replicas.all), 120)
-    leader, key = replicas.leader(), Key("default", "probe")
+    leader, key = replicas.leader(), PROBE
     # The gate lets it past the webhook beforehand, so that only scheduling is timed.
     probe = pod(key.name, gpu=1, spec={"schedulingGates": [{"name": "example.com/later"}]})
     api.run(api.client.create(PODS, probe | {"metadata": key._asdict()}))
@@ -41,7 +43,12 @@ def outage(api: BlockingClient, replicas: Replicas, end: Callable[[Replica], obj
     api.run(api.client.patch(PODS, key, {"spec": {"schedulingGates": None}}))
     while not api.run(api.client.get(PODS, key))["spec"].get("nodeName") and time.monotonic() < began + 120:
         time.sleep(0.03)
-    seconds = time.monotonic() - began
+    return time.monotonic() - began
+
+
+def outage(api: BlockingClient, replicas: Replicas, end: Callable[[Replica], object]) -> float:
+    leader, key = replicas.leader(), PROBE
+    seconds = seconds_until_bound(api, replicas, end)
     until(lambda: api.run(api.client.get(PODS, key))["status"]["phase"] == "Running")
     api.run(api.client.delete(PODS, key, gracePeriodSeconds=0))
     leader.extender.stop()

@@ -1,4 +1,4 @@
-"""Filter and prioritize against the floor, and memory, on a cluster of a given size.
+"""kube-scheduler's calls for a pod against the floor, and memory, on a cluster of a given size.
 
 The benchmark plays kube-scheduler and the device plugin. The API server and etcd are real.
 """
@@ -6,39 +6,55 @@ The benchmark plays kube-scheduler and the device plugin. The API server and etc
 import asyncio
 import random
 import sys
-import time
 from collections import Counter
 from itertools import count
+from statistics import median
+from typing import NamedTuple
 
 import aiohttp
 import numpy as np
 import uvloop
 
 from bench.speed import objects, probes
-from bench.speed.cluster import populated
+from bench.speed.cluster import serving
 from bench.speed.report import Report
 from extender.kube.client import Client, connect
-from extender.kube.resources import NODES, PODS
+from extender.kube.resources import NODES, PODS, PRIORITY_CLASSES
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.extender import Extender
 from extender.sandbox.probes import answers
 from extender.values.objects import Json, Key, annotations_of
 
-CALLS = 400
+CALLS = 400  # in one round, at most
 BIND_EVERY = 4
 REST_SECONDS = 0.002  # so that what one server does after its answer cannot slow the other's
+SETTLE_SECONDS = 1  # for the watch to show new pods, whose events have a measure of their own
 EVENTS_PER_SECOND = 200
-TIMES_FLOOR = {1000: 2.0, 5000: 2.5}
-MOST_MIB = {5000: 400}
+TIMES_FLOOR = {1000: 2.0, 5000: 2.2}
+MOST_MIB = {5000: 300}
 
 
-def measure(report: Report, nodes: int) -> None:
-    with populated(report, nodes) as (plane, extender):
+class Times(NamedTuple):
+    """The milliseconds from request to reply of the calls for one pod."""
+
+    filter: float
+    prioritize: float
+    cpu_prioritize: float
+
+    def two_calls(self) -> float:
+        return self.filter + self.prioritize
+
+    def all_calls(self) -> float:
+        return sum(self)
+
+
+def measure(report: Report, plane: ControlPlane, nodes: int, rounds: int) -> None:
+    with serving(report, plane) as extender:
         port = plane.workspace.free_port()
         floor = plane.workspace.process("floor", [sys.executable, "-m", "bench.speed.floor", port])
         floor.spawn()
         floor.wait_until(lambda: answers(port))
-        uvloop.run(_run(report, plane, extender, port, nodes))
+        uvloop.run(_run(report, plane, extender, port, nodes, rounds))
 
 
 class Scheduler:
@@ -57,41 +73,44 @@ class Scheduler:
 
     async def pods(self, number: int) -> list[Json]:
         pods = [objects.varied_pod(f"new-{next(self._numbers)}", self._rng) for _ in range(number)]
-        return await probes.create_all(self._client, PODS, pods)
+        created = await probes.create_all(self._client, PODS, pods)
+        await asyncio.sleep(SETTLE_SECONDS)
+        return created
 
-    async def place(self, pods: list[Json], pause: float = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Milliseconds for each pod: the floor's, and ours."""
-        times = []
+    async def place(self, pods: list[Json], pause: float = 0) -> tuple[list[Times], list[Times]]:
+        """Return the times of each pod: the floor's, and ours."""
+        floors, ours = [], []
         for number, pod in enumerate(pods):
             self._rng.shuffle(self._names)  # kube-scheduler keeps no order either.
-            floor, _ = await self._timed(self._floor, pod)
-            ours, node = await self._timed(self._port, pod)
+            floors.append((await self._timed(self._floor, pod))[0])
+            times, node = await self._timed(self._port, pod)
             if not node:
                 raise RuntimeError(f"{pod['metadata']['name']} found no node")
-            times.append((floor, ours))
+            ours.append(times)
             if number % BIND_EVERY == 0:
                 await self._bind(pod, node)
             await asyncio.sleep(pause)
-        floors, ours = np.array(times).T
         return floors, ours
 
-    async def refuse(self, pods: list[Json]) -> np.ndarray:
+    async def refuse(self, pods: list[Json]) -> list[Times]:
         results = [await self._timed(self._port, pod) for pod in pods]
         if any(node for _, node in results):
             raise RuntimeError("the cluster is not full")
-        return np.array([milliseconds for milliseconds, _ in results])
+        return [times for times, _ in results]
 
-    async def _timed(self, port: int, pod: Json) -> tuple[float, str]:
+    async def _timed(self, port: int, pod: Json) -> tuple[Times, str]:
+        """Make kube-scheduler's calls for a pod, and return their times and the node that wins, if any."""
         await asyncio.sleep(REST_SECONDS)
-        began = time.perf_counter()
-        reply = await probes.call(self._session, port, "filter", {"Pod": pod, "NodeNames": self._names})
+        call = {"Pod": pod, "NodeNames": self._names}
+        reply, filter_ms = await probes.call(self._session, port, "filter", call)
         if reply.get("Error"):
             raise RuntimeError(reply["Error"])
-        scores = []
-        if names := reply["NodeNames"]:
-            scores = await probes.call(self._session, port, "prioritize", {"Pod": pod, "NodeNames": names})
-        milliseconds = (time.perf_counter() - began) * 1000
-        return milliseconds, max(scores, key=lambda each: each["Score"])["Host"] if scores else ""
+        if not reply["NodeNames"]:
+            return Times(filter_ms, 0, 0), ""
+        call = {"Pod": pod, "NodeNames": reply["NodeNames"]}
+        scores, prioritize_ms = await probes.call(self._session, port, "prioritize", call)
+        _, plain_ms = await probes.call(self._session, port, "cpu/prioritize", call)
+        return Times(filter_ms, prioritize_ms, plain_ms), max(scores, key=lambda each: each["Score"])["Host"]
 
     async def _bind(self, pod: Json, node: str) -> None:
         metadata = pod["metadata"]
@@ -101,28 +120,33 @@ class Scheduler:
             "PodUID": metadata["uid"],
             "Node": node,
         }
-        if error := (await probes.call(self._session, self._port, "bind", call))["Error"]:
-            raise RuntimeError(error)
+        reply, _ = await probes.call(self._session, self._port, "bind", call)
+        if reply["Error"]:
+            raise RuntimeError(reply["Error"])
         await self._client.patch(
             NODES, Key("", node), {"metadata": {"annotations": {"hami.io/mutex.lock": None}}}
         )
 
 
-async def _run(report: Report, plane: ControlPlane, extender: Extender, floor_port: int, nodes: int) -> None:
+async def _run(
+    report: Report, plane: ControlPlane, extender: Extender, floor_port: int, nodes: int, rounds: int
+) -> None:
     async with connect(plane.kubeconfig) as client, aiohttp.ClientSession() as session:
+        for name, value in objects.PRIORITIES.items():
+            await client.create(PRIORITY_CLASSES, {"metadata": {"name": name}, "value": value})
         scheduler = Scheduler(client, session, extender.port, floor_port, nodes)
         # Half a pod a node at most, or the calls themselves would fill a small cluster.
-        calls = min(CALLS, nodes // 2)
+        calls = min(CALLS, nodes // 2 // rounds)
         await scheduler.place(await scheduler.pods(20))
-        floor, ours = map(np.median, await scheduler.place(await scheduler.pods(calls)))
+        floors, ours = [], []
+        for _ in range(rounds):
+            floor_times, our_times = await scheduler.place(await scheduler.pods(calls))
+            floors.append(floor_times)
+            ours.append(our_times)
         limit = TIMES_FLOOR.get(nodes)
-        text = f"{ours:.2f} ms, floor {floor:.2f} ms: {ours / floor:.2f} x"
-        report.figure(
-            "filter + prioritize, p50",
-            text,
-            f"{limit} x" if limit else "",
-            not limit or ours <= limit * floor,
-        )
+        for name, part in (("filter + prioritize", Times.two_calls), ("all three calls", Times.all_calls)):
+            our_p50s, floor_p50s = ([median(map(part, each)) for each in runs] for runs in (ours, floors))
+            report.ratio(f"{name}, p50", our_p50s, "floor", floor_p50s, "ms", limit)
         if limit:
             await _under_events(report, plane, scheduler, nodes)
         peak, most = probes.peak_mib(extender.process.pid), MOST_MIB.get(nodes)
@@ -130,15 +154,23 @@ async def _run(report: Report, plane: ControlPlane, extender: Extender, floor_po
             "peak memory", f"{peak:.0f} MiB", f"{most} MiB" if most else "", not most or peak <= most
         )
         if limit:
-            pods = await scheduler.pods(calls)
-            await _fill(client, nodes)
-            refusal = np.median(await scheduler.refuse(pods))
-            report.figure(
-                "refusing on a full cluster, p50",
-                f"{refusal:.2f} ms",
-                "no slower than placing",
-                refusal <= ours,
-            )
+            placing = median(times.all_calls() for each in ours for times in each)
+            await _when_full(report, client, scheduler, nodes, placing)
+
+
+async def _when_full(
+    report: Report, client: Client, scheduler: Scheduler, nodes: int, placing: float
+) -> None:
+    """Time refusals. The pods with a priority come last, as each starts a search for victims."""
+    pods = await scheduler.pods(CALLS)
+    await _fill(client, nodes)
+    ordinary = [pod for pod in pods if not pod["spec"]["priority"]]
+    refusal = median(map(Times.all_calls, await scheduler.refuse(ordinary)))
+    text = f"{refusal:.2f} ms, placing {placing:.2f} ms: {refusal / placing:.2f} x"
+    report.figure("refusing on a full cluster, p50", text, "1 x", refusal <= placing)
+    urgent = [pod for pod in pods if pod["spec"]["priority"]]
+    refusal = median(map(Times.all_calls, await scheduler.refuse(urgent)))
+    report.figure("the same, while victims are searched for", f"{refusal:.2f} ms")
 
 
 async def _under_events(report: Report, plane: ControlPlane, scheduler: Scheduler, nodes: int) -> None:
@@ -147,7 +179,7 @@ async def _under_events(report: Report, plane: ControlPlane, scheduler: Schedule
     churn = plane.workspace.process("churn", [sys.executable, "-m", "bench.speed.churn", *arguments])
     churn.spawn()
     churn.wait_until(lambda: "started" in churn.log())
-    floor, ours = await scheduler.place(pods, pause=0.01)
+    floor, ours = ([times.all_calls() for times in each] for each in await scheduler.place(pods, pause=0.01))
     if await asyncio.to_thread(churn.stop, 60):
         raise RuntimeError(churn.log())
     rate = f"{churn.log().split()[-1]} a second"

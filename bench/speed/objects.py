@@ -10,6 +10,7 @@ MODELS = (("Tesla T4", 15360), ("NVIDIA A10", 23028), ("NVIDIA A100-SXM4-40GB", 
 CARDS = 8
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 KUEUE = "kueue.x-k8s.io/v1beta2"
+PRIORITIES = {"normal": 100, "urgent": 1000}
 
 
 def node_name(number: int) -> str:
@@ -52,7 +53,10 @@ def bound_pod(name: str, node: str, slices: Sequence[tuple[int, int, int]], cpu:
 
 
 def varied_pod(name: str, rng: random.Random) -> Json:
-    """Half are slices of any size. The rest are percentages, whole cards, typed, or have two containers."""
+    """Half are slices of any size. The rest are percentages, whole cards, typed, or have two containers.
+
+    A third name one of the `PRIORITIES`.
+    """
 
     def piece() -> Json:
         return {"gpu": 1, "gpumem": rng.randrange(500, 14000), "gpucores": rng.randrange(0, 60, 5)}
@@ -73,6 +77,8 @@ def varied_pod(name: str, rng: random.Random) -> Json:
             limits = [piece()]
     obj = pod(name, [container(each, f"c{n}", cpu) for n, each in enumerate(limits)], **annotations)
     obj["spec"]["schedulerName"] = "hami-scheduler"
+    if rng.randrange(3) == 0:
+        obj["spec"]["priorityClassName"] = rng.choice(list(PRIORITIES))
     return obj
 
 
@@ -88,7 +94,13 @@ def queue(name: str, gpus: int, namespace: str = "default", **spec: object) -> l
         "nvidia.com/total-gpucores": gpus * 100,
     }
     resources = [{"name": resource, "nominalQuota": quota} for resource, quota in quotas.items()]
-    group = {"coveredResources": list(quotas), "flavors": [{"name": "any", "resources": resources}]}
+    return queue_of_quotas(name, resources, namespace, **spec)
+
+
+def queue_of_quotas(name: str, quotas: list[Json], namespace: str, **spec: object) -> list[Json]:
+    """Build a flavor, a ClusterQueue with these quotas of it, and a LocalQueue."""
+    covered = [quota["name"] for quota in quotas]
+    group = {"coveredResources": covered, "flavors": [{"name": "any", "resources": quotas}]}
     return [
         {"apiVersion": KUEUE, "kind": "ResourceFlavor", "metadata": {"name": "any"}},
         {

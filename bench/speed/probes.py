@@ -24,10 +24,14 @@ CONFIG = "podPreemption: true\nrouteCpuPods: true\nqueueing: {starvationSeconds:
 PATIENCE_SECONDS = 600
 
 
-def extender_for(plane: ControlPlane) -> Extender:
+def config_flags(plane: ControlPlane) -> list[str]:
     path = plane.workspace.folder / "config.yaml"
     path.write_text(CONFIG)
-    return Extender(plane, ["--config", str(path)])
+    return ["--config", str(path)]
+
+
+def extender_for(plane: ControlPlane) -> Extender:
+    return Extender(plane, config_flags(plane))
 
 
 def seconds_to_ready(extender: Extender) -> float:
@@ -55,10 +59,15 @@ def writes(extender: Extender) -> int:
     return int(sum(s.value for family in families for s in family.samples if s.labels["method"] != "GET"))
 
 
-async def call(session: aiohttp.ClientSession, port: int, verb: str, body: Json) -> Json:
-    async with session.post(f"http://127.0.0.1:{port}/{verb}", data=orjson.dumps(body)) as response:
+async def call(session: aiohttp.ClientSession, port: int, verb: str, body: Json) -> tuple[Json, float]:
+    """Return a call's reply, and the milliseconds until it came, without our own encoding and decoding."""
+    request = orjson.dumps(body)
+    began = time.perf_counter()
+    async with session.post(f"http://127.0.0.1:{port}/{verb}", data=request) as response:
         response.raise_for_status()
-        return orjson.loads(await response.read())
+        reply = await response.read()
+        milliseconds = (time.perf_counter() - began) * 1000
+    return orjson.loads(reply), milliseconds
 
 
 class Stall(NamedTuple):

@@ -6,13 +6,14 @@ import time
 import uvloop
 
 from bench.speed import probes
-from bench.speed.cluster import populated
+from bench.speed.cluster import serving
 from bench.speed.report import Report
+from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.extender import Extender
 
 
-def measure(report: Report, nodes: int) -> None:
-    with populated(report, nodes) as (plane, extender):
+def measure(report: Report, plane: ControlPlane) -> None:
+    with serving(report, plane) as extender:
         time.sleep(3)  # for the policy's first tables
         # A restarted API server has forgotten the versions that we ask for, once there is a newer one.
         extender.process.pause()

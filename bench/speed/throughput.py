@@ -2,13 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from statistics import median
 from typing import NamedTuple
 
 from bench.speed import objects, probes
 from bench.speed.report import Report
+from extender.kube.errors import ConflictError
 from extender.kube.resources import EVENTS, JOBS, PODS, Resource
 from extender.sandbox.audit import audit
 from extender.sandbox.cluster import Sandbox, open_sandbox
@@ -20,7 +21,8 @@ POD_COUNT = 400
 JOB_COUNT = 300
 BURST = 80
 PLUGIN_SECONDS = 2  # the pace of HAMi's own
-ROUNDS = 3
+TIMES_PLAIN = 4
+TIMES_CREATING = 10
 SLICE = {"gpu": 1, "gpumem": 4096, "gpucores": 25}
 
 
@@ -29,24 +31,27 @@ class _Run(NamedTuple):
     cpu: dict[str, float]  # seconds, by program
 
 
-def measure(report: Report) -> None:
-    report.heading(f"{NODES} nodes, medians of {ROUNDS} fresh sandboxes")
-    plain_runs, slice_runs, beside_runs, writes = zip(*(_pods() for _ in range(ROUNDS)), strict=True)
-    plain, sliced, beside = (
-        median(run.seconds for run in each) for each in (plain_runs, slice_runs, beside_runs)
-    )
-    text = f"{sliced:.1f} s, plain pods {plain:.1f} s: 1/{sliced / plain:.1f}"
-    report.figure(f"{POD_COUNT} slice pods to Running", text, "1/3", sliced <= 3 * plain)
-    report.figure("plain pods with us installed", f"{beside:.1f} s: 1/{sliced / beside:.1f}")
-    for name, each in (("plain", plain_runs), ("slice", slice_runs)):
-        cpu = (f"{program} {median(run.cpu[program] for run in each):.1f}" for program in each[0].cpu)
-        report.figure(f"CPU seconds for the {name} pods", ", ".join(cpu))
+def measure(report: Report, rounds: int) -> None:
+    report.heading(f"{NODES} nodes, medians of {rounds} fresh sandboxes")
+    plain_runs, slice_runs, beside_runs, writes = zip(*(_pods() for _ in range(rounds)), strict=True)
+    plain, sliced, beside = ([run.seconds for run in each] for each in (plain_runs, slice_runs, beside_runs))
+    report.ratio(f"{POD_COUNT} slice pods to Running", sliced, "plain pods", plain, "s", TIMES_PLAIN)
+    report.ratio("the same, with us installed for both", sliced, "plain pods", beside, "s")
+    _report_cpu(report, "plain pods", plain_runs)
+    _report_cpu(report, "slice pods", slice_runs)
     report.figure("our writes for each pod", f"{median(writes):.2f}")
-    created, released, per_job = map(median, zip(*(_jobs() for _ in range(ROUNDS)), strict=True))
-    text = f"{released:.1f} s, merely created {created:.2f} s: 1/{released / created:.1f}"
-    report.figure(f"{JOB_COUNT} Jobs to unsuspended", text, "1/15", released <= 15 * created)
-    report.figure("our writes for each Job, its pod's included", f"{per_job:.2f}")
+    created_runs, released_runs, writes = zip(*(_jobs() for _ in range(rounds)), strict=True)
+    created, released = ([run.seconds for run in each] for each in (created_runs, released_runs))
+    report.ratio(f"{JOB_COUNT} Jobs to unsuspended", released, "merely created", created, "s", TIMES_CREATING)
+    _report_cpu(report, "created Jobs", created_runs)
+    _report_cpu(report, "released Jobs", released_runs)
+    report.figure("our writes for each Job, its pod's included", f"{median(writes):.2f}")
     _slow_plugin(report)
+
+
+def _report_cpu(report: Report, name: str, runs: Sequence[_Run]) -> None:
+    cpu = (f"{program} {median(run.cpu[program] for run in runs):.1f}" for program in runs[0].cpu)
+    report.figure(f"CPU seconds for the {name}", ", ".join(cpu))
 
 
 @contextmanager
@@ -60,7 +65,8 @@ def _sandbox(nodes: int, **more: object) -> Iterator[Sandbox]:
 
 def _timed(plane: ControlPlane, resource: Resource, made: list[Json], done: Callable[[Json], bool]) -> _Run:
     namespace, client = made[0]["metadata"]["namespace"], plane.api.client
-    plane.add_namespace(namespace)
+    with suppress(ConflictError):
+        plane.add_namespace(namespace)
     creating, before = probes.create_all(client, resource, made), _cpu_by_program(plane)
     seconds = plane.api.run(probes.seconds_until(client, resource, namespace, len(made), done, creating))
     return _Run(seconds, {name: cpu - before[name] for name, cpu in _cpu_by_program(plane).items()})
@@ -100,25 +106,20 @@ def _pods() -> tuple[_Run, _Run, _Run, float]:
         )
 
 
-def _jobs() -> tuple[float, float, float]:
+def _jobs() -> tuple[_Run, _Run, float]:
     with _sandbox(NODES) as sandbox:
         plane = sandbox.control_plane
         idle = [objects.job(f"j{n}", SLICE, namespace="created") for n in range(JOB_COUNT)]
         for job in idle:  # As the webhook would leave them. Otherwise their pods would slow the baseline.
             job["spec"]["suspend"] = True
-        created = _timed(plane, JOBS, idle, lambda _: True).seconds
+        created = _timed(plane, JOBS, idle, lambda _: True)
         extender = probes.extender_for(plane)
         extender.deploy()
         plane.add_namespace("team")
         plane.apply(objects.queue("q", JOB_COUNT, "team"))
         before = probes.writes(extender)
         client, jobs = plane.api.client, [objects.job(f"j{n}", SLICE, "q", "team") for n in range(JOB_COUNT)]
-        creating = probes.create_all(client, JOBS, jobs)
-        released = plane.api.run(
-            probes.seconds_until(
-                client, JOBS, "team", JOB_COUNT, lambda job: not job["spec"]["suspend"], creating
-            )
-        )
+        released = _timed(plane, JOBS, jobs, lambda job: not job["spec"]["suspend"])
         plane.api.run(
             probes.seconds_until(client, PODS, "team", JOB_COUNT, probes.is_running, asyncio.sleep(0))
         )

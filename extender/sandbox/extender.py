@@ -20,12 +20,15 @@ _PROGRAM = (sys.executable, "-m", "extender")
 class Extender:
     """Runs `vgpu-extender serve` against the sandbox, on ports that stay the same across restarts.
 
-    `config` is a list of flags such as `--config F`. `process` has `stop`, `kill`, `pause`, `resume` and
-    `log`.
+    `config` is a list of flags such as `--config F`, and `program` can be the command of another release.
+    `process` has `stop`, `kill`, `pause`, `resume` and `log`.
     """
 
-    def __init__(self, control_plane: ControlPlane, config: Sequence[str] = ()) -> None:
+    def __init__(
+        self, control_plane: ControlPlane, config: Sequence[str] = (), program: Sequence[str] = _PROGRAM
+    ) -> None:
         self.config = config
+        self._program = program
         self._control_plane = control_plane
         workspace = control_plane.workspace
         self.port, self.webhook_port, self.metrics_port = (workspace.free_port() for _ in range(3))
@@ -51,7 +54,7 @@ class Extender:
 
     def start(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> None:
         self.process.command = [
-            *(*_PROGRAM, "serve", "--kubeconfig", kubeconfig or self._control_plane.kubeconfig),
+            *(*self._program, "serve", "--kubeconfig", kubeconfig or self._control_plane.kubeconfig),
             *("--listen", f"{HOST}:{self.port}"),
             *("--webhook-listen", f"{HOST}:{self.webhook_port}"),
             *("--metrics-listen", f"{HOST}:{self.metrics_port}"),
@@ -79,14 +82,14 @@ class Extender:
     def _print_manifests(self, *commands: list[str]) -> list[str]:
         """Run `manifests` with each list of arguments, all at once, and return what each printed."""
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(_run_manifests, commands))
+            return list(pool.map(self._run_manifests, commands))
 
-
-def _run_manifests(arguments: list[str]) -> str:
-    done = subprocess.run([*_PROGRAM, "manifests", *arguments], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SandboxError(done.stderr.strip())
-    return done.stdout
+    def _run_manifests(self, arguments: list[str]) -> str:
+        command = [*self._program, "manifests", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SandboxError(done.stderr.strip())
+        return done.stdout
 
 
 def documents(text: str) -> list[Json]:
