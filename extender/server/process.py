@@ -27,6 +27,7 @@ from extender.kube.events import Recorder
 from extender.kube.informers import Informers
 from extender.kube.lease import LeasePoller
 from extender.kube.pacing import run_paced
+from extender.kube.resources import WORKLOADS
 from extender.metrics.exporter import Exporter, ReplicaState
 from extender.modes import engine_for, mode_for, watch_cluster
 from extender.scheduler.moves.mover import Mover
@@ -222,7 +223,7 @@ class Process:
             just_listed = False
             await asyncio.sleep(STEP_SECONDS)
 
-    async def _take_over(self, *, just_listed: bool) -> None:
+    async def _take_over(self, role: Role, *, just_listed: bool) -> None:
         """Learn all that earlier leaders wrote, and stop what they may still be writing."""
         # A late Binding can be found. Only once it is fenced is what we learn of the pods the last word.
         nodes = self._cluster.node_informer
@@ -231,14 +232,15 @@ class Process:
         await _until_it_succeeds(self._scheduler.binder.fence)
         async with asyncio.TaskGroup() as group:
             for informer in self._informers:
-                if not just_listed and informer is not nodes:
+                is_left_to_kueue = informer.resource == WORKLOADS and not role.admitting
+                if not just_listed and informer is not nodes and not is_left_to_kueue:
                     group.create_task(_until_it_succeeds(partial(self._catch_up, informer)))
             if self._mover is not None:
                 group.create_task(_until_it_succeeds(self._mover.load))
 
     async def _lead(self, role: Role, *, just_listed: bool) -> None:
         try:
-            await self._take_over(just_listed=just_listed)
+            await self._take_over(role, just_listed=just_listed)
             async with asyncio.TaskGroup() as group:
                 queue, mover = self._queue if role.admitting else None, self._mover
                 if queue is not None:

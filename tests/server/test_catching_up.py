@@ -11,7 +11,7 @@ from extender.kube.resources import CONFIG_MAPS, PODS
 from extender.server import catching_up
 from extender.server.catching_up import catch_up
 from extender.values.objects import annotations_of
-from tests.harness import pod
+from tests.harness import eventually, pod
 
 
 @pytest.fixture(autouse=True)
@@ -42,8 +42,7 @@ async def test_a_working_watch_is_waited_for_and_nothing_is_listed(api, client, 
     monkeypatch.setattr(catching_up, "_WATCH_SECONDS", 60)
     informer = await listed_pods(api, watcher, "a", "b")
     watch = asyncio.create_task(informer.run())
-    while watcher.calls.total() < 3:  # noqa: ASYNC110 (it lists once more, and then watches)
-        await asyncio.sleep(0.01)
+    await eventually(lambda: watcher.calls.total() == 3)  # It lists once more, and then watches.
     api.create(pod("late", scheduler="none"))  # This blocks, so the watch has had no turn to show it.
     api.delete(PODS, "b", gracePeriodSeconds=0)
     assert api.key("late") not in informer
