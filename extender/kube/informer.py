@@ -12,6 +12,7 @@ import orjson
 
 from extender.kube.client import Client
 from extender.kube.errors import ApiError, ExpiredError, NotFoundError
+from extender.kube.pacing import Pacer
 from extender.kube.resources import Resource
 from extender.values.bus import Bus, SetAside
 from extender.values.objects import Json, Key, key_of
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 # Gets the object, or None once it is gone. It must neither change nor keep the object.
 Subscriber = Callable[[Key, Json | None], None]
 
-_OBJECTS_PER_STEP = 25
 _LASTING_SECONDS = 120
 
 
@@ -150,11 +150,12 @@ class Informer:
                 version = _version(page)
                 items = page["items"]
                 items.reverse()
+                pacer = Pacer()
                 while items:  # Popped, so that they are freed in steps too.
                     self.observe(obj := items.pop())
                     unlisted.discard(key_of(obj))
-                    if len(items) % _OBJECTS_PER_STEP == 0:
-                        await asyncio.sleep(0)
+                    if pacer.is_due() or not items:
+                        await pacer.pause()
         finally:
             del self._unlisted[name]
         for key in unlisted:
