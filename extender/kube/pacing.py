@@ -24,8 +24,12 @@ class Pacer:
         return time.monotonic() > self._turn_ends
 
     async def pause(self) -> None:
+        """Give the loop a few turns: fewer if they are long, so that a busy loop cannot starve the work."""
+        pause_ends = time.monotonic() + _TURN_SECONDS
         for _ in range(_LOOP_TURNS_PER_PAUSE):
             await asyncio.sleep(0)
+            if time.monotonic() > pause_ends:
+                break
         self._turn_ends = time.monotonic() + _TURN_SECONDS
 
 
