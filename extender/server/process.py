@@ -33,7 +33,7 @@ from extender.modes import engine_for, mode_for, watch_cluster
 from extender.scheduler.moves.mover import Mover
 from extender.scheduler.stage import SchedulingStage
 from extender.server.catching_up import catch_up
-from extender.server.gc_tuning import keep_pauses_short
+from extender.server.gc_tuning import RegularCollector, keep_pauses_short
 from extender.server.leadership import STEP_SECONDS, Leadership, Restriction, Role
 from extender.server.listeners import Address, StartError, listening
 from extender.server.questions import QuestionHook
@@ -189,6 +189,7 @@ class Process:
         async with asyncio.TaskGroup() as group:
             for part in (self._trust, self._recorder, self._standby_recorder, self._reloader, self._metrics):
                 group.create_task(part.run(), name=type(part).__name__)
+            group.create_task(RegularCollector().run(), name="garbage")
             # Listing queues can need our conversion webhook.
             await self._trust.trusted.wait()
             group.create_task(self._informers.run(), name="informers")

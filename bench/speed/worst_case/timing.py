@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from extender.server.gc_tuning import keep_pauses_short
+from extender.server.gc_tuning import COLLECT_EVERY_SECONDS, RegularCollector, keep_pauses_short
 
 
 class Cost(NamedTuple):
@@ -36,13 +36,27 @@ def collecting_as_the_server_does() -> Iterator[None]:
 
 
 class StepTimer:
+    """Times steps. The collections that the server's timer would run between them count as steps too."""
+
     def __init__(self) -> None:
         self._seconds: list[float] = []
+        self._collector = RegularCollector()
+        self._collect_at = 0.0
 
     @contextmanager
     def step(self) -> Iterator[None]:
         if not self._seconds:
             freeze_what_exists()
+            self._collect_at = time.monotonic() + COLLECT_EVERY_SECONDS
+        with self._timed():
+            yield
+        if time.monotonic() > self._collect_at:
+            with self._timed():
+                self._collector.collect()
+            self._collect_at = time.monotonic() + COLLECT_EVERY_SECONDS
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
         began = time.thread_time()
         yield
         self._seconds.append(time.thread_time() - began)
