@@ -246,7 +246,8 @@ class Agent:
             if metadata.get("finalizers"):  # Their owners wait for a final phase.
                 await self._report(pod, pods.finished_status(pod, _EXIT_ON_SIGTERM, now))
                 return
-        if metadata.get("deletionGracePeriodSeconds"):
+        # Without grace, a pod stays only for its finalizers, or because the API server stopped midway.
+        if metadata.get("deletionGracePeriodSeconds") or not metadata.get("finalizers"):
             await self._client.delete(PODS, key_of(pod), metadata["uid"], gracePeriodSeconds=0)
 
     async def _claims_allocated(self, pod: Json) -> bool:

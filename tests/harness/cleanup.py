@@ -16,6 +16,7 @@ from extender.kube import resources as r
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.processes import HOST
 from extender.values.objects import Json, Key
+from extender.values.timestamps import format_time
 from tests.harness.waiting import until
 
 _ROOT = "/registry/"
@@ -65,6 +66,9 @@ class _Etcd:
         found = self._call("range", {**_all_under(_ROOT), "keys_only": True})
         return [_read_key(b64decode(each["key"]).decode()) for each in found["kvs"]]
 
+    def put(self, path: str, obj: Json) -> None:
+        self._call("put", {"key": _encoded(path), "value": _encoded(orjson.dumps(obj).decode())})
+
     def delete(self, path: str) -> None:
         self._call("deleterange", {"key": _encoded(path)})
 
@@ -94,6 +98,15 @@ def sweep(plane: ControlPlane) -> None:
 
     with closing(_Etcd(plane)) as etcd:
         until(is_empty, 60)
+
+
+def half_delete(plane: ControlPlane, pod: Json) -> None:
+    """Leave a pod as the API server does if it stops between the two writes of a deletion without grace."""
+    metadata = {**pod["metadata"], "resourceVersion": ""}
+    metadata |= {"deletionTimestamp": format_time(time.time()), "deletionGracePeriodSeconds": 0}
+    path = f"{_ROOT}pods/{metadata['namespace']}/{metadata['name']}"
+    with closing(_Etcd(plane)) as etcd:
+        etcd.put(path, {**pod, "apiVersion": "v1", "kind": "Pod", "metadata": metadata})
 
 
 def remove_admission(plane: ControlPlane) -> None:

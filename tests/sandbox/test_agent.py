@@ -9,6 +9,7 @@ from extender.sandbox.nodes import DRA_DRIVER
 from extender.values.conditions import is_true
 from extender.values.objects import Key, annotations_of
 from tests.harness import container, job, pod, stays, until
+from tests.harness.cleanup import half_delete
 
 SLICE = "GPU-a-0,NVIDIA,3000,30:;"
 
@@ -137,6 +138,13 @@ def test_a_lingering_pod_goes_when_its_grace_period_ends(api):
     api.add_node("a", cards=0)
     api.running(api.create(pod("p", annotations={keys.LINGER: ""})))
     api.delete(PODS, "p", gracePeriodSeconds=1)
+    api.gone(PODS, "p")
+
+
+def test_a_pod_whose_deletion_was_cut_short_is_deleted_again(api):
+    api.add_node("a", cards=0)
+    api.running(api.create(pod("p")))
+    half_delete(api.control_plane, api.get(PODS, "p"))
     api.gone(PODS, "p")
 
 
