@@ -81,6 +81,8 @@ class Store(Client):
             answer = {"metadata": {"resourceVersion": str(self._version)}, "items": items}
         elif plural == "events":
             answer = {}
+        elif "dryRun" in options.get("query", {}):
+            answer = body
         elif not name:
             if key_of(body) in self.objects[plural]:
                 raise ConflictError(409, path)
